@@ -1,0 +1,1 @@
+//! Internal: command-line code that the Intel PT tools share.

@@ -1,0 +1,108 @@
+//! Searching for PSB packets.
+//!
+//! The search ignores packet boundaries. Where `02 82` repeats more than eight times, the surplus
+//! is taken to be the tail of an earlier packet, so the PSB is the last 16 bytes of the run.
+
+use super::{PSB, PacketReader};
+use memchr::memmem;
+
+const SIZE: u64 = PSB.len() as u64;
+
+impl PacketReader {
+    /// Moves to the next PSB and returns its offset. Without one, the reader stays.
+    ///
+    /// The search starts 15 bytes back, to find a PSB whose start a cut-off packet swallowed. It
+    /// never finds the same PSB twice.
+    pub fn sync_forward(&mut self) -> Option<u64> {
+        let after_last = self.synced_at.filter(|&at| at <= self.offset).map_or(0, |at| at + 1);
+        self.sync_within(self.offset.saturating_sub(SIZE - 1).max(after_last)..u64::MAX)
+    }
+
+    /// Moves to the first PSB that starts in `range` and returns its offset. Without one, the
+    /// reader stays.
+    pub fn sync_within(&mut self, range: std::ops::Range<u64>) -> Option<u64> {
+        let first = self.find_pattern(range.start, range.end)?;
+        let psb = self.end_of_run(first, range.end.saturating_add(SIZE)) - SIZE;
+        (psb < range.end).then(|| self.sync_to(psb))
+    }
+
+    /// Moves to the PSB before the current position and returns its offset. Without one, the
+    /// reader stays. To search from the end of the trace, [`seek`](Self::seek) there first.
+    ///
+    /// As in libipt, the search looks at aligned 8-byte words, so it sees a PSB once a whole word
+    /// of it lies behind the reader.
+    pub fn sync_backward(&mut self) -> Option<u64> {
+        let standing_on = self.synced_at.filter(|&at| at == self.offset);
+        let mut word = self.offset.min(self.trace().size().unwrap_or(u64::MAX)) & !7;
+        while word != 0 {
+            word -= 8;
+            let Some(inside) = (word.saturating_sub(1)..=word).find(|&at| self.covers(at, word))
+            else {
+                continue;
+            };
+            let (start, end) = (self.start_of_run(inside), self.end_of_run(inside, u64::MAX));
+            if end - start >= SIZE && standing_on != Some(end - SIZE) {
+                return Some(self.sync_to(end - SIZE));
+            }
+            word = word.min(start.next_multiple_of(8));
+        }
+        None
+    }
+
+    pub(crate) fn sync_to(&mut self, psb: u64) -> u64 {
+        self.seek(psb);
+        self.synced_at = Some(psb);
+        psb
+    }
+
+    /// The first offset in `from..before` at which the bytes of a PSB stand.
+    fn find_pattern(&mut self, mut from: u64, before: u64) -> Option<u64> {
+        let finder = memmem::Finder::new(&PSB);
+        while from < before {
+            let bytes = self.bytes_at(from);
+            let wanted = usize::try_from((before - from).saturating_add(SIZE - 1));
+            let bytes = &bytes[..bytes.len().min(wanted.unwrap_or(usize::MAX))];
+            if bytes.is_empty() {
+                return None;
+            }
+            if let Some(index) = finder.find(bytes) {
+                return Some(from + index as u64);
+            }
+            // A PSB may span this window and the next.
+            let end = from + bytes.len() as u64;
+            let seam_start = end.saturating_sub(SIZE - 1).max(from);
+            let mut seam = [0; 2 * PSB.len() - 2];
+            let size = self.copy_at(seam_start, &mut seam);
+            if let Some(index) = finder.find(&seam[..size]) {
+                return Some(seam_start + index as u64);
+            }
+            from = end;
+        }
+        None
+    }
+
+    /// Whether `02 82` pairs stand from `at` to the end of the 8-byte `word`.
+    fn covers(&mut self, at: u64, word: u64) -> bool {
+        (at..word + 8).step_by(2).all(|pair| self.is_pair(pair))
+    }
+
+    fn is_pair(&mut self, at: u64) -> bool {
+        let mut pair = [0; 2];
+        self.copy_at(at, &mut pair);
+        pair == PSB[..2]
+    }
+
+    fn start_of_run(&mut self, mut at: u64) -> u64 {
+        while at >= 2 && self.is_pair(at - 2) {
+            at -= 2;
+        }
+        at
+    }
+
+    fn end_of_run(&mut self, mut at: u64, limit: u64) -> u64 {
+        while at < limit && self.is_pair(at) {
+            at += 2;
+        }
+        at
+    }
+}

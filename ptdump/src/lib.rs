@@ -1,0 +1,1 @@
+//! Lists the packets of an Intel PT trace.

@@ -1,0 +1,1 @@
+//! Compiles and runs .ptt Intel PT trace tests.

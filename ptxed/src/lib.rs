@@ -1,0 +1,1 @@
+//! Lists the instructions that an Intel PT trace recorded.

@@ -1,0 +1,1 @@
+//! Golden, property and command-line tests of the toolkit.
