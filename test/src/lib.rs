@@ -1,1 +1,5 @@
-//! Golden, property and command-line tests of the toolkit.
+//! What the toolkit's tests share.
+
+mod tools;
+
+pub use tools::{tool, tool_path, workspace_root};
