@@ -1,0 +1,5 @@
+//! Lists the packets of an Intel PT trace.
+
+fn main() -> std::process::ExitCode {
+    ptdump::main()
+}

@@ -1,0 +1,254 @@
+//! Walking through one trace: reading packets, and searching for a PSB after an error.
+
+use crate::{
+    printer::{Printer, Tracking, diagnostic},
+    templates::Templates,
+};
+use libipt::{
+    Error, ErrorKind, Trace,
+    packet::{MAX_PACKET_SIZE, Packet, PacketReader, Parser},
+};
+use libipt_cli::{Output, Text};
+use std::sync::Arc;
+
+/// One step reads at most this much, which bounds the text that it makes.
+const STEP: u64 = 2048;
+
+/// Where a dumper prints.
+pub(crate) trait Sink {
+    fn text(&mut self) -> &mut Text;
+
+    /// Calls `read`, which may wait for a pipe.
+    fn waiting<T>(&mut self, read: impl FnOnce() -> T) -> T {
+        read()
+    }
+}
+
+impl Sink for Text {
+    fn text(&mut self) -> &mut Text {
+        self
+    }
+}
+
+impl Sink for Output {
+    fn text(&mut self) -> &mut Text {
+        self
+    }
+
+    fn waiting<T>(&mut self, read: impl FnOnce() -> T) -> T {
+        Output::waiting(self, read)
+    }
+}
+
+/// What the summary needs to know.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Findings {
+    pub(crate) errors: Vec<Error>,
+    pub(crate) skipped_bytes: u64,
+    pub(crate) overflows: u64,
+    pub(crate) has_packets: bool,
+    pub(crate) has_mtc: bool,
+    pub(crate) has_cyc: bool,
+}
+
+impl Findings {
+    #[inline(always)]
+    fn note(&mut self, packet: &Packet) {
+        match packet {
+            Packet::Mtc(_) => self.has_mtc = true,
+            Packet::Cyc(_) => self.has_cyc = true,
+            Packet::Ovf => self.overflows += 1,
+            _ => {}
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Activity {
+    Reading,
+    Searching,
+    Finished,
+}
+
+/// At a PSB, all that the rest of the dump depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct State {
+    offset: u64,
+    activity: Activity,
+    parser: Parser,
+    tracking: Tracking,
+}
+
+/// Prints the packets of one trace.
+#[derive(Clone, Debug)]
+pub(crate) struct Dumper {
+    reader: PacketReader,
+    activity: Activity,
+    /// No search finds a PSB before this offset.
+    search_from: u64,
+    printer: Printer,
+    templates: Arc<Templates>,
+    pub(crate) findings: Findings,
+}
+
+impl Dumper {
+    pub(crate) fn new(trace: Trace, printer: Printer) -> Self {
+        Self {
+            reader: PacketReader::new(trace, printer.config.errata),
+            activity: if printer.layout.no_sync { Activity::Reading } else { Activity::Searching },
+            search_from: printer.layout.no_sync.into(),
+            templates: Arc::new(Templates::new(&printer)),
+            printer,
+            findings: Findings::default(),
+        }
+    }
+
+    pub(crate) fn offset(&self) -> u64 {
+        self.reader.offset()
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.activity == Activity::Finished
+    }
+
+    /// Whether there is more to do before `until`.
+    pub(crate) fn is_before(&self, until: u64) -> bool {
+        !self.is_finished() && self.offset() < until
+    }
+
+    /// Does a little work: prints some of the packets that start before `until`, or searches.
+    pub(crate) fn step(&mut self, until: u64, sink: &mut impl Sink) {
+        if self.activity == Activity::Searching {
+            return sink.waiting(|| self.search(until));
+        }
+        let offset = self.offset();
+        let mut parser = self.reader.parser();
+        let bytes = sink.waiting(|| self.reader.buffered());
+        let wanted = (until - offset).min(STEP) as usize + MAX_PACKET_SIZE - 1;
+        let bytes = &bytes[..bytes.len().min(wanted)];
+
+        // Templates know nothing of PEBS blocks.
+        let outside_blocks = Parser::new(self.printer.config.errata);
+        let text = sink.text();
+        let mut read = 0;
+        while let Some(input) = bytes[read..].first_chunk::<MAX_PACKET_SIZE>() {
+            let at = offset + read as u64;
+            if self.templates.covers(input[0]) && parser == outside_blocks {
+                read += self.templates.print(&bytes[read..], at, text);
+            } else if let Ok((packet, size)) = parser.parse(input) {
+                self.findings.note(&packet);
+                self.printer.packet(at, &packet, &input[..size], text);
+                read += size;
+            } else {
+                break;
+            }
+        }
+        if read == 0 {
+            self.read_one(sink);
+        } else {
+            self.findings.has_packets = true;
+            self.reader.advance(read, parser);
+        }
+    }
+
+    /// Handles what the loop over buffered bytes leaves: errors, and the end of a buffer.
+    #[cold]
+    fn read_one(&mut self, sink: &mut impl Sink) {
+        let offset = self.offset();
+        match sink.waiting(|| self.reader.read()) {
+            Ok(Some(packet)) => {
+                let mut raw = [0; MAX_PACKET_SIZE];
+                let raw = &mut raw[..(self.offset() - offset) as usize];
+                self.reader.copy_at(offset, raw);
+                self.findings.has_packets = true;
+                self.findings.note(&packet);
+                self.printer.packet(offset, &packet, raw, sink.text());
+            }
+            Ok(None) => self.activity = Activity::Finished,
+            Err(error) if error.kind() == ErrorKind::Truncated => {
+                self.findings.errors.push(error);
+                self.activity = Activity::Finished;
+            }
+            Err(error) => {
+                self.findings.errors.push(error);
+                let message = error.kind().libipt_message();
+                diagnostic(offset, "error decoding packet", message, sink.text());
+                // A packet that was cut off may have swallowed the start of the next PSB.
+                let swallowed = offset.saturating_sub(MAX_PACKET_SIZE as u64 - 1);
+                self.search_from = self.search_from.max(swallowed);
+                self.activity = Activity::Searching;
+            }
+        }
+    }
+
+    /// Moves to the next PSB, but not past `until`.
+    fn search(&mut self, until: u64) {
+        let start = self.offset();
+        self.printer.tracking = Tracking::default();
+        match self.reader.sync_within(self.search_from..until.saturating_add(1)) {
+            Some(psb) => (self.activity, self.search_from) = (Activity::Reading, psb + 1),
+            None => {
+                let size = self.reader.trace().size().filter(|&size| size <= until);
+                if size.is_some() {
+                    self.activity = Activity::Finished;
+                }
+                self.reader.seek(size.unwrap_or(until));
+                self.search_from = self.offset();
+            }
+        }
+        self.findings.skipped_bytes += self.offset().saturating_sub(start);
+    }
+}
+
+/// What decoding on several threads needs.
+impl Dumper {
+    pub(crate) fn state(&self) -> State {
+        State {
+            offset: self.offset(),
+            activity: self.activity,
+            parser: self.reader.parser(),
+            tracking: self.printer.tracking,
+        }
+    }
+
+    /// A copy that may run ahead on another thread.
+    pub(crate) fn scout(&self) -> Self {
+        Self { reader: self.reader.scout(), findings: Findings::default(), ..self.clone() }
+    }
+
+    /// The first PSB that starts in `range`.
+    pub(crate) fn find_psb(&self, range: std::ops::Range<u64>) -> Option<u64> {
+        self.reader.scout().sync_within(range)
+    }
+
+    /// Jumps to the PSB at `psb` with a guess of the state there: what has stayed the same since
+    /// this scout was made, and what `warm_up` bytes before the PSB show.
+    pub(crate) fn warm_up(&mut self, psb: u64, warm_up: u64) {
+        let earlier = psb.saturating_sub(warm_up)..psb;
+        let earlier = self.printer.has_memory().then(|| self.find_psb(earlier)).flatten();
+        self.reader.seek(earlier.unwrap_or(psb));
+        (self.activity, self.search_from) = (Activity::Reading, self.offset() + 1);
+
+        let mut silent = self.clone();
+        silent.printer.layout.quiet = true;
+        let mut discarded = Text::default();
+        while silent.is_before(psb) {
+            silent.step(psb, &mut discarded);
+            discarded.clear();
+        }
+        self.go_on_from(&silent);
+    }
+
+    /// Takes over the position and state that `scout` has reached.
+    pub(crate) fn go_on_from(&mut self, scout: &Self) {
+        self.reader.seek(scout.offset());
+        self.reader.advance(0, scout.reader.parser());
+        (self.activity, self.search_from) = (scout.activity, scout.search_from);
+        self.printer.tracking = scout.printer.tracking;
+    }
+
+    /// Lets go of the trace that lies far behind.
+    pub(crate) fn release_behind(&mut self) {
+        self.reader.copy_at(self.offset().saturating_sub(1), &mut [0]);
+    }
+}
