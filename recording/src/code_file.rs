@@ -1,0 +1,150 @@
+//! A file that code was mapped from.
+
+use crate::{Elf, map_file, text::printable};
+use libipt::Bytes;
+use std::{
+    fmt, io,
+    path::{Path, PathBuf},
+};
+
+/// What the traced machine mapped as code, and the local file that stands for it, if any.
+#[derive(Clone, Debug)]
+pub struct CodeFile {
+    pub(crate) name: String,
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) build_id: Option<BuildId>,
+    pub(crate) content: Result<Bytes, Problem>,
+}
+
+impl CodeFile {
+    /// Opens a local file of any format.
+    ///
+    /// # Errors
+    /// The file cannot be read or is no regular file.
+    pub fn open(path: impl AsRef<Path>) -> io::Result<Self> {
+        let path = path.as_ref();
+        let file = Self::from_bytes(path.as_os_str().as_encoded_bytes(), map_file(path)?);
+        Ok(Self { path: Some(path.into()), ..file })
+    }
+
+    /// Code that is in memory already.
+    pub fn from_bytes(name: impl AsRef<[u8]>, bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        let build_id = Elf::build_id_in(&bytes);
+        Self { name: printable(name.as_ref()), path: None, build_id, content: Ok(bytes) }
+    }
+
+    /// The name on the traced machine, such as `/usr/lib/libc.so.6` or `[vdso]`, with control
+    /// characters escaped.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The local file that the code is read from. It may derive from an untrusted name.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The build id of the local file, or else the recorded one.
+    pub fn build_id(&self) -> Option<&BuildId> {
+        self.build_id.as_ref()
+    }
+
+    /// The whole file, unless there is a [`problem`](Self::problem).
+    pub fn bytes(&self) -> Option<&Bytes> {
+        self.content.as_ref().ok()
+    }
+
+    /// Why the code is not available.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.content.as_ref().err()
+    }
+}
+
+/// Why the code of a [`CodeFile`] is missing or cannot be trusted. It displays as the reason and
+/// the remedy, to follow the file's name and a colon.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Problem {
+    /// No such file was found.
+    Missing,
+    /// The file exists but cannot be read; holds the reason.
+    Unreadable(String),
+    /// The file is another build than the one that ran, and is not used.
+    OtherBuild {
+        /// The build id in the recording.
+        recorded: BuildId,
+        /// That of the local file.
+        found: Option<BuildId>,
+    },
+    /// The memory has no file behind it, so its code was generated at run time.
+    Generated,
+    /// Neither a vmlinux nor a copy of kcore was found.
+    NoKernel,
+    /// A kernel module, whose code is only right in a copy of kcore.
+    KernelModule,
+    /// The trace does not fit the kernel's code, which the kernel rewrites as it runs.
+    Patched,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SYSROOT: &str = "give a copy of the traced machine's files with --sysroot";
+        const KCORE: &str = "record with `perf record --kcore`";
+        match self {
+            Self::Missing => write!(f, "not found; {SYSROOT}"),
+            Self::Unreadable(reason) => write!(f, "cannot be read: {reason}"),
+            Self::OtherBuild { recorded, found } => {
+                let found = found.map_or("none".into(), |id| id.to_string());
+                write!(f, "not used: its build id is {found}, but {recorded} ran; {SYSROOT}")
+            }
+            Self::Generated => {
+                f.write_str("code generated at run time (JIT) is not in the recording")
+            }
+            Self::NoKernel => write!(f, "kernel code not found; give --vmlinux, or {KCORE}"),
+            Self::KernelModule => write!(f, "a kernel module's code needs kcore; {KCORE}"),
+            Self::Patched => write!(
+                f,
+                "the trace does not fit this kernel code, which was probably patched at run \
+                 time; {KCORE} to capture the patches made before the recording"
+            ),
+        }
+    }
+}
+
+/// The hash by which a linker identifies a build, or its first 20 bytes. It displays in hex.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct BuildId {
+    bytes: [u8; Self::MAX_SIZE],
+    size: u8,
+}
+
+impl BuildId {
+    /// What perf has room for.
+    pub(crate) const MAX_SIZE: usize = 20;
+
+    /// `None` for an id that is empty or all zeros, as perf writes for a file without one.
+    pub(crate) fn new(id: &[u8]) -> Option<Self> {
+        let size = id.len().min(Self::MAX_SIZE);
+        let mut bytes = [0; Self::MAX_SIZE];
+        bytes[..size].copy_from_slice(&id[..size]);
+        (bytes != [0; Self::MAX_SIZE]).then_some(Self { bytes, size: size as u8 })
+    }
+
+    /// The bytes of the id.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.size.into()]
+    }
+}
+
+impl fmt::Display for BuildId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_bytes().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for BuildId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "BuildId({self})")
+    }
+}

@@ -1,0 +1,45 @@
+//! Between the time in perf's records and the time-stamp counter in the trace.
+
+/// Converts between perf's nanoseconds, as `perf script --ns` shows them, and the TSC.
+///
+/// ```
+/// use libipt_recording::Timebase;
+///
+/// let timebase = Timebase::new(1, 4, 1000).unwrap(); // a tick takes 4 / 2¹ ns
+/// assert_eq!(timebase.nanoseconds(50), 1100);
+/// assert_eq!(timebase.tsc(1100), 50);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timebase {
+    shift: u16,
+    multiplier: u32,
+    zero: u64,
+}
+
+impl Timebase {
+    /// From the kernel's `time_shift`, `time_mult` and `time_zero`. `None` if the multiplier is 0.
+    pub fn new(shift: u16, multiplier: u32, zero: u64) -> Option<Self> {
+        (multiplier != 0).then_some(Self { shift, multiplier, zero })
+    }
+
+    /// The time-stamp counter at a time in nanoseconds. Time 0, which perf gives to what happened
+    /// before the recording, is TSC 0.
+    pub fn tsc(&self, nanoseconds: u64) -> u64 {
+        if nanoseconds == 0 {
+            return 0;
+        }
+        let (time, multiplier) = (nanoseconds.wrapping_sub(self.zero), u64::from(self.multiplier));
+        let scale = |value: u64| value.unbounded_shl(self.shift.into());
+        scale(time / multiplier).wrapping_add(scale(time % multiplier) / multiplier)
+    }
+
+    /// The time in nanoseconds at a value of the time-stamp counter.
+    pub fn nanoseconds(&self, tsc: u64) -> u64 {
+        self.zero.wrapping_add(self.duration(tsc))
+    }
+
+    /// How many nanoseconds a number of TSC ticks takes.
+    pub fn duration(&self, ticks: u64) -> u64 {
+        (u128::from(ticks) * u128::from(self.multiplier)).unbounded_shr(self.shift.into()) as u64
+    }
+}
