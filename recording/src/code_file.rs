@@ -79,6 +79,8 @@ pub enum Problem {
     },
     /// The memory has no file behind it, so its code was generated at run time.
     Generated,
+    /// No copy of the traced machine's vdso was found.
+    NoVdso,
     /// Neither a vmlinux nor a copy of kcore was found.
     NoKernel,
     /// A kernel module, whose code is only right in a copy of kcore.
@@ -101,6 +103,9 @@ impl fmt::Display for Problem {
             Self::Generated => {
                 f.write_str("code generated at run time (JIT) is not in the recording")
             }
+            Self::NoVdso => f.write_str(
+                "not found; bring the traced machine's build-id cache along with `perf archive`",
+            ),
             Self::NoKernel => write!(f, "kernel code not found; give --vmlinux, or {KCORE}"),
             Self::KernelModule => write!(f, "a kernel module's code needs kcore; {KCORE}"),
             Self::Patched => write!(
@@ -129,6 +134,11 @@ impl BuildId {
         let mut bytes = [0; Self::MAX_SIZE];
         bytes[..size].copy_from_slice(&id[..size]);
         (bytes != [0; Self::MAX_SIZE]).then_some(Self { bytes, size: size as u8 })
+    }
+
+    /// Older versions of perf pad a short id with zeros and do not keep its size.
+    pub(crate) fn matches(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
     }
 
     /// The bytes of the id.

@@ -73,6 +73,17 @@ impl Elf {
         base.filter(|&base| base != 0).map_or(0, |base| base.wrapping_sub(self.lowest_address))
     }
 
+    /// The value of the symbol called `name`, in a 64-bit file.
+    pub(crate) fn symbol(&self, name: &[u8]) -> Option<u64> {
+        let data: &[u8] = self.file.bytes()?;
+        let header = FileHeader64::<Endianness>::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let sections = header.sections(endian, data).ok()?;
+        let symbols = sections.symbols(endian, data, elf::SHT_SYMTAB).ok()?;
+        let found = symbols.iter().find(|symbol| symbols.symbol_name(endian, symbol) == Ok(name));
+        Some(found?.st_value.get(endian))
+    }
+
     pub(crate) fn build_id_in(data: &[u8]) -> Option<BuildId> {
         match FileKind::parse(data).ok()? {
             FileKind::Elf32 => build_id::<FileHeader32<Endianness>>(data),

@@ -33,6 +33,12 @@ pub enum Error {
     },
 }
 
+impl Error {
+    pub(crate) fn check_limit(count: u64, limit: u64, what: &'static str) -> Result<(), Self> {
+        if count > limit { Err(Self::TooMany { what, limit }) } else { Ok(()) }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

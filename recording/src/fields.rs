@@ -30,6 +30,17 @@ impl<'a> Fields<'a> {
         self.array().map(u64::from_le_bytes)
     }
 
+    /// Passes `count` words.
+    pub(crate) fn skip_words(&mut self, count: u64) -> Option<()> {
+        self.bytes(count.checked_mul(8)?).map(drop)
+    }
+
+    /// Text in a perf.data header: a size, then that many bytes, padded with NULs.
+    pub(crate) fn string(&mut self) -> Option<&'a [u8]> {
+        let size = self.u32()?;
+        self.bytes(size.into()).map(until_nul)
+    }
+
     /// A word that is only there if `present`.
     pub(crate) fn u64_if(&mut self, present: bool) -> Option<Option<u64>> {
         if present { self.u64().map(Some) } else { Some(None) }

@@ -4,7 +4,7 @@ use libipt::Bytes;
 use std::{
     fs::{self, File},
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 /// Maps the regular file at `path` into memory.
@@ -44,5 +44,35 @@ pub(crate) fn evict_passed(bytes: &Bytes, read: std::ops::Range<usize>) {
     let (from, to) = (read.start / STEP, read.end / STEP);
     if from < to {
         bytes.slice(from * STEP..to * STEP).evict();
+    }
+}
+
+/// Resolves `path` as a process confined to `root` would: `..` stops at the root, and absolute
+/// symbolic links start from it. The result has no link below `root`.
+pub(crate) fn resolve_within(root: &Path, path: &Path) -> io::Result<PathBuf> {
+    /// As in Linux.
+    const MAX_LINKS: usize = 40;
+    let (mut inside, mut rest, mut links) = (PathBuf::new(), path.to_path_buf(), 0);
+    loop {
+        let mut components = rest.components();
+        let Some(component) = components.next() else { return Ok(root.join(inside)) };
+        let mut after = components.as_path().to_path_buf();
+        match component {
+            Component::Prefix(_) | Component::RootDir => inside.clear(),
+            Component::CurDir => {}
+            Component::ParentDir => drop(inside.pop()),
+            Component::Normal(name) => {
+                let local = root.join(&inside).join(name);
+                if !fs::symlink_metadata(&local)?.is_symlink() {
+                    inside.push(name);
+                } else if links == MAX_LINKS {
+                    return Err(io::Error::other("too many levels of symbolic links"));
+                } else {
+                    links += 1;
+                    after = fs::read_link(local)?.join(after);
+                }
+            }
+        }
+        rest = after;
     }
 }

@@ -8,6 +8,7 @@ mod elf;
 mod error;
 mod fields;
 mod files;
+pub mod perf;
 mod record;
 pub mod sideband;
 mod space;

@@ -7,12 +7,34 @@ use crate::{
 
 /// The bits of an event's `sample_type`.
 pub(crate) mod sample_type {
+    pub(crate) const IP: u64 = 1;
     pub(crate) const TID: u64 = 1 << 1;
     pub(crate) const TIME: u64 = 1 << 2;
+    pub(crate) const ADDR: u64 = 1 << 3;
+    pub(crate) const READ: u64 = 1 << 4;
+    pub(crate) const CALLCHAIN: u64 = 1 << 5;
     pub(crate) const ID: u64 = 1 << 6;
     pub(crate) const CPU: u64 = 1 << 7;
+    pub(crate) const PERIOD: u64 = 1 << 8;
     pub(crate) const STREAM_ID: u64 = 1 << 9;
+    pub(crate) const RAW: u64 = 1 << 10;
+    pub(crate) const BRANCH_STACK: u64 = 1 << 11;
+    pub(crate) const REGS_USER: u64 = 1 << 12;
+    pub(crate) const STACK_USER: u64 = 1 << 13;
+    pub(crate) const WEIGHT: u64 = 1 << 14;
+    pub(crate) const DATA_SRC: u64 = 1 << 15;
     pub(crate) const IDENTIFIER: u64 = 1 << 16;
+    pub(crate) const TRANSACTION: u64 = 1 << 17;
+    pub(crate) const REGS_INTR: u64 = 1 << 18;
+    pub(crate) const PHYS_ADDR: u64 = 1 << 19;
+    pub(crate) const AUX: u64 = 1 << 20;
+    pub(crate) const CGROUP: u64 = 1 << 21;
+    pub(crate) const DATA_PAGE_SIZE: u64 = 1 << 22;
+    pub(crate) const CODE_PAGE_SIZE: u64 = 1 << 23;
+    pub(crate) const WEIGHT_STRUCT: u64 = 1 << 24;
+
+    /// Those that also shape the trailer of records other than samples.
+    pub(crate) const TRAILER: u64 = TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER;
 }
 
 /// What every record starts with.
@@ -35,8 +57,12 @@ impl Header {
         self.misc & 7 == 1
     }
 
-    /// The bit that means "exec" in COMM, "out" in a switch and "no code" in a mapping.
-    fn variant_bit(&self) -> bool {
+    pub(crate) fn is_from_guest(&self) -> bool {
+        matches!(self.misc & 7, 4 | 5)
+    }
+
+    /// The bit that means "exec" in COMM and FORK, "out" in a switch and "no code" in a mapping.
+    pub(crate) fn variant_bit(&self) -> bool {
         self.misc & 0x2000 != 0
     }
 }
@@ -102,6 +128,8 @@ pub(crate) enum Body<'a> {
 
 /// The flag of an AUX record that says that trace was lost after it.
 pub(crate) const AUX_TRUNCATED: u64 = 1;
+/// The flag that says that tracing was stopped from outside, as VMXON does on some processors.
+pub(crate) const AUX_PARTIAL: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mmap<'a> {
@@ -159,6 +187,16 @@ impl<'a> Record<'a> {
         }
         let trailer = Trailer::read(&mut rest, sample_type).filter(|_| rest.0.is_empty());
         Ok(Self { header, body, trailer: trailer.ok_or(Malformed::Size)? })
+    }
+
+    /// As [`parse`](Self::parse), but for a perf.data. The records that perf makes up itself may
+    /// have more padding, and a trailer of zeros in another layout.
+    pub(crate) fn parse_loosely(bytes: &'a [u8], sample_type: u64) -> Result<Self, Malformed> {
+        let (header, body, rest) = Self::parse_body(bytes)?;
+        let size = 8 * (sample_type & sample_type::TRAILER).count_ones() as usize;
+        let start = rest.0.len().checked_sub(size);
+        let trailer = start.and_then(|at| Trailer::read(&mut Fields(&rest.0[at..]), sample_type));
+        Ok(Self { header, body, trailer: trailer.unwrap_or_default() })
     }
 
     /// The header, the body and what follows them.

@@ -97,7 +97,7 @@ impl AddressSpace {
     }
 
     /// The mappings in order of address. One that a later mapping split comes in pieces.
-    pub fn mappings(&self) -> impl Iterator<Item = Mapping<'_>> {
+    pub fn mappings(&self) -> impl ExactSizeIterator<Item = Mapping<'_>> {
         self.0.mappings.iter().map(|span| Mapping {
             addresses: span.first..=span.last,
             start: Location { file: &span.file, offset: span.offset },
@@ -118,6 +118,10 @@ impl<F> Span<F> {
     /// `None` if it would be empty. It stops at the end of the address space.
     pub(crate) fn new(first: u64, size: u64, offset: u64, file: F) -> Option<Self> {
         Some(Self { first, last: first.saturating_add(size.checked_sub(1)?), offset, file })
+    }
+
+    pub(crate) fn with_file<G>(&self, file: G) -> Span<G> {
+        Span { first: self.first, last: self.last, offset: self.offset, file }
     }
 
     pub(crate) fn offset_of(&self, address: u64) -> u64 {

@@ -1,0 +1,268 @@
+//! perf.data: what `perf record -e intel_pt//` writes.
+//!
+//! [`PerfData::open`] reads the file's table of contents. The trace stays in the file.
+//!
+//! ```no_run
+//! use libipt::packet::PacketReader;
+//! use libipt_recording::perf::PerfData;
+//!
+//! let data = PerfData::open("perf.data")?;
+//! for stream in data.streams() {
+//!     println!("[{}]", stream.source());
+//!     for piece in stream.pieces() {
+//!         let mut packets = PacketReader::new(piece.trace().clone(), data.config().errata);
+//!         packets.sync_forward();
+//!         while let Some(packet) = packets.read()? {
+//!             println!("{packet:?}");
+//!         }
+//!     }
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod compressed;
+mod event;
+mod features;
+mod header;
+pub(crate) mod history;
+mod join;
+mod kernel;
+mod scan;
+mod search;
+mod settings;
+pub(crate) mod spaces;
+pub(crate) mod stream;
+pub(crate) mod switches;
+
+pub use event::{Event, Trigger};
+pub use features::Machine;
+pub use history::Thread;
+pub use search::CodeSearch;
+pub use settings::Settings;
+pub use stream::{Gap, Piece, Source, Stream};
+
+use crate::{CodeFile, Error, Timebase, files::resolve_within, map_file};
+use history::History;
+use libipt::{Bytes, Config, Errata};
+use scan::Scan;
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+/// A recording with Intel PT in it. Clones share it.
+#[derive(Clone)]
+pub struct PerfData(pub(crate) Arc<Contents>);
+
+pub(crate) struct Contents {
+    /// The file, and what its compressed records unpack to.
+    storage: Vec<Bytes>,
+    path: Option<PathBuf>,
+    machine: Machine,
+    events: Vec<Event>,
+    settings: Settings,
+    config: Config,
+    timebase: Option<Timebase>,
+    time_span: Option<RangeInclusive<u64>>,
+    streams: Vec<Stream>,
+    defects: Vec<Defect>,
+    pub(crate) history: History,
+}
+
+impl Contents {
+    /// The directory that the file is in.
+    fn directory(&self) -> Option<&Path> {
+        self.path.as_deref()?.parent()
+    }
+}
+
+/// Something that is missing from a perf.data, though the rest can be decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Defect {
+    /// The file ends too early.
+    Truncated {
+        /// The size of the file.
+        offset: u64,
+    },
+    /// perf never finished the file, as when it is killed.
+    Unfinished {
+        /// The size of the file.
+        offset: u64,
+    },
+    /// Nothing can be read from this record on.
+    Damaged {
+        /// The offset of the record in the file.
+        offset: u64,
+    },
+    /// This many records make no sense and were skipped.
+    BadRecords(u64),
+    /// The kernel dropped this many records, which may have told of mappings or switches.
+    LostRecords(u64),
+    /// Threads or mappings changed during the trace, but nothing says when.
+    NoTimestamps,
+}
+
+impl fmt::Display for Defect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const DECODED: &str = "what comes before is decoded";
+        match *self {
+            Self::Truncated { offset } => {
+                write!(f, "the file is truncated at offset {offset:#x} ({offset}); {DECODED}")
+            }
+            Self::Unfinished { offset } => write!(
+                f,
+                "perf never finished the file, so it is truncated at offset {offset:#x} \
+                 ({offset}); {DECODED}"
+            ),
+            Self::Damaged { offset } => {
+                write!(f, "the file is damaged at offset {offset:#x} ({offset}); {DECODED}")
+            }
+            Self::BadRecords(count) => write!(f, "damaged records skipped: {count}"),
+            Self::LostRecords(count) => write!(
+                f,
+                "records lost while recording: {count}; mappings and threads may be wrong, \
+                 so record with a larger buffer (`perf record -m`)"
+            ),
+            Self::NoTimestamps => f.write_str(
+                "threads or mappings changed, but the recording does not say when, so code may \
+                 be misread; record per CPU and with tsc=1, as perf does by default",
+            ),
+        }
+    }
+}
+
+impl PerfData {
+    /// Whether a file that starts with these bytes is a perf.data. Eight bytes are enough.
+    pub fn recognises(start: &[u8]) -> bool {
+        start.starts_with(header::MAGIC)
+    }
+
+    /// Opens a perf.data file, or the directory that `perf record --kcore` makes.
+    ///
+    /// # Errors
+    /// The file cannot be read, is no perf.data, has no Intel PT event or is over a limit. One
+    /// that is cut short opens, and has [`defects`](Self::defects).
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let mut path = path.as_ref().to_path_buf();
+        if path.is_dir() {
+            path = resolve_within(&path, "data".as_ref()).map_err(|_| Error::NotPerfData)?;
+        }
+        Self::read(map_file(&path)?, Some(path))
+    }
+
+    /// Reads a perf.data that is in memory, or was [spooled](crate::spool) from a pipe.
+    ///
+    /// # Errors
+    /// As for [`open`](Self::open).
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self, Error> {
+        Self::read(bytes.into(), None)
+    }
+
+    fn read(file: Bytes, path: Option<PathBuf>) -> Result<Self, Error> {
+        let mut scan = Scan::of(file)?;
+        let events = scan.events.described(&scan.features);
+        let Some(settings) = Settings::new(scan.pt_info.as_ref(), &scan.events, &scan.features)
+        else {
+            return Err(scan.why_no_trace(&events));
+        };
+        let timebase = scan.pt_info.as_ref().and_then(|info| info.timebase).or(scan.timebase);
+        let streams = scan.payloads.into_streams(settings.snapshots);
+        let first_tsc = streams.iter().filter_map(Stream::first_tsc).min();
+        let clock = timebase.filter(|_| first_tsc.is_some());
+        let history = scan.log.into_history(clock, &scan.features);
+        if history.is_ambiguous() {
+            scan.defects.push(Defect::NoTimestamps);
+        }
+
+        let machine = scan.features.machine;
+        let mut config = Config::default();
+        // The CPU is named at the end of the file, so a cut one lacks it. Nearly every processor
+        // has BDM70, which spoils the start of a trace, and its workaround harms no other.
+        config.errata = machine.cpu.and_then(|cpu| cpu.errata()).unwrap_or(Errata::BDM70);
+        config.clock = settings.clock;
+        config.filters = settings.address_filters(&history);
+
+        let contents = Contents {
+            storage: scan.storage,
+            path,
+            machine,
+            events,
+            settings,
+            config,
+            timebase,
+            time_span: scan.time_span,
+            streams,
+            defects: scan.defects,
+            history,
+        };
+        let data = Self(Arc::new(contents));
+        data.release_memory();
+        Ok(data)
+    }
+
+    /// The traces, in order of CPU or thread id. There are none if nothing was traced.
+    pub fn streams(&self) -> &[Stream] {
+        &self.0.streams
+    }
+
+    /// What decoding the traces takes: errata, clock parameters and address filters.
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    /// What is missing from the file. Gaps in the trace are in its [pieces](Piece::gap_after).
+    pub fn defects(&self) -> &[Defect] {
+        &self.0.defects
+    }
+
+    /// Where and by what command the recording was made.
+    pub fn machine(&self) -> &Machine {
+        &self.0.machine
+    }
+
+    /// How Intel PT was set up.
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    /// All recorded events, Intel PT included.
+    pub fn events(&self) -> &[Event] {
+        &self.0.events
+    }
+
+    /// The conversion between the trace's time and perf's, if it was recorded.
+    pub fn timebase(&self) -> Option<Timebase> {
+        self.0.timebase
+    }
+
+    /// The times of the first and the last record, in perf's nanoseconds.
+    pub fn time_span(&self) -> Option<RangeInclusive<u64>> {
+        self.0.time_span.clone()
+    }
+
+    /// The threads that were named, started or mapped code, each under its last name, in order of
+    /// process and thread id.
+    pub fn threads(&self) -> Vec<Thread> {
+        self.0.history.threads()
+    }
+
+    /// Looks for every file that was mapped as code, in order of first mention.
+    pub fn mapped_files(&self, search: &CodeSearch) -> Vec<Arc<CodeFile>> {
+        spaces::Spaces::new(self.clone(), search.clone()).all_files()
+    }
+
+    /// Takes the file's pages out of resident memory; they stay readable. A reader does that
+    /// behind itself within a [`Piece`], so call this now and then when passing many small ones.
+    pub fn release_memory(&self) {
+        self.0.storage.iter().for_each(Bytes::evict);
+    }
+}
+
+impl fmt::Debug for PerfData {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PerfData").field("path", &self.0.path).finish_non_exhaustive()
+    }
+}
