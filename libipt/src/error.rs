@@ -8,11 +8,24 @@ pub struct Error {
     pub(crate) offset: u64,
     pub(crate) kind: ErrorKind,
     pub(crate) ip: Option<u64>,
+    pub(crate) phase: Phase,
+}
+
+/// What the decoder was doing when it met an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Following the trace.
+    Decode,
+    /// Starting at a PSB.
+    Sync,
+    /// Looking for a known address after an earlier error.
+    Resync,
 }
 
 impl Error {
     pub(crate) fn at(offset: u64, kind: ErrorKind) -> Self {
-        Self { offset, kind, ip: None }
+        Self { offset, kind, ip: None, phase: Phase::Decode }
     }
 
     /// The decoder's position in the trace.
@@ -25,7 +38,13 @@ impl Error {
         self.kind
     }
 
-    /// How far the walk through the code had come, if it had begun.
+    /// What the decoder was doing.
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    /// How far the walk through the code had come, if it had begun: the address that libipt's
+    /// ptxed shows. Where one address is to blame, [`kind`](Self::kind) holds it.
     pub fn ip(&self) -> Option<u64> {
         self.ip
     }

@@ -112,6 +112,15 @@ impl PacketReader {
         self.bytes_at(self.offset)
     }
 
+    /// Passes PAD packets and returns the offset after them.
+    #[inline]
+    pub(crate) fn skip_padding(&mut self) -> u64 {
+        while self.buffered().first() == Some(&0) {
+            self.offset += 1;
+        }
+        self.offset
+    }
+
     /// The parser's state at the next packet.
     pub fn parser(&self) -> Parser {
         self.parser

@@ -1,0 +1,137 @@
+//! The flow decoder that users hold.
+
+use super::{Block, Options, Step, Stream, Transition, cache::Cache, walk::Due};
+use crate::{Error, code::Instruction, image::Image};
+
+/// Decodes a [`Stream`] into [`Step`]s, and remembers the code that it has met.
+#[derive(Debug)]
+pub struct Decoder {
+    stream: Stream,
+    cache: Cache,
+    /// [`Step::CacheFull`] has been yielded.
+    must_clear: bool,
+    step_offset: u64,
+}
+
+impl Decoder {
+    /// A decoder for `stream`.
+    pub fn new(stream: Stream, options: Options) -> Self {
+        Self { stream, cache: Cache::new(options), must_clear: false, step_offset: 0 }
+    }
+
+    /// The stream being decoded, which knows the state after the last step.
+    #[inline]
+    pub fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Turns to `stream`, and returns the last one, which can be turned to again later.
+    pub fn swap_stream(&mut self, stream: Stream) -> Stream {
+        std::mem::replace(&mut self.stream, stream)
+    }
+
+    /// Looks code up in `image` from the next step on.
+    pub fn set_image(&mut self, image: Image) {
+        self.stream.code.image = image;
+    }
+
+    /// Asks for one [`Step::Time`] before the first code of the stream whose branch or event has
+    /// the time `tsc` or later. `None` withdraws the request.
+    pub fn wake_at(&mut self, tsc: Option<u64>) {
+        self.stream.alarm = tsc;
+    }
+
+    /// The stream's [offset](Stream::offset) at the start of the last step.
+    #[inline]
+    pub fn step_offset(&self) -> u64 {
+        self.step_offset
+    }
+
+    /// The instructions of `block`.
+    ///
+    /// # Panics
+    /// May panic if the block is from another decoder or from before a [`Step::CacheFull`].
+    pub fn instructions(&self, block: &Block) -> impl Iterator<Item = Instruction> + use<'_> {
+        let mut fetcher = self.cache.graph.code(block.index).fetcher();
+        let mut ip = block.ip;
+        (0..block.count).map_while(move |_| {
+            let instruction = fetcher.instruction(ip).ok()?;
+            ip = instruction.shape().target(ip);
+            Some(instruction)
+        })
+    }
+
+    /// The transitions of the last step, a [`Step::Run`], in order. Empty unless the detail is
+    /// [`Detail::Transitions`](super::Detail::Transitions).
+    #[inline]
+    pub fn transitions(&self) -> &[Transition] {
+        self.cache.fast.transitions()
+    }
+
+    /// How many transitions the decoder knows; every index is below this.
+    #[inline]
+    pub fn transition_count(&self) -> usize {
+        self.cache.fast.paths.len()
+    }
+
+    /// The transition with this [index](Transition::index), if there is one.
+    #[inline]
+    pub fn transition(&self, index: usize) -> Option<Transition> {
+        (index < self.transition_count()).then_some(Transition(index as u32))
+    }
+
+    /// The blocks of `transition`, in order.
+    ///
+    /// # Panics
+    /// May panic if the transition is from another decoder or from before a [`Step::CacheFull`].
+    #[inline]
+    pub fn blocks(&self, transition: Transition) -> impl ExactSizeIterator<Item = Block> + use<'_> {
+        let hops = self.cache.fast.paths.hops(transition).iter();
+        hops.map(|hop| self.cache.graph.block(hop.node(), hop.taken()))
+    }
+
+    /// Yields the instructions that ran, and the errors between them, without events.
+    pub fn into_instructions(mut self) -> impl Iterator<Item = Result<Instruction, Error>> {
+        self.cache.options.detail = super::Detail::Blocks;
+        let mut pending: Vec<Instruction> = Vec::new();
+        std::iter::from_fn(move || {
+            while pending.is_empty() {
+                match self.next()? {
+                    Ok(Step::Block(block)) => pending.extend(self.instructions(&block)),
+                    Ok(_) => {}
+                    Err(error) => return Some(Err(error)),
+                }
+                pending.reverse();
+            }
+            pending.pop().map(Ok)
+        })
+    }
+}
+
+impl Iterator for Decoder {
+    type Item = Result<Step, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (stream, cache) = (&mut self.stream, &mut self.cache);
+        if std::mem::take(&mut self.must_clear) {
+            cache.clear();
+        } else if cache.is_full() {
+            self.must_clear = true;
+            return Some(Ok(Step::CacheFull));
+        }
+        stream.prepare(&cache.options);
+        self.step_offset = stream.offset();
+        let step = match stream.step(cache) {
+            Due::Step(step) => step,
+            Due::FreeWalk => Ok(match stream.run(cache) {
+                Some(run) => Step::Run(run),
+                None => stream.walk_free(cache),
+            }),
+            Due::End => return None,
+        };
+        if let Ok(Step::Event(event)) = &step {
+            stream.event_ticks = event.stamp.ticks;
+        }
+        Some(step)
+    }
+}

@@ -1,0 +1,95 @@
+//! Flow: the instructions that ran, found by walking the code as the events direct.
+//!
+//! A [`Decoder`] is an iterator of [`Step`]s. After an error it goes on by itself.
+//!
+//! ```
+//! use libipt::flow::{Decoder, Options, Step, Stream};
+//! use libipt::packet::{CompressedIp::*, Packet, Tnt};
+//! use libipt::{Config, image::Image};
+//!
+//! let mut image = Image::new();
+//! image.map(0x1000, [0x90, 0x75, 0xfd, 0x0f, 0x05]); // again: nop; jnz again; syscall
+//!
+//! let mut trace = Vec::new();
+//! for packet in [
+//!     Packet::Psb,
+//!     Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false },
+//!     Packet::Fup(Full(0x1000)),
+//!     Packet::PsbEnd,
+//!     Packet::Tnt8(Tnt { bits: 0b10, len: 2 }),
+//!     Packet::TipPgd(Suppressed),
+//! ] {
+//!     packet.encode(&mut trace)?;
+//! }
+//! let stream = || Stream::new(trace.clone(), &Config::default(), image.clone());
+//!
+//! // Instruction by instruction.
+//! let instructions = Decoder::new(stream(), Options::default()).into_instructions();
+//! let ips: Vec<u64> = instructions.flatten().map(|instruction| instruction.ip()).collect();
+//! assert_eq!(ips, [0x1000, 0x1001, 0x1000, 0x1001, 0x1003]);
+//!
+//! // On the fast loop.
+//! let mut options = Options::default();
+//! options.detail = libipt::flow::Detail::Counts;
+//! let mut executed = 0;
+//! for step in Decoder::new(stream(), options) {
+//!     executed += step?.instruction_count();
+//! }
+//! assert_eq!(executed, 5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # Working on transitions
+//!
+//! With [`Detail::Transitions`], nearly all code comes in [`Run`]s. A run is a list of
+//! [`Transition`]s, and a transition is a fixed list of [`Block`]s. The same ones come again and
+//! again, and both have dense indices. So work out what you need once per index, keep it in a
+//! `Vec`, and clear that at [`Step::CacheFull`]:
+//!
+//! ```
+//! # use libipt::flow::{Decoder, Step};
+//! /// Counts the taken conditional branches.
+//! fn taken_branches(mut decoder: Decoder) -> u64 {
+//!     let (mut total, mut known) = (0, Vec::new());
+//!     while let Some(step) = decoder.next() {
+//!         match step {
+//!             Ok(Step::Block(block)) => total += u64::from(block.taken() == Some(true)),
+//!             Ok(Step::Run(_)) => {
+//!                 known.resize(decoder.transition_count(), None);
+//!                 for &transition in decoder.transitions() {
+//!                     total += *known[transition.index()].get_or_insert_with(|| {
+//!                         let blocks = decoder.blocks(transition);
+//!                         blocks.filter(|block| block.taken() == Some(true)).count() as u64
+//!                     });
+//!                 }
+//!             }
+//!             Ok(Step::CacheFull) => known.clear(),
+//!             _ => {}
+//!         }
+//!     }
+//!     total
+//! }
+//! ```
+//!
+//! The blocks, events and errors, and their order, are the same for every [`Detail`] and number
+//! of threads. Only which blocks are grouped into runs, and the indices, differ.
+
+mod branch;
+mod cache;
+mod decoder;
+mod deliver;
+mod fast;
+mod graph;
+mod options;
+mod placement;
+mod recover;
+mod return_stack;
+mod scan;
+mod step;
+mod stream;
+mod walk;
+
+pub use decoder::Decoder;
+pub use options::{Detail, Options};
+pub use step::{Block, Run, Step, Transition};
+pub use stream::{Coverage, Stream};

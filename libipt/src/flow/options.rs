@@ -1,0 +1,67 @@
+//! What a flow decoder is asked for.
+
+/// How a [`Decoder`](super::Decoder) works, and what it yields.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Options {
+    /// How executed code is reported.
+    pub detail: Detail,
+    /// The most threads that decode, the caller's included; at first one. Others work ahead on
+    /// later PSB segments, except with [`Detail::Blocks`].
+    pub threads: usize,
+    /// After an error, go on at the next address that the trace names, not at the next PSB.
+    pub resync_on_error: bool,
+    /// Follow the time; on at first. Without it events have no time, and CYC packets cost less.
+    pub track_time: bool,
+    /// Yield [`Step::Time`](super::Step::Time) before code whenever the time has changed.
+    pub report_time: bool,
+    /// Yield a [tick](crate::event::EventKind::Tick) after each branch at which the time changes,
+    /// as libipt does. This turns the fast loop off; `report_time` does not.
+    pub ticks: bool,
+    /// Yield [changes of the interrupt flag](crate::event::EventKind::InterruptFlag).
+    pub iflags: bool,
+    /// End blocks after direct calls too.
+    pub end_on_call: bool,
+    /// End blocks after direct jumps too.
+    pub end_on_jump: bool,
+    /// About how many bytes each thread may fill with what it learns about code. Larger values
+    /// than the default of 96 MiB have no effect.
+    pub cache_size: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            detail: Detail::Blocks,
+            threads: 1,
+            resync_on_error: false,
+            track_time: true,
+            report_time: false,
+            ticks: false,
+            iflags: false,
+            end_on_call: false,
+            end_on_jump: false,
+            cache_size: MAX_CACHE_SIZE,
+        }
+    }
+}
+
+pub(super) const MAX_CACHE_SIZE: usize = 96 << 20;
+
+impl Options {
+    pub(super) fn uses_fast_loop(&self) -> bool {
+        self.detail != Detail::Blocks && !self.ticks
+    }
+}
+
+/// How executed code is reported, from slowest to fastest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Detail {
+    /// Every block is a step of its own.
+    Blocks,
+    /// Most blocks come in runs, whose transitions can be listed.
+    Transitions,
+    /// Most blocks come in runs, of which only the number of instructions is known.
+    Counts,
+}

@@ -1,0 +1,218 @@
+//! The walker: one block or event at a time, by the plain rules.
+//!
+//! The walk sees only the next event. If that is a TNT or TIP, it walks *freely* to the first
+//! instruction that needs trace. If it has a place in the code, the walk is *bound* for it.
+
+use super::{
+    Options, Step, Stream,
+    cache::Cache,
+    placement::Placement,
+    scan::{Exit, Extent, Goal, scan},
+    stream::{Causes, State},
+};
+use crate::{
+    Errata, Error, ErrorKind,
+    code::Role,
+    event::{Event, EventKind, Next},
+};
+
+/// What the stream will do next, once nothing else is due.
+pub(super) enum Due {
+    Step(Result<Step, Error>),
+    /// Walk freely; the fast loop can do that too.
+    FreeWalk,
+    End,
+}
+
+impl Stream {
+    /// Synchronises or recovers until the stream can take a step or has ended.
+    #[inline]
+    pub(super) fn prepare(&mut self, options: &Options) {
+        while self.queued.is_none() {
+            match self.state {
+                State::Walking | State::Done => break,
+                State::New(_) | State::Searching(_) => self.search(options),
+                State::Resyncing(since) => self.resync(since, options),
+            }
+        }
+    }
+
+    /// Takes the next step of a prepared stream, unless that is a free walk.
+    #[inline]
+    pub(super) fn step(&mut self, cache: &mut Cache) -> Due {
+        match self.queued.take() {
+            Some(step) => Due::Step(step),
+            None if self.state == State::Done => Due::End,
+            None => self.walk_on(cache),
+        }
+    }
+
+    fn walk_on(&mut self, cache: &mut Cache) -> Due {
+        if std::mem::take(&mut self.walk.owes_empty_block) {
+            let empty = *self.walk.last_block.insert(Extent::empty(self.walk.ip));
+            let id = cache.graph.partial_node(&self.code, &empty);
+            return Due::Step(Ok(Step::Block(cache.graph.block(id, None))));
+        }
+        let has_just_branched = std::mem::take(&mut self.walk.has_just_branched);
+        let event = match self.next {
+            Next::Event(event) => event,
+            Next::Failed(error) => return Due::Step(Err(self.fail(error.kind, &cache.options))),
+            Next::End { offset, inside_packet } => {
+                self.state = State::Done;
+                self.coverage.cut_off_at = inside_packet.then_some(offset);
+                return if self.walk.is_on { Due::Step(Ok(Step::EndOfTrace)) } else { Due::End };
+            }
+        };
+        let result = match event.kind {
+            EventKind::Tnt(_) | EventKind::Tip if !self.walk.is_on => Err(ErrorKind::NotEnabled),
+            EventKind::Tnt(_) | EventKind::Tip => match self.time_step(cache) {
+                Some(step) => Ok(step),
+                None => return Due::FreeWalk,
+            },
+            _ if self.walk.causes.is_some() => {
+                self.deliver_after_instruction(&event, &cache.options)
+            }
+            _ => {
+                if has_just_branched && self.events.has_erratum(Errata::BDM64) {
+                    self.bdm64(&event);
+                }
+                self.approach(event, cache)
+            }
+        };
+        Due::Step(result.map_err(|kind| self.fail(kind, &cache.options)))
+    }
+
+    /// Delivers `event` if the walk is at its place, and otherwise walks one block towards it.
+    fn approach(&mut self, mut event: Event, cache: &mut Cache) -> Result<Step, ErrorKind> {
+        if self.skd022_applies(&event) {
+            event.kind = EventKind::Disabled;
+            self.next = Next::Event(event);
+        }
+        self.check_trigger()?;
+        let Some(placement) = self.way_to(&event) else { return self.deliver(&event) };
+        if let Some(step) = self.time_step(cache) {
+            return Ok(step);
+        }
+        Ok(self.walk_bound(placement, cache))
+    }
+
+    /// What is left of the way to `event`; `None` if it is due.
+    pub(super) fn way_to(&self, event: &Event) -> Option<Placement> {
+        let is_disable =
+            matches!(event.kind, EventKind::Disabled | EventKind::AsyncDisabled { .. });
+        match Placement::of(event) {
+            // As in libipt, a disable while off walks to its place before it fails.
+            _ if !self.walk.is_on && !is_disable => None,
+            Placement::AtOnce => None,
+            Placement::Before(ip) if ip == self.walk.ip => None,
+            Placement::Disable(_) if self.walk.has_arrived => None,
+            Placement::Counted(count) => {
+                let left = u64::from(count).saturating_sub(self.walk.since_anchor?);
+                (left > 0).then_some(Placement::Counted(left as u16))
+            }
+            placement => Some(placement),
+        }
+    }
+
+    /// The step that reports the time, if it is wanted before the code that comes next.
+    #[inline]
+    fn time_step(&mut self, cache: &Cache) -> Option<Step> {
+        let now = self.next_time()?;
+        let is_news = cache.options.report_time && self.reported_time != Some(now);
+        let alarm_rings = self.alarm.take_if(|alarm| *alarm <= now).is_some();
+        (is_news || alarm_rings).then(|| {
+            self.reported_time = Some(now);
+            Step::Time(now)
+        })
+    }
+
+    /// Walks one block towards the branch that will use the next TNT or TIP.
+    pub(super) fn walk_free(&mut self, cache: &mut Cache) -> Step {
+        let graph = &mut cache.graph;
+        let context = graph.context(&self.code);
+        let id = graph.node_at(context, self.walk.ip);
+        let node = graph.node(id);
+        for &to in graph.calls(&node) {
+            self.walk.stack.push(graph.ip(to));
+        }
+        let (extent, exit) = graph.extent(id);
+        let taken = self.leave(&extent, exit, false, cache);
+        Step::Block(cache.graph.block(id, taken))
+    }
+
+    fn walk_bound(&mut self, placement: Placement, cache: &mut Cache) -> Step {
+        let config = &self.events.config;
+        let has_skl014 = config.errata.contains(Errata::SKL014) && !config.filters.is_empty();
+        let skl014 = (has_skl014 && placement == Placement::Disable(None)).then_some(config);
+        let goal = Goal { placement, skl014 };
+        let is_counted = goal.is_counted();
+        let (ip, stack) = (self.walk.ip, &mut self.walk.stack);
+        let (extent, exit) = if placement == Placement::Disable(Some(ip)) {
+            (Extent::empty(ip), Exit::Arrived)
+        } else {
+            scan(&self.code, ip, &cache.options, Some(&goal), |to| stack.push(to))
+        };
+        let id = cache.graph.partial_node(&self.code, &extent);
+        self.leave(&extent, exit, is_counted, cache);
+        if exit == Exit::Arrived && matches!(placement, Placement::Disable(_)) {
+            self.walk.has_arrived = true;
+        }
+        Step::Block(cache.graph.block(id, None))
+    }
+
+    /// Moves on from a block, and returns the outcome of its branch. An error is queued.
+    #[inline]
+    fn leave(
+        &mut self,
+        extent: &Extent,
+        exit: Exit,
+        is_counted: bool,
+        cache: &Cache,
+    ) -> Option<bool> {
+        self.walk.last_block = Some(*extent);
+        self.walk.since_anchor =
+            self.walk.since_anchor.map(|since| since + u64::from(extent.count));
+        self.walk.ip = extent.target();
+        let result = match exit {
+            Exit::Branch => self.branch(extent, &cache.options),
+            Exit::Event => {
+                self.walk.causes = Some(Causes::default());
+                Ok(None)
+            }
+            Exit::Next if !is_counted && self.walk.loop_guard.returns_to(self.walk.ip) => {
+                Err(ErrorKind::EndlessLoop { ip: self.walk.ip })
+            }
+            _ => exit.error(extent).map_or(Ok(None), Err),
+        };
+        result.unwrap_or_else(|kind| {
+            self.queued = Some(Err(self.fail(kind, &cache.options)));
+            None
+        })
+    }
+
+    /// SKD022: a VM entry that stops tracing looks like an interrupt before it.
+    fn skd022_applies(&self, event: &Event) -> bool {
+        let ip = self.walk.ip;
+        event.kind == EventKind::AsyncDisabled { at: ip }
+            && self.events.has_erratum(Errata::SKD022)
+            && self.code.fetcher().shape(ip).is_ok_and(|shape| shape.role == Role::VmEntry)
+    }
+
+    /// BDM64: the branch just before an abort may be recorded wrongly. If the walk cannot get
+    /// from there to the abort, it goes on at the abort.
+    fn bdm64(&mut self, event: &Event) {
+        const REACH: usize = 256;
+        let (EventKind::Transaction { aborted: true, .. }, Some(abort)) = (event.kind, event.ip)
+        else {
+            return;
+        };
+        let mut fetcher = self.code.fetcher();
+        let way = std::iter::successors(Some(self.walk.ip), |&ip| {
+            let shape = fetcher.shape(ip).ok().filter(|shape| !shape.class.needs_trace())?;
+            Some(shape.target(ip))
+        });
+        if !way.take(REACH + 1).any(|ip| ip == abort) {
+            self.walk.ip = abort;
+        }
+    }
+}
