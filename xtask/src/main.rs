@@ -2,19 +2,22 @@
 //!
 //! Each task is a module with an `Args` struct and a `run` function.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod record;
+
 use clap::Parser;
 
 /// Development tasks of the Intel PT toolkit.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
-enum Task {}
-
-impl Task {
-    fn run(self) -> anyhow::Result<()> {
-        match self {}
-    }
+enum Task {
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    Record(record::Args),
 }
 
 fn main() -> anyhow::Result<()> {
-    Task::try_parse().unwrap_or_else(|usage| usage.exit()).run()
+    match Task::parse() {
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        Task::Record(args) => record::run(args),
+    }
 }
