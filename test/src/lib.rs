@@ -1,5 +1,9 @@
 //! What the toolkit's tests share.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod programs;
 mod tools;
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub use programs::{RecordedProgram, record_program};
 pub use tools::{tool, tool_path, workspace_root};
