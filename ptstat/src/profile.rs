@@ -1,0 +1,95 @@
+//! What following the call stacks yields: a call tree for each thread, and a timeline of calls.
+//!
+//! Names come from untrusted files and may hold any character.
+
+use std::io;
+
+/// A function, or code without a symbol.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Function {
+    /// The demangled name. Code without a symbol is named after its address.
+    pub(crate) name: String,
+    /// The path of the program or library that holds it; empty if there is none.
+    pub(crate) file: String,
+}
+
+/// A thread, or all the code of a trace that does not tell threads apart.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Thread {
+    pub(crate) pid: Option<u32>,
+    pub(crate) tid: Option<u32>,
+    /// The command name; never empty.
+    pub(crate) name: String,
+}
+
+/// What times are counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TimeUnit {
+    Nanoseconds,
+    /// Ticks of the time-stamp counter, whose frequency is not known.
+    Ticks,
+}
+
+/// The call trees of a recording. Its order depends on nothing but the recording.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Profile {
+    /// No two are equal.
+    pub(crate) functions: Vec<Function>,
+    pub(crate) trees: Vec<CallTree>,
+    /// `None` if the trace has no timing; all times are zero then.
+    pub(crate) time_unit: Option<TimeUnit>,
+}
+
+/// Every call stack that one thread had.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CallTree {
+    pub(crate) thread: Thread,
+    /// A parent comes before its children, which all have different functions. There may be
+    /// several roots, and the tree may be thousands of nodes deep.
+    pub(crate) nodes: Vec<Node>,
+}
+
+/// One call stack: `function`, called from the stack `parent`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Node {
+    /// An index into [`CallTree::nodes`].
+    pub(crate) parent: Option<usize>,
+    /// An index into [`Profile::functions`].
+    pub(crate) function: usize,
+    /// The instructions that ran with exactly this stack, so without callees.
+    pub(crate) instructions: u64,
+    /// The time spent with exactly this stack.
+    pub(crate) time: u64,
+    /// How often the trace saw it entered. Zero if it was running when the trace began.
+    pub(crate) calls: u64,
+}
+
+/// When something happened on a thread. Neither value ever decreases on one thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Moment {
+    /// The time, if the trace has told it by now.
+    pub(crate) time: Option<(u64, TimeUnit)>,
+    /// The instructions that the thread has run so far: an axis for a trace without timing.
+    pub(crate) instructions: u64,
+}
+
+/// Receives the calls of a recording while it is decoded, so that none need be kept.
+///
+/// Threads and functions are numbered from zero, in the order that they are announced. On each
+/// thread, `enter` and `leave` nest, and every function is left before a gap and before the end.
+pub(crate) trait Timeline {
+    /// Announces the next thread, before its first use.
+    fn thread(&mut self, thread: &Thread) -> io::Result<()>;
+
+    /// Announces the next function, before its first use.
+    fn function(&mut self, function: &Function) -> io::Result<()>;
+
+    /// `thread` enters `function`.
+    fn enter(&mut self, thread: usize, function: usize, at: Moment) -> io::Result<()>;
+
+    /// `thread` leaves the function that it entered last.
+    fn leave(&mut self, thread: usize, at: Moment) -> io::Result<()>;
+
+    /// Some of what `thread` did next is lost, for `reason`.
+    fn gap(&mut self, thread: usize, reason: &str, at: Moment) -> io::Result<()>;
+}
