@@ -28,8 +28,7 @@ __attribute__((noipa)) static void dispatch(int choice)
 
 __attribute__((noipa)) static void clear(char *bytes, unsigned long count)
 {
-	__asm__ volatile(".globl repeated_store\nrepeated_store: rep stosb"
-			 : "+D"(bytes), "+c"(count) : "a"(0) : "memory");
+	__asm__ volatile("rep stosb" : "+D"(bytes), "+c"(count) : "a"(0) : "memory");
 }
 
 static int compare(const void *a, const void *b)

@@ -218,3 +218,63 @@ impl Encoder {
         packet.encode(&mut self.trace).expect("every value fits its field");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use libipt::{Errata, packet::PacketReader};
+
+    use super::*;
+
+    /// The packets after the TIP.PGE, for two-byte instructions that each lead to an address.
+    fn packets(flow: &[(Kind, u64)], psb_before: Option<usize>) -> Vec<Packet> {
+        let mut encoder = Encoder::new(&Options { timing: Timing::Off, ..Options::default() });
+        encoder.start(0);
+        let mut ip = 0x1000;
+        for (index, &(kind, next)) in flow.iter().enumerate() {
+            if psb_before == Some(index) {
+                encoder.next_psb = 0;
+            }
+            encoder.execute(Instruction { ip, end: ip + 2, kind }, next, index as u64 + 1);
+            ip = next;
+        }
+        encoder.flush_outcomes();
+        let mut reader = PacketReader::new(encoder.into_trace(), Errata::empty());
+        reader.sync_forward();
+        let packets = std::iter::from_fn(|| reader.read().unwrap());
+        packets.skip_while(|packet| !matches!(packet, Packet::TipPge(_))).skip(1).collect()
+    }
+
+    const TAKEN: Packet = Packet::Tnt8(Tnt { bits: 1, len: 1 });
+
+    fn tip(ip: u16) -> Packet {
+        Packet::Tip(CompressedIp::Update16(ip))
+    }
+
+    #[test]
+    fn a_return_to_elsewhere_pops_its_call() {
+        let calls = [(Kind::DirectCall, 0x2000), (Kind::DirectCall, 0x3000)];
+        let returns = [(Kind::Return, 0x4000), (Kind::Return, 0x1002)];
+        assert_eq!(packets(&[calls, returns].concat(), None), [tip(0x4000), TAKEN]);
+    }
+
+    #[test]
+    fn a_call_of_the_next_instruction_pushes_nothing() {
+        let flow = [(Kind::DirectCall, 0x2000), (Kind::DirectCall, 0x2002), (Kind::Return, 0x1002)];
+        assert_eq!(packets(&flow, None), [TAKEN]);
+    }
+
+    #[test]
+    fn no_return_is_compressed_across_a_psb() {
+        let flow = [(Kind::DirectCall, 0x2000), (Kind::Return, 0x1002)];
+        assert!(packets(&flow, Some(1)).ends_with(&[Packet::PsbEnd, tip(0x1002)]));
+    }
+
+    #[test]
+    fn the_65th_call_drops_the_oldest() {
+        let mut flow = vec![(Kind::DirectCall, 0x1000); 65];
+        flow.extend([(Kind::Return, 0x1002); 65]);
+        let packets = packets(&flow, None);
+        assert!(packets.ends_with(&[Packet::Tnt8(Tnt { bits: 0xf, len: 4 }), tip(0x1002)]));
+        assert_eq!(packets.len(), 64 / 6 + 2);
+    }
+}
