@@ -1,7 +1,34 @@
 //! What surrounds an Intel PT trace: perf.data, sideband, ELF files and symbols.
+//!
+//! From a perf.data to the instructions that ran:
+//!
+//! ```
+//! use libipt_recording::perf::{CodeSearch, PerfData};
+//! use libipt_recording::{Input, Reader, Selection};
+//!
+//! # std::env::set_current_dir("..")?;
+//! let mut search = CodeSearch::default();
+//! search.sysroot = Some("samples".into()); // not needed on the machine that recorded
+//! let input = Input::perf(&PerfData::open("samples/hello.perf.data")?, search);
+//!
+//! let mut executed = 0;
+//! for instruction in Reader::instructions(&input, &Selection::default()) {
+//!     println!("{:016x}", instruction?.ip());
+//!     executed += 1;
+//! }
+//! assert_eq!(executed, 31);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Decode with events, threads and gaps, or at full speed | [`Reader`] |
+//! | Decode a raw trace | [`Input::raw`], with an [`AddressSpace`] made of [`Elf`] files or any [`CodeFile`] |
+//! | Find the file and offset behind an address | [`Reader::space`], [`AddressSpace::locate`] |
+//! | See what a perf.data holds, or get at its packets | [`perf::PerfData`] |
+//! | Read libipt's sideband files | [`sideband`] |
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
-#![allow(dead_code)]
 
 mod code_file;
 mod elf;
@@ -9,6 +36,7 @@ mod error;
 mod fields;
 mod files;
 pub mod perf;
+mod reader;
 mod record;
 pub mod sideband;
 mod space;
@@ -19,5 +47,6 @@ pub use code_file::{BuildId, CodeFile, Problem};
 pub use elf::{Elf, Segment};
 pub use error::Error;
 pub use files::{map_file, spool};
+pub use reader::{Context, Input, Item, Loss, Reader, Selection};
 pub use space::{AddressSpace, Location, Mapping};
 pub use timebase::Timebase;

@@ -1,8 +1,12 @@
 //! Which file lies at which address.
 
 use crate::{CodeFile, Elf, fields::index};
-use libipt::Bytes;
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use libipt::{Bytes, image::Image};
+use std::{
+    collections::BTreeMap,
+    ops::RangeInclusive,
+    sync::{Arc, OnceLock},
+};
 
 /// The code mappings of one process at one time. Clones are cheap and independent.
 ///
@@ -24,6 +28,7 @@ pub struct AddressSpace(Arc<Version>);
 #[derive(Clone, Debug, Default)]
 struct Version {
     mappings: Spans<Arc<CodeFile>>,
+    image: OnceLock<Image>,
 }
 
 /// The place in a file that an address stands for.
@@ -87,7 +92,26 @@ impl AddressSpace {
     }
 
     pub(crate) fn insert(&mut self, span: Span<Arc<CodeFile>>) {
-        Arc::make_mut(&mut self.0).mappings.insert(span);
+        let version = Arc::make_mut(&mut self.0);
+        version.mappings.insert(span);
+        version.image = OnceLock::new();
+    }
+
+    /// The code, for a decoder. Until a space changes, it and its clones give the same version of
+    /// the image, so what a decoder has learnt about it stays valid.
+    pub fn image(&self) -> Image {
+        let build = || {
+            let mut image = Image::new();
+            for mapping in self.mappings() {
+                image.map(*mapping.addresses.start(), mapping.bytes().unwrap_or_default());
+            }
+            image
+        };
+        self.0.image.get_or_init(build).clone()
+    }
+
+    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     /// The file and offset behind `address`, even if that file was not found.

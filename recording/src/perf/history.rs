@@ -126,6 +126,14 @@ impl History {
         self.processes.keys().next().copied().filter(|_| self.processes.len() == 1)
     }
 
+    /// The TSC from which on no thread, name or generation changes.
+    pub(crate) fn last_change(&self) -> u64 {
+        let processes = self.processes.values().map(|it| it.from(u64::MAX)[0].0);
+        let threads = self.threads.values().map(|it| it.from(u64::MAX)[0].0);
+        let turns = self.cpus.values().filter_map(|it| Some(it.get(it.begun_by(u64::MAX))?.latest));
+        processes.chain(threads).chain(turns).max().unwrap_or(0)
+    }
+
     /// Whether things changed in an order that matters, but at no known time.
     pub(super) fn is_ambiguous(&self) -> bool {
         self.ambiguous

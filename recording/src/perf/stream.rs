@@ -90,6 +90,10 @@ impl Source {
 }
 
 impl Piece {
+    pub(crate) fn whole(trace: Trace) -> Self {
+        Self { trace, gap_after: None, tid: None }
+    }
+
     /// The bytes. They need not start with a PSB.
     pub fn trace(&self) -> &Trace {
         &self.trace

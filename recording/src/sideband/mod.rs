@@ -1,7 +1,7 @@
 //! Sideband files: bare runs of perf_event records, as libipt's scripts cut them from a perf.data.
 //!
 //! [`Sideband::notes`] lists the records in time order. To apply them to a trace, make the
-//! [`Sideband`] part of a raw input.
+//! [`Sideband`] part of an [`Input`](crate::Input::with_sideband).
 //!
 //! ```
 //! use libipt_recording::sideband::{Format, Role, Settings, Sideband, Style};
@@ -16,10 +16,12 @@
 //! assert_eq!(note.display(&format).to_string(), "PERF_RECORD_ITRACE_START  2a/2b  { }\n");
 //! ```
 
+mod effects;
 mod format;
 mod note;
 mod schedule;
 
+pub(crate) use effects::Effects;
 pub use format::{Format, Style};
 pub use note::{Fault, Note, NoteKind, Warning};
 pub use schedule::Notes;

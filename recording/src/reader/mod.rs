@@ -1,0 +1,225 @@
+//! The one reader for every kind of input.
+
+mod input;
+mod item;
+mod merge;
+mod problems;
+mod tail;
+mod view;
+
+pub use input::{Input, Selection};
+pub use item::{Context, Item, Loss};
+
+use crate::{AddressSpace, CodeFile, Error, Problem};
+use libipt::{
+    code::Instruction,
+    event::EventKind,
+    flow::{Decoder, Options, Step},
+};
+use merge::{Merge, Start};
+use std::{fmt, sync::Arc};
+
+/// Decodes an [`Input`] into [`Item`]s: the steps of a [`Decoder`], which always has the code of
+/// the running process, and news of threads, gaps and sideband.
+///
+/// The streams of a perf.data are merged in order of time, so each thread reads in order.
+///
+/// ```no_run
+/// use libipt::flow::Options;
+/// use libipt_recording::{Input, Item, Reader, Selection, perf::{CodeSearch, PerfData}};
+///
+/// let input = Input::perf(&PerfData::open("perf.data")?, CodeSearch::default());
+/// let mut reader = Reader::new(&input, Options::default(), &Selection::default());
+/// while let Some(item) = reader.next() {
+///     match item {
+///         Item::Context(context) => println!("[{context}]"),
+///         Item::Step(libipt::flow::Step::Block(block)) => {
+///             let file = reader.space().locate(block.ip()).map(|at| at.file.name());
+///             println!("{:x} in {file:?}", block.ip());
+///         }
+///         Item::Error(error) => eprintln!("{error}"),
+///         _ => {}
+///     }
+/// }
+/// for (file, problem) in reader.problems() {
+///     eprintln!("{}: {problem}", file.name());
+/// }
+/// # Ok::<(), libipt_recording::Error>(())
+/// ```
+pub struct Reader {
+    merge: Merge,
+    /// The context that the caller was last told.
+    announced: Context,
+    /// The merge has only yielded code since the contexts were last compared.
+    is_announced: bool,
+    /// An item to yield before the merge is asked again.
+    held: Option<Item>,
+}
+
+impl Reader {
+    /// A reader at the start of `input`. It tracks time whenever it needs to, whatever `options`
+    /// says, and then also yields a [`Step::Time`] here and there.
+    pub fn new(input: &Input, options: Options, selection: &Selection) -> Self {
+        Self::at(input, options, selection, &vec![Start::default(); input.stream_count()])
+    }
+
+    fn at(input: &Input, options: Options, selection: &Selection, starts: &[Start]) -> Self {
+        let merge = Merge::new(input.clone(), options, selection.clone(), starts);
+        Self { merge, announced: Context::default(), is_announced: false, held: None }
+    }
+
+    /// A reader for the last `count` selected instructions, and the events and errors among and
+    /// after them. It decodes as little of what comes before as gives the same items as a reader
+    /// from the start.
+    ///
+    /// The first item is the step with the first of these instructions, and the number returned
+    /// says how many of that step's instructions to leave out. No [`Item::Context`] precedes it:
+    /// ask [`context`](Self::context). With no more than `count` instructions, all is yielded.
+    ///
+    /// # Errors
+    /// The trace is in a pipe; [`spool`](crate::spool) it first.
+    pub fn last(
+        input: &Input,
+        options: Options,
+        selection: &Selection,
+        count: u64,
+    ) -> Result<(Self, u64), Error> {
+        if input.size().is_none() {
+            return Err(Error::Io(std::io::ErrorKind::NotSeekable.into()));
+        }
+        let (starts, before) = tail::find(input, options, selection, count);
+        let mut reader = Self::at(input, options, selection, &starts);
+        let Some(mut before) = before else { return Ok((reader, 0)) };
+        while let Some(item) = reader.next() {
+            let Item::Step(step) = item else { continue };
+            if step.instruction_count() > before {
+                reader.held = Some(item);
+                break;
+            }
+            before -= step.instruction_count();
+        }
+        Ok((reader, before))
+    }
+
+    /// The decoder, to look into the last step and to ask its [stream](Decoder::stream).
+    #[inline]
+    pub fn decoder(&self) -> &Decoder {
+        &self.merge.decoder
+    }
+
+    /// Like [`Decoder::step_offset`], which is wrong for the first step after a change of stream.
+    #[inline]
+    pub fn step_offset(&self) -> u64 {
+        self.merge.earlier_step_offset.unwrap_or_else(|| self.merge.decoder.step_offset())
+    }
+
+    /// The mappings with which the last step or error was decoded.
+    #[inline]
+    pub fn space(&self) -> &AddressSpace {
+        &self.merge.lane.view.space
+    }
+
+    /// The stream and thread of the last item.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.merge.lane.view.context
+    }
+
+    /// How many bytes of [all streams](Input::size) have been read, to show progress.
+    pub fn position(&self) -> u64 {
+        self.merge.position()
+    }
+
+    /// How many bytes were passed over after errors so far, in hidden parts too.
+    pub fn skipped_bytes(&self) -> u64 {
+        let unfinished = self.merge.unfinished().map(|stream| stream.coverage().skipped_bytes);
+        self.merge.skipped_bytes + unfinished.sum::<u64>()
+    }
+
+    /// Whether any stream has had a PSB so far. Without one, nothing can be decoded.
+    pub fn found_psb(&self) -> bool {
+        self.merge.found_psb || self.merge.unfinished().any(|it| it.coverage().first_psb.is_some())
+    }
+
+    /// The files of a perf.data that decoding has missed so far, each once: those in which an
+    /// error lay, the other missing ones of such a process, and any of another build.
+    pub fn problems(&self) -> &[(Arc<CodeFile>, Problem)] {
+        &self.merge.problems.list
+    }
+
+    /// The instructions that ran in `input`, and the errors between them, without anything else.
+    pub fn instructions(
+        input: &Input,
+        selection: &Selection,
+    ) -> impl Iterator<Item = Result<Instruction, libipt::Error>> + use<> {
+        let mut reader = Self::new(input, Options::default(), selection);
+        let next_items = move || {
+            Some(match reader.next()? {
+                Item::Step(Step::Block(block)) => {
+                    reader.decoder().instructions(&block).map(Ok).collect()
+                }
+                Item::Error(error) => vec![Err(error)],
+                _ => Vec::new(),
+            })
+        };
+        std::iter::from_fn(next_items).flatten()
+    }
+
+    /// Applies the selection to `item`, and announces its context first if that is new.
+    fn present(&mut self, item: Item) -> Option<Item> {
+        self.is_announced = false;
+        let shows_nothing = match &item {
+            Item::Sideband(_) | Item::Step(Step::CacheFull) => return Some(item),
+            Item::Step(Step::Event(event)) => event.is_status_update(),
+            _ => false,
+        };
+        if !self.merge.is_selected {
+            return match item {
+                Item::Error(error) => Some(Loss::Error(error)),
+                Item::Gap(gap) => Some(Loss::Gap(gap)),
+                Item::Step(Step::Event(event)) if event.kind() == EventKind::Overflow => {
+                    Some(Loss::Overflow)
+                }
+                _ => None,
+            }
+            .map(Item::Hidden);
+        }
+        self.is_announced = *self.context() == self.announced;
+        if self.is_announced || shows_nothing {
+            return Some(item);
+        }
+        self.announced = self.context().clone();
+        self.held = Some(item);
+        Some(Item::Context(self.announced.clone()))
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Item;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item> {
+        if self.held.is_some() {
+            return self.held.take();
+        }
+        loop {
+            let item = self.merge.next()?;
+            // Code never comes first in a stream, and changes neither context nor selection.
+            let is_code = matches!(item, Item::Step(Step::Block(_) | Step::Run(_)));
+            if is_code && self.is_announced && self.merge.is_selected {
+                return Some(item);
+            }
+            if let Some(item) = self.present(item) {
+                return Some(item);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut reader = f.debug_struct("Reader");
+        reader.field("input", self.merge.input()).field("context", self.context());
+        reader.finish_non_exhaustive()
+    }
+}
