@@ -1,0 +1,5 @@
+//! The `pttc` tool.
+
+fn main() -> std::process::ExitCode {
+    pttc::main()
+}
