@@ -40,6 +40,7 @@ mod reader;
 mod record;
 pub mod sideband;
 mod space;
+pub mod symbols;
 mod text;
 mod timebase;
 

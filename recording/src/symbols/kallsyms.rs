@@ -1,0 +1,41 @@
+//! The kernel's symbols, from the copy of `/proc/kallsyms` that perf keeps beside kcore.
+
+use super::{
+    name::Name,
+    table::{Function, Kind},
+};
+use crate::{CodeFile, files::resolve_within, map_file};
+use libipt::Bytes;
+use std::path::Path;
+
+/// The list gives no sizes. This keeps the last function of the kernel or of a module from
+/// claiming unrelated code far behind it.
+const MAX_FUNCTION_SIZE: u64 = 1 << 20;
+
+pub(super) fn beside(kcore: &CodeFile) -> Vec<Function> {
+    let open = |directory| map_file(resolve_within(directory, "kallsyms".as_ref()).ok()?).ok();
+    let list = kcore.path().and_then(Path::parent).and_then(open).unwrap_or_default();
+    let mut start = 0;
+    let lines = list.split(|&byte| byte == b'\n').filter_map(|line| {
+        let range = start..start + line.len();
+        start = range.end + 1;
+        parse(&list.slice(range))
+    });
+    lines.collect()
+}
+
+/// Reads a line such as `ffffffffc0001000 t ext4_read\t[ext4]`.
+fn parse(line: &Bytes) -> Option<Function> {
+    let mut fields = line.split(u8::is_ascii_whitespace);
+    let (digits, letter, name) = (fields.next()?, fields.next()?, fields.next()?);
+    let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
+    // A reader without privileges sees every address as 0.
+    (address != 0 && matches!(letter, b"t" | b"T" | b"w" | b"W")).then(|| Function {
+        address,
+        end: address.saturating_add(MAX_FUNCTION_SIZE),
+        has_size: false,
+        kind: Kind::Code,
+        is_local: letter == b"t",
+        name: Name::new(line.slice(digits.len() + " t ".len()..).slice(..name.len())),
+    })
+}

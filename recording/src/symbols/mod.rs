@@ -1,0 +1,208 @@
+//! Function names and source lines for places in code files.
+//!
+//! ```
+//! use libipt_recording::{AddressSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
+//!
+//! # if !cfg!(target_os = "linux") { return Ok(()) }
+//! let mut space = AddressSpace::new();
+//! space.map_elf(&Elf::open(std::env::current_exe()?)?, Some(0x40_0000));
+//! let symbolizer = Symbolizer::new(&CodeSearch::default());
+//!
+//! let location = space.locate(0x40_1234).expect("the program is larger than that");
+//! if let Some(symbol) = symbolizer.symbol(location) {
+//!     println!("{symbol}"); // main+0x14
+//! }
+//! if let Some(line) = symbolizer.source_line(location) {
+//!     println!("{line}"); // /src/main.c:12
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod debug_file;
+mod kallsyms;
+mod lines;
+mod name;
+mod plt;
+mod sections;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use crate::{CodeFile, Elf, Location, Segment, perf::CodeSearch};
+use lines::Lines;
+use rustc_hash::FxHashMap;
+use sections::Sections;
+use std::{
+    fmt,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+use table::{Function, Table};
+
+/// Looks up functions and source lines. Threads can share one.
+///
+/// A file's symbols are read when it is first asked about, and its line tables when a line is.
+/// After that a lookup is a binary search. What is missing or damaged just gives no answer.
+#[derive(Debug)]
+pub struct Symbolizer {
+    search: CodeSearch,
+    /// By the address of the `CodeFile`, which the entry keeps alive.
+    files: Mutex<FxHashMap<usize, Arc<FileIndex>>>,
+}
+
+impl Symbolizer {
+    /// Separate debug files are looked for in the sysroot and the build-id cache of `search`.
+    pub fn new(search: &CodeSearch) -> Self {
+        Self { search: search.clone(), files: Mutex::default() }
+    }
+
+    /// The function that holds `location`.
+    pub fn symbol(&self, location: Location<'_>) -> Option<Symbol> {
+        let index = self.index(location.file);
+        let address = index.address_of(location.offset)?;
+        let function = index.table(&self.search).find(address)?;
+        Some(Symbol { offset: address - function.address, function: Arc::clone(function) })
+    }
+
+    /// The line that `location` was compiled from. For inlined code it is the innermost one.
+    pub fn source_line(&self, location: Location<'_>) -> Option<SourceLine> {
+        let index = self.index(location.file);
+        index.lines(&self.search)?.find(index.address_of(location.offset)?)
+    }
+
+    fn index(&self, file: &Arc<CodeFile>) -> Arc<FileIndex> {
+        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+        let entry = files.entry(Arc::as_ptr(file).addr());
+        Arc::clone(entry.or_insert_with(|| Arc::new(FileIndex::new(file))))
+    }
+}
+
+/// A place in a function. It displays as `name+0x1f`.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    function: Arc<Function>,
+    offset: u64,
+}
+
+impl Symbol {
+    /// The function's name, demangled, with control characters escaped. A stub in the procedure
+    /// linkage table is `name@plt`.
+    pub fn name(&self) -> &str {
+        self.function.name.readable()
+    }
+
+    /// Whether a user who types `name` means this function: it is the [name](Self::name), that
+    /// without a C++ parameter list, or the mangled name.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.function.name.matches(name)
+    }
+
+    /// The address that the function's start was linked for. It identifies the function within
+    /// its file.
+    pub fn start(&self) -> u64 {
+        self.function.address
+    }
+
+    /// How far the place is from the function's start.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    /// Whether this is part of the procedure linkage table, which only passes calls on.
+    pub fn is_stub(&self) -> bool {
+        self.function.name.is_stub()
+    }
+}
+
+impl fmt::Display for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}+{:#x}", self.name(), self.offset)
+    }
+}
+
+/// A line of source code. It displays as `file:line`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SourceLine {
+    file: String,
+    line: u32,
+}
+
+impl SourceLine {
+    /// The path as the compiler saw it, with control characters escaped.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The line, counted from 1.
+    pub fn line(&self) -> u32 {
+        self.line
+    }
+}
+
+impl fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What has been read of one file so far.
+#[derive(Debug)]
+struct FileIndex {
+    file: Arc<CodeFile>,
+    /// In order of offset.
+    segments: Vec<Segment>,
+    own: Sections,
+    separate: OnceLock<Sections>,
+    table: OnceLock<Table>,
+    lines: OnceLock<Option<Lines>>,
+}
+
+impl FileIndex {
+    fn new(file: &Arc<CodeFile>) -> Self {
+        let elf = Elf::parse(Arc::clone(file));
+        let mut segments = elf.map(|elf| elf.segments().to_vec()).unwrap_or_default();
+        segments.sort_by_key(|segment| segment.offset);
+        Self {
+            file: Arc::clone(file),
+            segments,
+            own: Sections::of(file),
+            separate: OnceLock::new(),
+            table: OnceLock::new(),
+            lines: OnceLock::new(),
+        }
+    }
+
+    /// The address that the byte at `offset` was linked for.
+    fn address_of(&self, offset: u64) -> Option<u64> {
+        /// Segments seldom share bytes, and never many at once.
+        const MAX_OVERLAP: usize = 8;
+        let before = &self.segments[..self.segments.partition_point(|it| it.offset <= offset)];
+        let mut nearest = before.iter().rev().take(MAX_OVERLAP);
+        let segment = nearest.find(|segment| offset - segment.offset < segment.size)?;
+        Some(segment.address.wrapping_add(offset - segment.offset))
+    }
+
+    /// The sections of the separate debug file, or none.
+    fn separate(&self, search: &CodeSearch) -> &Sections {
+        self.separate.get_or_init(|| {
+            let found = debug_file::find(&self.file, &self.own, search);
+            found.as_ref().map(Sections::of).unwrap_or_default()
+        })
+    }
+
+    fn table(&self, search: &CodeSearch) -> &Table {
+        self.table.get_or_init(|| {
+            if self.own.is_core_dump {
+                return Table::new(kallsyms::beside(&self.file));
+            }
+            let mut functions = self.own.functions();
+            functions.extend(self.separate(search).functions());
+            functions.extend(plt::stubs(&self.own, &functions));
+            Table::new(functions)
+        })
+    }
+
+    fn lines(&self, search: &CodeSearch) -> Option<&Lines> {
+        let read = || Lines::read(&self.own).or_else(|| Lines::read(self.separate(search)));
+        self.lines.get_or_init(read).as_ref()
+    }
+}
