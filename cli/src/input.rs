@@ -1,11 +1,12 @@
 //! Opening the trace that the command line names.
 
 use crate::{
-    Failure, Output,
+    Failure, Output, Report,
     content::{Content, EXPECTED, SIGNATURE_SIZE},
     flags::FileRange,
 };
 use libipt::{Bytes, Trace};
+use libipt_recording::{Error, perf::PerfData, spool};
 use std::{
     fs::File,
     io::{self, Cursor, Read},
@@ -16,14 +17,16 @@ use std::{
 const HEAD_SIZE: usize = 4096;
 
 /// What the user gave to decode.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Input {
     /// Trace packets and nothing else.
     Raw(RawTrace),
+    /// A perf.data.
+    Perf(PerfInput),
 }
 
 /// A raw trace in a file or a pipe.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct RawTrace {
     /// The packets.
     pub trace: Trace,
@@ -31,58 +34,140 @@ pub struct RawTrace {
     head: Vec<u8>,
 }
 
+/// A perf.data in a file, a directory or a pipe.
+#[derive(Clone, Debug)]
+pub struct PerfInput {
+    /// The recording.
+    pub data: PerfData,
+    name: PathBuf,
+}
+
 impl Input {
-    /// Opens `file`, where `-` is standard input. If it is a pipe, `output` learns to expect waits.
-    pub fn open(file: &FileRange, output: &mut Output) -> Result<Self, Failure> {
-        let is_stdin = file.path == Path::new("-");
-        let name = if is_stdin { "standard input".into() } else { file.path.clone() };
-        let failed = |error: io::Error| Failure::file(&name, error);
-        let (trace, head) = if is_stdin {
-            read_pipe(io::stdin(), file, output).map_err(failed)?
+    /// Opens `file`, where `-` is standard input. What is missing from a perf.data goes to
+    /// `report`. If the input is a pipe, `output` learns to expect waits.
+    pub fn open(
+        file: &FileRange,
+        output: &mut Output,
+        report: &mut Report,
+    ) -> Result<Self, Failure> {
+        let input = if file.path == Path::new("-") {
+            Self::open_pipe(io::stdin(), "standard input".as_ref(), file, output)?
         } else {
-            let opened = File::open(&name).map_err(failed)?;
-            let metadata = opened.metadata().map_err(failed)?;
-            if metadata.is_dir() {
-                return Err(Failure::file(&name, format!("this is a directory; {EXPECTED}")));
-            }
-            // Files under /proc claim to be empty, and some file systems cannot map.
-            match Bytes::map(&opened) {
-                Ok(bytes) if metadata.is_file() && !bytes.is_empty() => {
-                    let bytes = file.cut_exactly(&bytes)?;
-                    let head = bytes.slice(..HEAD_SIZE).to_vec();
-                    (bytes.into(), head)
-                }
-                _ => read_pipe(opened, file, output).map_err(failed)?,
-            }
+            Self::open_path(file, output)?
         };
-        let content = Content::of(&head);
-        if content == Content::Empty || (content.rules_out_trace() && !file.has_range()) {
-            return Err(Failure::file(name, content.explain()));
+        match &input {
+            Self::Raw(RawTrace { name, head, .. }) => {
+                let content = Content::of(head);
+                if content == Content::Empty || (content.rules_out_trace() && !file.has_range()) {
+                    return Err(Failure::file(name, content.explain()));
+                }
+            }
+            Self::Perf(PerfInput { name, data }) => {
+                for defect in data.defects() {
+                    report.loss(format!("{}: {defect}", name.display()));
+                }
+            }
         }
-        Ok(Self::Raw(RawTrace { trace, name, head }))
+        Ok(input)
+    }
+
+    fn open_path(file: &FileRange, output: &mut Output) -> Result<Self, Failure> {
+        let name = file.path.as_path();
+        let failed = |error: io::Error| Failure::file(name, error);
+        let metadata = name.metadata().map_err(failed)?;
+        if metadata.is_dir() {
+            return match PerfData::open(name) {
+                Err(Error::NotPerfData) => Err(Failure::file(
+                    name,
+                    format!("this is a directory, and not one that perf record made; {EXPECTED}"),
+                )),
+                data => Self::perf(data, name),
+            };
+        }
+        let opened = File::open(name).map_err(failed)?;
+        // Files under /proc claim to be empty, and some file systems cannot map.
+        let mapped = (metadata.is_file() && metadata.len() != 0).then(|| Bytes::map(&opened));
+        let Some(Ok(bytes)) = mapped else { return Self::open_pipe(opened, name, file, output) };
+        if Content::of(&bytes.slice(..SIGNATURE_SIZE)) == Content::PerfData && !file.has_range() {
+            return Self::perf(PerfData::open(name), name);
+        }
+        let bytes = file.cut_exactly(&bytes)?;
+        let head = bytes.slice(..HEAD_SIZE).to_vec();
+        Ok(Self::Raw(RawTrace { trace: bytes.into(), name: name.into(), head }))
+    }
+
+    fn open_pipe(
+        mut pipe: impl Read + Send + 'static,
+        name: &Path,
+        file: &FileRange,
+        output: &mut Output,
+    ) -> Result<Self, Failure> {
+        let failed = |error: io::Error| Failure::file(name, error);
+        let from = file.from.unwrap_or(0);
+        io::copy(&mut pipe.by_ref().take(from), &mut io::sink()).map_err(failed)?;
+        let mut pipe = pipe.take(file.to.map_or(u64::MAX, |to| to - from));
+        let head = read_head(&mut pipe).map_err(failed)?;
+        let whole = Cursor::new(head.clone()).chain(pipe);
+        if Content::of(&head) == Content::PerfData && !file.has_range() {
+            // Its CPUs arrive out of order, so nothing can be decoded before the end.
+            let bytes = spool(whole).map_err(|error| {
+                Failure::file(
+                    name,
+                    format!("cannot copy it to a temporary file (in TMPDIR): {error}"),
+                )
+            })?;
+            return Self::perf(PerfData::from_bytes(bytes), name);
+        }
+        output.expect_waits();
+        Ok(Self::Raw(RawTrace { trace: Trace::from_reader(whole), name: name.into(), head }))
+    }
+
+    fn perf(data: Result<PerfData, Error>, name: &Path) -> Result<Self, Failure> {
+        let data = data.map_err(|error| Failure::file(name, error))?;
+        Ok(Self::Perf(PerfInput { data, name: name.into() }))
+    }
+
+    /// The bytes of trace in it, if that is known yet.
+    pub fn size(&self) -> Option<u64> {
+        match self {
+            Self::Raw(raw) => raw.trace.size(),
+            Self::Perf(perf) => Some(perf.data.streams().iter().map(|stream| stream.size()).sum()),
+        }
+    }
+
+    /// To be called after decoding: fails if reading failed, or if there was no place to start.
+    pub fn finish(&self, has_started: bool) -> Result<(), Failure> {
+        match self {
+            Self::Raw(RawTrace { trace, name, head }) => match trace.take_read_error() {
+                Some(error) => Err(Failure::file(name, error)),
+                None if has_started => Ok(()),
+                None => Err(Failure::file(name, Content::of(head).explain())),
+            },
+            Self::Perf(_) if has_started => Ok(()),
+            Self::Perf(PerfInput { data, name }) if data.streams().is_empty() => {
+                Err(Failure::file(
+                    name,
+                    "it has an Intel PT event but no trace; did the program run in the traced mode \
+                 and, in snapshot mode, was a snapshot taken?",
+                ))
+            }
+            Self::Perf(PerfInput { name, .. }) => Err(Failure::file(
+                name,
+                "its trace has no PSB packet, so decoding has nowhere to start",
+            )),
+        }
     }
 }
 
 impl RawTrace {
-    /// To be called after decoding: fails if reading failed, or if nothing was `decoded`.
-    pub fn finish(&self, decoded: bool) -> Result<(), Failure> {
-        match self.trace.take_read_error() {
-            Some(error) => Err(Failure::file(&self.name, error)),
-            None if decoded => Ok(()),
-            None => Err(Failure::file(&self.name, Content::of(&self.head).explain())),
-        }
+    /// The first bytes, which a pipe does not keep.
+    pub fn head(&self) -> &[u8] {
+        &self.head
     }
 }
 
-/// The trace in the range of `pipe` that `file` names, and its first bytes.
-fn read_pipe(
-    mut pipe: impl Read + Send + 'static,
-    file: &FileRange,
-    output: &mut Output,
-) -> io::Result<(Trace, Vec<u8>)> {
-    let from = file.from.unwrap_or(0);
-    io::copy(&mut pipe.by_ref().take(from), &mut io::sink())?;
-    let mut pipe = pipe.take(file.to.map_or(u64::MAX, |to| to - from));
+/// Reads what `pipe` has ready, but at least enough to tell the formats apart.
+fn read_head(pipe: &mut impl Read) -> io::Result<Vec<u8>> {
     let (mut head, mut size) = (vec![0; HEAD_SIZE], 0);
     while size < SIGNATURE_SIZE {
         match pipe.read(&mut head[size..]) {
@@ -93,6 +178,5 @@ fn read_pipe(
         }
     }
     head.truncate(size);
-    output.expect_waits();
-    Ok((Trace::from_reader(Cursor::new(head.clone()).chain(pipe)), head))
+    Ok(head)
 }

@@ -12,11 +12,13 @@ mod output;
 mod progress;
 mod report;
 mod run;
+mod session;
 mod text;
 
 pub use failure::Failure;
-pub use input::{Input, RawTrace};
+pub use input::{Input, PerfInput, RawTrace};
 pub use output::Output;
-pub use report::Report;
+pub use report::{Report, counted};
 pub use run::{command, run};
-pub use text::{Line, Text, hex_digits, printable};
+pub use session::Session;
+pub use text::{Line, Text, c_state, hex_digits, printable};

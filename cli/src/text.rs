@@ -45,6 +45,13 @@ impl Text {
         &mut self.bytes[self.len..][..size]
     }
 
+    /// The text and at least `size` bytes after it, for reading in fixed-size chunks.
+    #[inline]
+    pub fn with_room(&mut self, size: usize) -> &[u8] {
+        self.room(size);
+        &self.bytes
+    }
+
     #[cold]
     fn grow(&mut self, size: usize) {
         let wanted = self.len + size;
@@ -189,6 +196,11 @@ pub fn hex_digits(value: u32) -> [u8; 8] {
     nibbles = (nibbles | nibbles << 4) & 0x0f0f_0f0f_0f0f_0f0f;
     let letters = (nibbles + 6 * EACH_BYTE) >> 4 & EACH_BYTE;
     (nibbles + u64::from(b'0') * EACH_BYTE + letters * u64::from(b'a' - b'0' - 10)).to_be_bytes()
+}
+
+/// The number of the C-state that a packet holds, which is one less.
+pub fn c_state(encoded: u8) -> u8 {
+    encoded.wrapping_add(1) % 16
 }
 
 /// `text` with its control characters escaped, so that a name from a file cannot drive the

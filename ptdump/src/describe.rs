@@ -1,7 +1,7 @@
 //! The name and the payload of each packet, as text.
 
 use libipt::packet::{CompressedIp, Packet, Tnt, WakeReason};
-use libipt_cli::Line;
+use libipt_cli::{Line, c_state};
 
 #[inline(always)]
 pub(crate) fn name(packet: &Packet) -> &'static str {
@@ -106,11 +106,6 @@ pub(crate) fn payload(packet: &Packet, line: &mut Line<'_>) {
         Packet::Bip { id, payload, .. } => line.decimal(id).str(": ").hex(payload),
         _ => line,
     };
-}
-
-/// Packets hold the number of a C-state minus one.
-fn c_state(field: u8) -> u8 {
-    (field + 1) % 16
 }
 
 fn outcomes<'a, 'b>(tnt: Tnt, line: &'a mut Line<'b>) -> &'a mut Line<'b> {

@@ -1,7 +1,7 @@
 //! Walking through one trace: reading packets, and searching for a PSB after an error.
 
 use crate::{
-    printer::{Printer, Tracking, diagnostic},
+    printer::{Printer, Tracking},
     templates::Templates,
 };
 use libipt::{
@@ -46,21 +46,9 @@ pub(crate) struct Findings {
     pub(crate) errors: Vec<Error>,
     pub(crate) skipped_bytes: u64,
     pub(crate) overflows: u64,
-    pub(crate) has_packets: bool,
-    pub(crate) has_mtc: bool,
-    pub(crate) has_cyc: bool,
-}
-
-impl Findings {
-    #[inline(always)]
-    fn note(&mut self, packet: &Packet) {
-        match packet {
-            Packet::Mtc(_) => self.has_mtc = true,
-            Packet::Cyc(_) => self.has_cyc = true,
-            Packet::Ovf => self.overflows += 1,
-            _ => {}
-        }
-    }
+    /// Where the first packet was looked for: the first PSB, or 0 under `--no-sync`.
+    pub(crate) start: Option<u64>,
+    pub(crate) cut_off_at: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,25 +74,32 @@ pub(crate) struct Dumper {
     activity: Activity,
     /// No search finds a PSB before this offset.
     search_from: u64,
-    printer: Printer,
+    has_started: bool,
+    pub(crate) printer: Printer,
     templates: Arc<Templates>,
     pub(crate) findings: Findings,
 }
 
 impl Dumper {
-    pub(crate) fn new(trace: Trace, printer: Printer) -> Self {
+    pub(crate) fn new(trace: Trace, printer: Printer, templates: Arc<Templates>) -> Self {
+        let start = printer.layout.no_sync.then_some(0);
         Self {
             reader: PacketReader::new(trace, printer.config.errata),
             activity: if printer.layout.no_sync { Activity::Reading } else { Activity::Searching },
             search_from: printer.layout.no_sync.into(),
-            templates: Arc::new(Templates::new(&printer)),
+            has_started: start.is_some(),
+            templates,
             printer,
-            findings: Findings::default(),
+            findings: Findings { start, ..Findings::default() },
         }
     }
 
     pub(crate) fn offset(&self) -> u64 {
         self.reader.offset()
+    }
+
+    pub(crate) fn trace(&self) -> &Trace {
+        self.reader.trace()
     }
 
     pub(crate) fn is_finished(&self) -> bool {
@@ -133,10 +128,11 @@ impl Dumper {
         let mut read = 0;
         while let Some(input) = bytes[read..].first_chunk::<MAX_PACKET_SIZE>() {
             let at = offset + read as u64;
-            if self.templates.covers(input[0]) && parser == outside_blocks {
+            let is_plain = parser == outside_blocks && !self.printer.tracking.is_unselected;
+            if is_plain && self.templates.covers(input[0]) {
                 read += self.templates.print(&bytes[read..], at, text);
             } else if let Ok((packet, size)) = parser.parse(input) {
-                self.findings.note(&packet);
+                self.findings.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(at, &packet, &input[..size], text);
                 read += size;
             } else {
@@ -146,7 +142,6 @@ impl Dumper {
         if read == 0 {
             self.read_one(sink);
         } else {
-            self.findings.has_packets = true;
             self.reader.advance(read, parser);
         }
     }
@@ -160,19 +155,18 @@ impl Dumper {
                 let mut raw = [0; MAX_PACKET_SIZE];
                 let raw = &mut raw[..(self.offset() - offset) as usize];
                 self.reader.copy_at(offset, raw);
-                self.findings.has_packets = true;
-                self.findings.note(&packet);
+                self.findings.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(offset, &packet, raw, sink.text());
             }
             Ok(None) => self.activity = Activity::Finished,
             Err(error) if error.kind() == ErrorKind::Truncated => {
-                self.findings.errors.push(error);
+                self.findings.cut_off_at = Some(offset);
                 self.activity = Activity::Finished;
             }
             Err(error) => {
                 self.findings.errors.push(error);
                 let message = error.kind().libipt_message();
-                diagnostic(offset, "error decoding packet", message, sink.text());
+                self.printer.diagnostic(offset, "error decoding packet", message, sink.text());
                 // A packet that was cut off may have swallowed the start of the next PSB.
                 let swallowed = offset.saturating_sub(MAX_PACKET_SIZE as u64 - 1);
                 self.search_from = self.search_from.max(swallowed);
@@ -184,7 +178,7 @@ impl Dumper {
     /// Moves to the next PSB, but not past `until`.
     fn search(&mut self, until: u64) {
         let start = self.offset();
-        self.printer.tracking = Tracking::default();
+        self.printer.reset();
         match self.reader.sync_within(self.search_from..until.saturating_add(1)) {
             Some(psb) => (self.activity, self.search_from) = (Activity::Reading, psb + 1),
             None => {
@@ -196,7 +190,11 @@ impl Dumper {
                 self.search_from = self.offset();
             }
         }
-        self.findings.skipped_bytes += self.offset().saturating_sub(start);
+        if self.has_started {
+            self.findings.skipped_bytes += self.offset().saturating_sub(start);
+        } else if self.activity == Activity::Reading {
+            (self.has_started, self.findings.start) = (true, Some(self.offset()));
+        }
     }
 }
 
@@ -213,7 +211,8 @@ impl Dumper {
 
     /// A copy that may run ahead on another thread.
     pub(crate) fn scout(&self) -> Self {
-        Self { reader: self.reader.scout(), findings: Findings::default(), ..self.clone() }
+        let (reader, findings) = (self.reader.scout(), Findings::default());
+        Self { reader, findings, has_started: true, ..self.clone() }
     }
 
     /// The first PSB that starts in `range`.

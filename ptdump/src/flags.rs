@@ -1,6 +1,8 @@
 //! The command line.
 
-use libipt_cli::flags::{FileRange, ProcessorFlags, RunFlags};
+use libipt_cli::flags::{
+    FileRange, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags, SidebandFormatFlags,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,7 +22,13 @@ pub(crate) struct Flags {
     #[command(flatten)]
     pub(crate) layout: Layout,
     #[command(flatten)]
+    pub(crate) selection: SelectionFlags,
+    #[command(flatten)]
     pub(crate) processor: ProcessorFlags,
+    #[command(flatten)]
+    pub(crate) sideband: SidebandFlags,
+    #[command(flatten)]
+    pub(crate) sideband_format: SidebandFormatFlags,
     #[command(flatten)]
     pub(crate) run: RunFlags,
 }

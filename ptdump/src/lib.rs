@@ -13,10 +13,8 @@ pub mod ptseg;
 mod templates;
 
 use flags::Flags;
-use libipt::Config;
 use libipt_cli::{Failure, Input, Output, Report};
 use listing::Listing;
-use printer::Printer;
 use std::process::ExitCode;
 
 #[doc(hidden)]
@@ -31,14 +29,25 @@ pub fn main() -> ExitCode {
 
 fn dump(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     report.set_strict(flags.run.strict);
-    let Input::Raw(raw) = Input::open(&flags.trace, output)?;
+    let input = Input::open(&flags.trace, output, report)?;
+    let config = flags.processor.config(&input, report);
+    let window = flags.selection.window(&input)?;
+    let sideband = flags.sideband.load(&input, false, report)?;
     if flags.processor.unknown_cpu().is_some() {
-        printer::diagnostic(0, "failed to determine errata", "unknown cpu", output);
+        output.push("[0: failed to determine errata: unknown cpu]\n");
     }
-    let mut config = Config::default();
-    flags.processor.apply(&mut config);
-    output.start_progress(raw.trace.size());
-    let mut listing = Listing::new(output, report, flags.run.threads());
-    listing.dump(raw.trace.clone(), Printer::new(flags.layout, config))?;
-    raw.finish(listing.has_packets)
+
+    output.start_progress(input.size());
+    let uses_time =
+        flags.layout.time || flags.layout.tcal || window.is_some() || !sideband.is_empty();
+    let mut listing = Listing::new(&flags, &config, output, report);
+    match &input {
+        Input::Raw(raw) => listing.raw(raw, window, &sideband)?,
+        Input::Perf(perf) => listing.perf_data(&perf.data, window)?,
+    }
+    let has_started = listing.has_started;
+    if uses_time {
+        flags.processor.check_clock(&input, &config, report);
+    }
+    input.finish(has_started)
 }

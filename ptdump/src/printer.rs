@@ -2,11 +2,13 @@
 
 use crate::{describe, flags::Layout};
 use libipt::{
-    Config, Errata, ErrorKind,
+    Config, Errata,
     packet::{LastIp, Packet},
     time::{Calibration, Clock, RATIO_FRACTION_BITS},
 };
 use libipt_cli::{Line, Text};
+use libipt_recording::sideband::{Format, Note, NoteKind, Notes};
+use std::{ops::RangeInclusive, sync::Arc};
 
 const NO_TIME: &str = "no timing information";
 
@@ -19,6 +21,31 @@ pub(crate) struct Tracking {
     in_psb_header: bool,
     /// The last value in the time or calibration column, for `--time-delta`.
     last_shown: u64,
+    /// The time lies outside the selection.
+    pub(crate) is_unselected: bool,
+}
+
+/// Stretches of time as TSC values, in order.
+pub(crate) type Times = Arc<[RangeInclusive<u64>]>;
+
+/// The sideband records still to print.
+#[derive(Clone, Debug)]
+pub(crate) struct Records {
+    pub(crate) notes: Notes,
+    pub(crate) format: Format,
+    /// The errors printed and not yet reported.
+    pub(crate) errors: Vec<Note>,
+}
+
+impl Records {
+    pub(crate) fn print(&mut self, note: Note, is_selected: bool, text: &mut Text) {
+        if is_selected {
+            write!(text, "{}", note.display(&self.format));
+        }
+        if note.kind() != NoteKind::Record {
+            self.errors.push(note);
+        }
+    }
 }
 
 /// The value in the last column.
@@ -38,20 +65,51 @@ type Column = Option<(&'static str, Value)>;
 pub(crate) struct Printer {
     pub(crate) layout: Layout,
     pub(crate) config: Config,
-    pub(crate) tracks_time: bool,
+    /// Without it, all times are selected.
+    selection: Option<Times>,
+    pub(crate) records: Option<Records>,
+    tracks_time: bool,
+    /// Time was asked for, and is not only followed for the selection.
+    complains_of_time: bool,
     pub(crate) tracking: Tracking,
 }
 
 impl Printer {
-    pub(crate) fn new(layout: Layout, mut config: Config) -> Self {
+    pub(crate) fn new(
+        layout: Layout,
+        mut config: Config,
+        selection: Option<Times>,
+        records: Option<Records>,
+    ) -> Self {
         config.clock.keep_calibration_on_overflow = layout.keep_tcal_on_ovf;
-        let tracks_time = layout.time || layout.tcal;
-        Self { layout, config, tracks_time, tracking: Tracking::default() }
+        let complains_of_time = layout.time || layout.tcal || records.is_some();
+        let tracks_time = complains_of_time || selection.is_some();
+        let tracking = Tracking::default();
+        let mut printer =
+            Self { layout, config, selection, records, tracks_time, complains_of_time, tracking };
+        printer.select();
+        printer
     }
 
     /// Whether a line can depend on earlier packets.
     pub(crate) fn has_memory(&self) -> bool {
         self.tracks_time || self.layout.lastip
+    }
+
+    /// Forgets earlier packets, after an error. Until the time is known, the selection stands.
+    pub(crate) fn reset(&mut self) {
+        self.tracking =
+            Tracking { is_unselected: self.tracking.is_unselected, ..Tracking::default() };
+    }
+
+    /// Prints an error line, which only the selection hides.
+    #[inline(never)]
+    pub(crate) fn diagnostic(&self, offset: u64, what: &str, error: &str, text: &mut Text) {
+        if !self.tracking.is_unselected {
+            text.line(|line| {
+                line.str("[").hex(offset).str(": ").str(what).str(": ").str(error).str("]\n");
+            });
+        }
     }
 
     /// Prints `packet`, whose bytes are `raw`, after any complaints about the time.
@@ -65,6 +123,7 @@ impl Printer {
         }
         let column = self.column(offset, packet, text);
         let hidden = self.layout.quiet
+            || self.tracking.is_unselected
             || (self.layout.no_pad && matches!(packet, Packet::Pad))
             || (self.layout.no_timing && packet.is_timing());
         if !hidden {
@@ -106,35 +165,50 @@ impl Printer {
     #[inline(always)]
     fn track_time(&mut self, offset: u64, packet: &Packet, text: &mut Text) {
         let Tracking { clock, calibration, in_psb_header, .. } = &mut self.tracking;
-        let config = &self.config.clock;
         match packet {
-            Packet::Psb => {
+            Packet::Psb if self.config.errata.contains(Errata::SKL168) => {
                 *in_psb_header = true;
-                if self.config.errata.contains(Errata::SKL168) {
-                    calibration.suspect_next_mtc();
-                }
+                calibration.suspect_next_mtc();
             }
-            Packet::PsbEnd => *in_psb_header = false,
-            _ if packet.is_timing() || matches!(packet, Packet::Ovf) => {
-                let mut complain = |what, result: Result<(), ErrorKind>| {
-                    if let Err(error) = result {
-                        diagnostic(offset, what, error.libipt_message(), text);
-                    }
-                };
-                if !self.layout.no_tcal {
-                    let result = calibration.update(packet, *in_psb_header, config);
-                    complain("error calibrating time", result);
-                }
-                let result = clock.update(packet, calibration.ratio(), config);
-                let uncalibrated = !self.layout.no_tcal && calibration.ratio().is_none();
-                if uncalibrated && matches!(packet, Packet::Cyc(_)) {
-                    diagnostic(offset, "calibration error", NO_TIME, text);
-                }
-                if let Err(error) = result {
-                    diagnostic(offset, "error updating time", error.libipt_message(), text);
-                }
-            }
+            Packet::Psb | Packet::PsbEnd => *in_psb_header = *packet == Packet::Psb,
             _ => {}
+        }
+        if !packet.is_timing() && *packet != Packet::Ovf {
+            return;
+        }
+        let (config, calibrates) = (&self.config.clock, !self.layout.no_tcal);
+        let calibrated =
+            if calibrates { calibration.update(packet, *in_psb_header, config) } else { Ok(()) };
+        let ratio = calibration.ratio();
+        let updated = clock.update(packet, ratio, config);
+        if clock.tsc().is_some() {
+            self.select();
+        }
+
+        if self.complains_of_time {
+            if calibrates && ratio.is_none() && matches!(packet, Packet::Cyc(_)) {
+                self.diagnostic(offset, "calibration error", NO_TIME, text);
+            }
+            if let Err(error) = calibrated {
+                self.diagnostic(offset, "error calibrating time", error.libipt_message(), text);
+            }
+            if let Err(error) = updated {
+                self.diagnostic(offset, "error updating time", error.libipt_message(), text);
+            }
+        }
+        if let Some(records) = self.records.as_mut().filter(|_| packet.is_timing()) {
+            while let Some(note) = records.notes.next_due(self.tracking.clock.now()) {
+                records.print(note, !self.tracking.is_unselected, text);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn select(&mut self) {
+        if let Some(times) = &self.selection {
+            let now = self.tracking.clock.now();
+            let next = times.get(times.partition_point(|time| *time.end() < now));
+            self.tracking.is_unselected = next.is_none_or(|time| now < *time.start());
         }
     }
 
@@ -170,7 +244,7 @@ impl Printer {
     #[inline(always)]
     fn timing_value(&mut self, value: Option<u64>, offset: u64, text: &mut Text) -> Value {
         let Some(to) = value else {
-            diagnostic(offset, "error printing time", NO_TIME, text);
+            self.diagnostic(offset, "error printing time", NO_TIME, text);
             return Value::Word("<unavailable>");
         };
         if !self.layout.time_delta {
@@ -199,12 +273,4 @@ impl Value {
 
 fn ratio(fixed_point: u64) -> String {
     format!("{:.3}", fixed_point as f64 / f64::from(1 << RATIO_FRACTION_BITS))
-}
-
-/// Prints an error line, which no flag hides.
-#[inline(never)]
-pub(crate) fn diagnostic(offset: u64, what: &str, error: &str, text: &mut Text) {
-    text.line(|line| {
-        line.str("[").hex(offset).str(": ").str(what).str(": ").str(error).str("]\n");
-    });
 }

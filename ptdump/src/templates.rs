@@ -4,8 +4,11 @@
 //! time. Here its first byte picks a template that [`Printer`] rendered beforehand, and every
 //! packet takes the same instructions.
 
-use crate::printer::Printer;
-use libipt::packet::{CompressedIp, MAX_PACKET_SIZE, Packet, Parser};
+use crate::{flags::Layout, printer::Printer};
+use libipt::{
+    Config,
+    packet::{CompressedIp, MAX_PACKET_SIZE, Packet, Parser},
+};
 use libipt_cli::{Text, hex_digits};
 
 const OFFSET_COLUMN: usize = 18;
@@ -34,17 +37,18 @@ pub(crate) struct Templates {
 }
 
 impl Templates {
-    pub(crate) fn new(printer: &Printer) -> Self {
-        let offset_column = if printer.layout.no_offset { 0 } else { OFFSET_COLUMN };
+    pub(crate) fn new(layout: Layout) -> Self {
+        let offset_column = if layout.no_offset { 0 } else { OFFSET_COLUMN };
         let (mut packet_sizes, mut templates) = ([0; 256], [Template::default(); 256]);
-        let mut printer = printer.clone();
+        let mut printer = Printer::new(layout, Config::default(), None, None);
         let mut text = Text::default();
-        for first in (0..=u8::MAX).filter(|_| !printer.layout.raw).collect::<Vec<_>>() {
+        for first in 0..=u8::MAX {
             let bytes = [first, 0, 0, 0, 0];
             let Ok((packet, size)) = Parser::default().parse(&bytes) else { continue };
             let digits = match packet {
+                _ if layout.raw => break,
                 Packet::Pad | Packet::Tnt8(_) => 0,
-                Packet::Tip(_) if printer.layout.lastip => continue,
+                Packet::Tip(_) if layout.lastip => continue,
                 Packet::Tip(CompressedIp::Update16(_)) => 4,
                 Packet::Tip(CompressedIp::Update32(_)) => 8,
                 _ => continue,

@@ -1,1 +1,48 @@
-//! Lists the instructions that an Intel PT trace recorded.
+//! The `ptxed` tool, which lists the instructions that an Intel PT trace recorded.
+//!
+//! This library only exists to build the tool. Programs follow a trace with `libipt::flow`.
+
+mod check;
+mod disassembly;
+mod events;
+mod flags;
+mod listing;
+mod render;
+mod text_cache;
+
+#[doc(hidden)]
+pub use disassembly::Disassembler;
+use flags::Flags;
+use libipt_cli::{Failure, Output, Report, Session};
+use listing::Listing;
+use std::process::ExitCode;
+
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    libipt_cli::command::<Flags>()
+}
+
+#[doc(hidden)]
+pub fn main() -> ExitCode {
+    libipt_cli::run(list)
+}
+
+fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
+    let (options, keeps_calibration) = (flags.decoder_options(), flags.keeps_calibration());
+    let mut session = Session::open(&flags.input, options, keeps_calibration, output, report)?;
+    if flags.input.processor.unknown_cpu().is_some() {
+        listing::error_line(0, 0, "config error", "unknown cpu", output);
+    }
+    let mut listing = Listing::new(&flags);
+    while let Some(step) = session.next(output, report) {
+        match step {
+            Ok(step) => listing.step(&step, session.decoder(), output)?,
+            Err(error) => {
+                listing::print_error(&error, output);
+                output.drain()?;
+            }
+        }
+    }
+    listing.statistics(output);
+    session.finish(&flags.input, flags.shows_time(), report)
+}

@@ -2,6 +2,7 @@
 //!
 //! Each task is a module with an `Args` struct and a `run` function.
 
+mod disassembly;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 
@@ -11,12 +12,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Compare ptxed's instruction text with a table of another disassembler's
+    Disassembly(disassembly::Args),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Disassembly(args) => disassembly::run(args),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         Task::Record(args) => record::run(args),
     }

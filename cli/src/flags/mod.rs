@@ -1,12 +1,24 @@
 //! Groups of flags that several tools take, and the syntax of their values.
 
 mod file;
+mod filter;
+mod image;
+mod input;
 mod number;
+mod order;
 mod processor;
+mod selection;
+mod sideband;
 
 pub use file::FileRange;
+pub use filter::FilterFlags;
+pub use image::ImageFlags;
+pub(crate) use image::IntendedPlace;
+pub use input::InputFlags;
 pub use number::number;
 pub use processor::ProcessorFlags;
+pub use selection::{SelectionFlags, nanoseconds};
+pub use sideband::{SidebandFlags, SidebandFormatFlags};
 
 use std::num::NonZeroUsize;
 

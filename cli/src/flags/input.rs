@@ -1,0 +1,59 @@
+//! All the flags that say what to decode, for the tools that follow the code.
+
+use super::{
+    FileRange, FilterFlags, ImageFlags, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags,
+    file::file_parser,
+};
+use std::path::PathBuf;
+
+/// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
+#[derive(Clone, Debug, clap::Args)]
+pub struct InputFlags {
+    /// A perf.data file or a raw trace; - is standard input. With a range it is always raw
+    #[arg(
+        value_name = "TRACE[:FROM[-TO]]",
+        required_unless_present = "pt",
+        help_heading = "Trace"
+    )]
+    trace: Option<FileRange>,
+    /// The same, as a flag
+    #[arg(
+        long,
+        value_name = "TRACE[:FROM[-TO]]",
+        conflicts_with = "trace",
+        help_heading = "Trace"
+    )]
+    pt: Option<FileRange>,
+    #[command(flatten)]
+    pub(crate) image: ImageFlags,
+    /// Read the files that a perf.data names from under this directory
+    #[arg(long, value_name = "DIR", value_parser = path(), help_heading = "Code")]
+    pub(crate) sysroot: Option<PathBuf>,
+    /// The kernel of a perf.data
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Code")]
+    pub(crate) vmlinux: Option<PathBuf>,
+    /// Which part to look at.
+    #[command(flatten)]
+    pub selection: SelectionFlags,
+    /// How to run.
+    #[command(flatten)]
+    pub run: RunFlags,
+    /// The recording processor.
+    #[command(flatten)]
+    pub processor: ProcessorFlags,
+    #[command(flatten)]
+    pub(crate) filter: FilterFlags,
+    #[command(flatten)]
+    pub(crate) sideband: SidebandFlags,
+}
+
+impl InputFlags {
+    /// The trace, whichever way it was given.
+    pub fn trace(&self) -> &FileRange {
+        self.trace.as_ref().or(self.pt.as_ref()).expect("clap requires one of them")
+    }
+}
+
+fn path() -> clap::builder::ValueParser {
+    file_parser(|text| Ok(PathBuf::from(text)))
+}

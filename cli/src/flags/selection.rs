@@ -1,0 +1,135 @@
+//! Flags that select a part of a recording.
+
+use super::number;
+use crate::{Failure, Input};
+use libipt_recording::perf::{PerfData, Stream};
+use std::ops::RangeInclusive;
+
+/// Which threads, CPUs and time to look at.
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Selection")]
+pub struct SelectionFlags {
+    /// Only these processes of a perf.data
+    #[arg(long, value_name = "PID,...", value_parser = ids)]
+    pub pid: Option<Ids>,
+    /// Only these threads of a perf.data
+    #[arg(long, value_name = "TID,...", value_parser = ids)]
+    pub tid: Option<Ids>,
+    /// Only these CPUs of a perf.data
+    #[arg(long, value_name = "CPU,...", value_parser = ids)]
+    pub on_cpu: Option<Ids>,
+    /// Start at this time: a TSC as --time shows it (0x5000), seconds as perf shows them
+    /// (641.2568), or the time since the trace began (+1.5ms)
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
+    /// Stop after this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    to: Option<Moment>,
+}
+
+/// Numbers with commas between them.
+type Ids = Vec<u32>;
+
+fn ids(text: &str) -> Result<Ids, String> {
+    text.split(',').map(number).collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Moment {
+    Tsc(u64),
+    /// Nanoseconds on perf's clock.
+    Perf(u64),
+    /// Nanoseconds since the first time in the trace.
+    SinceStart(u64),
+}
+
+fn moment(text: &str) -> Result<Moment, String> {
+    match text.strip_prefix('+') {
+        Some(duration) => nanoseconds(duration).map(Moment::SinceStart),
+        None if text.contains('.') || text.ends_with('s') => nanoseconds(text).map(Moment::Perf),
+        None => number(text).map(Moment::Tsc),
+    }
+}
+
+/// Parses a time such as `1.5ms`; without a unit it is in seconds. Floating point would lose the
+/// nanoseconds of a large time.
+pub fn nanoseconds(text: &str) -> Result<u64, String> {
+    let units = [("ns", 0), ("us", 3), ("µs", 3), ("ms", 6), ("s", 9)];
+    let with_unit =
+        units.iter().find_map(|(unit, places)| Some((text.strip_suffix(unit)?, *places)));
+    let (value, places) = with_unit.unwrap_or((text, 9));
+    let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
+    let digits = format!("{whole}{fraction}");
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let parsed = format!("0{whole}{fraction:0<places$.places$}").parse().ok().filter(|_| is_number);
+    parsed.ok_or_else(|| "expected a time such as 2.5s, 10ms, 300us or 50ns".into())
+}
+
+impl SelectionFlags {
+    /// The time window as TSC values, if one was given. Fails if any of the flags does not fit
+    /// `input`.
+    pub fn window(&self, input: &Input) -> Result<Option<RangeInclusive<u64>>, Failure> {
+        let data = match input {
+            Input::Perf(perf) => Some(&perf.data),
+            Input::Raw(_) if self.pid.is_some() || self.tid.is_some() || self.on_cpu.is_some() => {
+                let message = "--pid, --tid and --on-cpu need a perf.data, not a raw trace";
+                return Err(Failure::Usage(message.into()));
+            }
+            Input::Raw(_) => None,
+        };
+        let tsc = |moment: Option<Moment>| moment.map(|moment| moment.tsc(data)).transpose();
+        match (tsc(self.from)?, tsc(self.to)?) {
+            (None, None) => Ok(None),
+            (Some(from), Some(to)) if to < from => {
+                Err(Failure::Usage("the time of --to lies before that of --from".into()))
+            }
+            (from, to) => Ok(Some(from.unwrap_or(0)..=to.unwrap_or(u64::MAX))),
+        }
+    }
+}
+
+impl Moment {
+    fn tsc(self, data: Option<&PerfData>) -> Result<u64, Failure> {
+        let start = data.map(|data| data.streams().iter().filter_map(Stream::first_tsc).min());
+        if start == Some(None) {
+            return Err(Failure::Fatal(
+                "--from and --to need time in the trace; record with `-e intel_pt/tsc=1/`".into(),
+            ));
+        }
+        match (self, data.and_then(PerfData::timebase).zip(start.flatten())) {
+            (Self::Tsc(tsc), _) => Ok(tsc),
+            (Self::Perf(time), Some((timebase, start))) => {
+                // perf's clock may have started after the TSC, or long before it.
+                let is_early = time < timebase.nanoseconds(start);
+                Ok(Some(timebase.tsc(time)).filter(|&tsc| !is_early || tsc <= start).unwrap_or(0))
+            }
+            (Self::SinceStart(0), Some((_, start))) => Ok(start),
+            (Self::SinceStart(time), Some((timebase, start))) => {
+                Ok(timebase.tsc(timebase.nanoseconds(start).saturating_add(time)).max(start))
+            }
+            (_, None) => Err(Failure::Usage(
+                "this trace does not say how long a tick takes, so give --from and --to as TSC \
+                 values, such as 0x5000"
+                    .into(),
+            )),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_a_tsc_unless_it_has_a_point_or_a_unit() {
+        assert_eq!(moment("0x5000"), Ok(Moment::Tsc(0x5000)));
+        assert_eq!(moment("641"), Ok(Moment::Tsc(641)));
+        assert_eq!(moment("641s"), Ok(Moment::Perf(641_000_000_000)));
+        assert_eq!(moment("9999641.256845844"), Ok(Moment::Perf(9_999_641_256_845_844)));
+        assert_eq!(moment("+1.5ms"), Ok(Moment::SinceStart(1_500_000)));
+        assert_eq!(moment("+.5ns"), Ok(Moment::SinceStart(0)));
+        for text in ["", "s", "+", "1.2.3", "-1s", "1h", "99999999999s"] {
+            assert!(moment(text).is_err(), "{text}");
+        }
+    }
+}

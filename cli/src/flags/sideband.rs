@@ -1,0 +1,182 @@
+//! Flags that load perf_event sideband files and print their records.
+
+use super::{
+    FileRange,
+    file::file_parser,
+    image::ElfFile,
+    number,
+    order::{in_order, ordered_group},
+};
+use crate::{Failure, Input, Report};
+use clap::{Arg, ArgAction, ArgMatches, builder::ValueParser, parser::ValueSource};
+use libipt_recording::{
+    map_file,
+    sideband::{Format, Role, Settings, Sideband, Style},
+};
+use std::{ffi::OsString, path::PathBuf};
+
+/// The `--pevent:*` flags, in the order given.
+#[derive(Clone, Debug)]
+pub struct SidebandFlags(Vec<Pevent>);
+
+#[derive(Clone, Debug)]
+enum Pevent {
+    File(FileRange, Role),
+    SampleType(u64),
+    SampleConfig(u64, u64),
+    TimeShift(u16),
+    TimeMult(u32),
+    TimeZero(u64),
+    TscOffset(u64),
+    KernelStart(u64),
+    Sysroot(OsString),
+    VdsoX64(PathBuf),
+    VdsoX32(PathBuf),
+    VdsoIa32(PathBuf),
+    Kcore(ElfFile),
+}
+
+ordered_group!(SidebandFlags);
+
+impl SidebandFlags {
+    fn args() -> Vec<Arg> {
+        fn numeric<T: TryFrom<u64> + 'static>(flag: fn(T) -> Pevent) -> ValueParser {
+            ValueParser::new(move |text: &str| number(text).map(flag))
+        }
+        fn name<T: From<OsString> + 'static>(flag: fn(T) -> Pevent) -> ValueParser {
+            file_parser(move |text| Ok(flag(text.to_owned().into())))
+        }
+        let file = |role| file_parser(move |text| Ok(Pevent::File(FileRange::parse(text)?, role)));
+        let kcore = file_parser(|text| ElfFile::parse(text).map(Pevent::Kcore));
+        let flag =
+            |name: &'static str, value: &'static str, parser: ValueParser, help: &'static str| {
+                let heading = "Sideband files for a raw trace (each takes the settings before it)";
+                let flag =
+                    Arg::new(name).long(name).action(ArgAction::Append).help_heading(heading);
+                flag.value_name(value).value_parser(parser).help(help)
+            };
+        use Pevent as P;
+        let range = "FILE[:FROM[-TO]]";
+        vec![
+            flag("pevent:primary", range, file(Role::Primary), "Sideband of the traced CPU")
+                .alias("pevent"),
+            flag("pevent:secondary", range, file(Role::Secondary), "Sideband of another CPU"),
+            flag("pevent:sample-type", "N", numeric(P::SampleType), "The event's sample_type"),
+            flag("pevent:sample-config", "ID:N", sample_config.into(), "That of event ID alone"),
+            flag("pevent:time-shift", "N", numeric(P::TimeShift), "The kernel's time_shift"),
+            flag("pevent:time-mult", "N", numeric(P::TimeMult), "The kernel's time_mult"),
+            flag("pevent:time-zero", "N", numeric(P::TimeZero), "The kernel's time_zero"),
+            flag("pevent:tsc-offset", "N", numeric(P::TscOffset), "Apply records N ticks early"),
+            flag(
+                "pevent:kernel-start",
+                "ADDRESS",
+                numeric(P::KernelStart),
+                "Where the kernel starts",
+            ),
+            flag("pevent:sysroot", "PREFIX", name(P::Sysroot), "Text to put before file names"),
+            flag("pevent:vdso-x64", "FILE", name(P::VdsoX64), "The vdso of 64-bit processes"),
+            flag("pevent:vdso-x32", "FILE", name(P::VdsoX32), "The vdso of x32 processes"),
+            flag("pevent:vdso-ia32", "FILE", name(P::VdsoIa32), "The vdso of 32-bit processes"),
+            flag("pevent:kcore", "FILE[:BASE]", kcore, "The kernel's code, as an ELF file"),
+        ]
+    }
+
+    fn from_matches(matches: &ArgMatches) -> Self {
+        let args = Self::args();
+        Self(in_order(matches, args.iter().map(|arg| arg.get_id().as_str())))
+    }
+
+    /// Opens the sideband files of `input` and, if `with_code`, the kernel's code.
+    pub fn load(
+        &self,
+        input: &Input,
+        with_code: bool,
+        report: &mut Report,
+    ) -> Result<Sideband, Failure> {
+        let (mut sideband, mut settings) = (Sideband::new(), Settings::default());
+        for flag in self.0.iter().cloned() {
+            match flag {
+                Pevent::File(..) if matches!(input, Input::Perf(_)) => {
+                    let message = "a perf.data has its own sideband, so it takes no --pevent: file";
+                    return Err(Failure::Usage(message.into()));
+                }
+                Pevent::File(file, role) => {
+                    let bytes = map_file(&file.path).map_err(|it| Failure::file(&file.path, it))?;
+                    sideband.add(&file.path.to_string_lossy(), file.cut(&bytes)?, role, &settings);
+                }
+                Pevent::SampleType(value) => settings.sample_type = value,
+                Pevent::SampleConfig(id, value) => settings.sample_types_by_id.push((id, value)),
+                Pevent::TimeShift(value) => settings.time_shift = value,
+                Pevent::TimeMult(value) => settings.time_mult = value,
+                Pevent::TimeZero(value) => settings.time_zero = value,
+                Pevent::TscOffset(value) => settings.tsc_offset = value.cast_signed(),
+                Pevent::KernelStart(value) => settings.kernel_start = value,
+                Pevent::Sysroot(prefix) => settings.sysroot = prefix,
+                Pevent::VdsoX64(path) => settings.vdso_x64 = Some(path),
+                Pevent::VdsoX32(path) => settings.vdso_x32 = Some(path),
+                Pevent::VdsoIa32(path) => settings.vdso_ia32 = Some(path),
+                Pevent::Kcore(file) if with_code => {
+                    file.load(sideband.kernel_mut(), report)?;
+                }
+                Pevent::Kcore(_) => {}
+            }
+        }
+        Ok(sideband)
+    }
+}
+
+fn sample_config(text: &str) -> Result<Pevent, String> {
+    let (id, sample_type) = text.split_once(':').ok_or("expected ID:SAMPLE_TYPE")?;
+    Ok(Pevent::SampleConfig(number(id)?, number(sample_type)?))
+}
+
+/// The `--sb*` flags.
+#[derive(Clone, Copy, Debug)]
+pub struct SidebandFormatFlags {
+    /// What the flags ask for.
+    pub format: Format,
+    /// The same without the styles and prefixes that stand before `--quiet`, for ptdump.
+    pub format_after_quiet: Format,
+}
+
+ordered_group!(SidebandFormatFlags);
+
+impl SidebandFormatFlags {
+    fn args() -> Vec<Arg> {
+        let flag = |name: &'static str, help: &'static str| {
+            let flag = Arg::new(name).long(name).action(ArgAction::SetTrue);
+            flag.help_heading("Printing sideband files").help(help)
+        };
+        vec![
+            flag("sb:compact", "Print each record on one line").visible_alias("sb"),
+            flag("sb:verbose", "Print each field on a line").overrides_with("sb:compact"),
+            flag("sb:filename", "Start a record with the name of its file"),
+            flag("sb:offset", "Start a record with its offset"),
+            flag("sb:time", "Start a record with its TSC"),
+            flag("sb:warn", "Print warnings about lost records, trace and code"),
+            flag("sb:switch", "Print context switches (ptxed only)"),
+        ]
+    }
+
+    /// The tool must have a flag with the id `quiet`.
+    fn from_matches(matches: &ArgMatches) -> Self {
+        let place = |id| {
+            matches
+                .index_of(id)
+                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))
+        };
+        let format_after = |start: Option<usize>| {
+            let given = |id| place(id) > start;
+            let mut format = Format::default();
+            format.style = given("sb:compact").then_some(Style::Compact);
+            format.style = given("sb:verbose").then_some(Style::Verbose).or(format.style);
+            format.file_name = given("sb:filename");
+            format.offset = given("sb:offset");
+            format.time = given("sb:time");
+            format.warnings = matches.get_flag("sb:warn");
+            format.switches = matches.get_flag("sb:switch");
+            format
+        };
+        Self { format: format_after(None), format_after_quiet: format_after(place("quiet")) }
+    }
+}

@@ -1,0 +1,233 @@
+//! What was lost or looks wrong, gathered for one summary at the end.
+
+mod errata;
+mod unmapped;
+
+use crate::flags::IntendedPlace;
+use libipt::{Errata, Error, ErrorKind, packet::PacketReader};
+use libipt_recording::{
+    AddressSpace,
+    perf::{Gap, Piece, Source},
+    sideband::{Fault, Note, NoteKind, Warning},
+};
+use std::collections::BTreeMap;
+use unmapped::Unmapped;
+
+/// A hostile file can have something new to say in every record.
+const MOST_NOTES: usize = 200;
+
+/// Gathers what was lost or looks wrong. [`run`](crate::run) prints it to standard error.
+#[derive(Debug, Default)]
+pub struct Report {
+    strict: bool,
+    /// The stream of a perf.data that is being decoded.
+    source: Option<Source>,
+    /// By libipt's text, which is what standard output shows.
+    errors: BTreeMap<&'static str, Errors>,
+    unmapped: Unmapped,
+    skipped_bytes: u64,
+    overflows: u64,
+    gaps: u64,
+    sideband_errors: u64,
+    /// How many errors were tried against the errata.
+    erratum_trials: u32,
+    blames_erratum: bool,
+    notes: Vec<String>,
+    has_more_notes: bool,
+    lost_otherwise: bool,
+}
+
+/// The errors of one kind.
+#[derive(Debug)]
+struct Errors {
+    count: u64,
+    first: Error,
+    source: Option<Source>,
+}
+
+impl Report {
+    /// Makes any loss end the tool with exit status 3.
+    pub fn set_strict(&mut self, strict: bool) {
+        self.strict = strict;
+    }
+
+    /// Says which stream of a perf.data the next findings are about.
+    pub fn set_source(&mut self, source: Source) {
+        self.source = Some(source);
+        self.unmapped.is_perf_data = true;
+    }
+
+    /// Counts a decoding error, whether or not it was printed.
+    pub fn error(&mut self, error: &Error) {
+        if error.kind() == ErrorKind::Truncated {
+            return; // a search for a known address reached the end, and its bytes count as skipped
+        }
+        let errors = self.errors.entry(error.kind().libipt_message());
+        errors.or_insert(Errors { count: 0, first: *error, source: self.source }).count += 1;
+    }
+
+    /// Counts an error that came while following the code in `space`.
+    pub fn flow_error(&mut self, error: &Error, space: &AddressSpace) {
+        self.error(error);
+        if let ErrorKind::NoCode { ip } = error.kind() {
+            self.unmapped.add(ip, space);
+        }
+    }
+
+    /// Counts bytes of trace that were passed over in search of a place to go on.
+    pub fn skipped(&mut self, bytes: u64) {
+        self.skipped_bytes += bytes;
+    }
+
+    /// Counts the bytes before the first PSB of a trace that starts with `head`, but not padding.
+    pub fn skipped_start(&mut self, first_psb: u64, head: &[u8]) {
+        let padding = head.iter().take_while(|&&byte| byte == 0).count();
+        if first_psb > padding as u64 {
+            self.skipped(first_psb);
+        }
+    }
+
+    /// Notes that the trace ends inside the packet at `offset`.
+    pub fn cut_off(&mut self, offset: u64) {
+        let place = place(offset, self.source);
+        self.loss(format!("the trace is truncated: it ends unfinished at {place}"));
+    }
+
+    /// Takes in how a piece of a perf.data began and ended.
+    pub fn piece_end(&mut self, piece: &Piece, first_psb: Option<u64>, cut_off_at: Option<u64>) {
+        let mut head = [0; 64];
+        let size = PacketReader::new(piece.trace().clone(), Errata::empty()).copy_at(0, &mut head);
+        self.skipped_start(first_psb.unwrap_or(piece.size()), &head[..size]);
+        match (piece.gap_after(), cut_off_at) {
+            (Some(gap), _) => self.gap(gap),
+            (None, Some(offset)) => self.cut_off(offset),
+            (None, None) => {}
+        }
+    }
+
+    /// Counts a gap in a stream of a perf.data, unless it was never meant to be recorded.
+    pub fn gap(&mut self, gap: Gap) {
+        self.gaps += u64::from(gap != Gap::NotRecorded);
+    }
+
+    /// Takes in what a note from a sideband file says is wrong, if anything.
+    pub fn sideband(&mut self, note: &Note) {
+        let (file, offset) = (note.file(), note.offset());
+        match note.kind() {
+            NoteKind::Error(fault) => {
+                self.sideband_errors += 1;
+                let advice = match fault {
+                    Fault::WrongSize | Fault::UnterminatedName => {
+                        "; does a --pevent:sample-type before the file match the recording?"
+                    }
+                    Fault::BadSettings => "; check the --pevent: flags before the file",
+                    Fault::MissingFile => "; a mapped file is missing, see --pevent:sysroot",
+                    _ => "",
+                };
+                if self.sideband_errors == 1 {
+                    self.loss(format!("{file}: sideband error at {offset:#x}: {fault}{advice}"));
+                }
+            }
+            NoteKind::Warning(warning @ (Warning::SidebandLost | Warning::TraceLost)) => {
+                self.loss(format!("{file}: {warning} while recording"));
+            }
+            _ => {}
+        }
+    }
+
+    /// Counts overflows of the processor's trace buffer.
+    pub fn overflows(&mut self, count: u64) {
+        self.overflows += count;
+    }
+
+    /// Adds a line of advice, unless it is there already.
+    pub fn note(&mut self, text: impl Into<String>) {
+        let text = text.into();
+        if self.notes.contains(&text) {
+        } else if self.notes.len() < MOST_NOTES {
+            self.notes.push(text);
+        } else {
+            self.has_more_notes = true;
+        }
+    }
+
+    /// Adds a line about something lost, which `--strict` does not accept.
+    pub fn loss(&mut self, text: impl Into<String>) {
+        self.lost_otherwise = true;
+        self.note(text);
+    }
+
+    pub(crate) fn suspect_base(&mut self, place: IntendedPlace) {
+        self.unmapped.suspect_base(place);
+    }
+
+    pub(crate) fn fails_strictly(&self) -> bool {
+        let counts = [self.skipped_bytes, self.overflows, self.gaps, self.errors.len() as u64];
+        self.strict && (counts != [0; 4] || self.lost_otherwise)
+    }
+
+    pub(crate) fn summary(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (text, Errors { count, first, source }) in &self.errors {
+            let which = if *count == 1 { "" } else { "the first " };
+            let place = place(first.offset(), *source);
+            let mut line = format!("{}: {text}, {which}at {place}", counted(*count, "error"));
+            if let kind @ (ErrorKind::Mismatch { .. }
+            | ErrorKind::BadInstruction { .. }
+            | ErrorKind::EndlessLoop { .. }) = first.kind()
+            {
+                line += &format!(": {kind}");
+            }
+            lines.push(line);
+        }
+        if self.skipped_bytes != 0 {
+            lines.push(format!("{} of trace skipped", counted(self.skipped_bytes, "byte")));
+        }
+        if self.overflows != 0 {
+            lines.push(format!(
+                "{}: the processor dropped packets; record less, with an address filter or \
+                 fewer timing packets",
+                counted(self.overflows, "overflow")
+            ));
+        }
+        if self.gaps != 0 {
+            lines.push(format!(
+                "{}: trace was lost while recording; give perf a larger buffer, as with \
+                 `perf record -m,256M`",
+                counted(self.gaps, "gap")
+            ));
+        }
+        if self.sideband_errors > 1 {
+            lines.push(counted(self.sideband_errors, "sideband error"));
+        }
+        self.unmapped.summarize(&mut lines);
+        if !self.blames_erratum && self.errors.values().any(|it| suggests_wrong_image(&it.first)) {
+            lines.push(
+                "the code does not fit the trace: the likely cause is the image (another build \
+                 of a file, a wrong base address, or code that changed while it ran)"
+                    .into(),
+            );
+        }
+        lines.extend(self.notes.iter().cloned());
+        if self.has_more_notes {
+            lines.push(format!("and more; only the first {MOST_NOTES} findings are shown"));
+        }
+        lines
+    }
+}
+
+fn place(offset: u64, source: Option<Source>) -> String {
+    let source = source.map(|source| format!(" of {source}")).unwrap_or_default();
+    format!("offset {offset:#x}{source}")
+}
+
+fn suggests_wrong_image(error: &Error) -> bool {
+    use ErrorKind as K;
+    matches!(error.kind(), K::Mismatch { .. } | K::BadInstruction { .. } | K::EndlessLoop { .. })
+        || matches!(error.kind(), K::ReturnStackEmpty | K::BadCompressedReturn)
+}
+
+/// `1 error`, `2 errors`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,147 @@
+//! The addresses at which the trace needed code that the image lacks.
+
+use super::counted;
+use crate::flags::IntendedPlace;
+use libipt_recording::{AddressSpace, CodeFile};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+
+/// Addresses this close together are most likely in one file.
+const NEAR: u64 = 2 << 20;
+/// Damaged traces lead to ever new addresses.
+const MOST_KEPT: usize = 4096;
+const MOST_SHOWN: usize = 8;
+
+#[derive(Debug, Default)]
+pub(super) struct Unmapped {
+    /// Where no file is mapped, by the lowest address.
+    ranges: BTreeMap<u64, Hits>,
+    /// Where a file is mapped but not available, by its name.
+    files: BTreeMap<String, (Arc<CodeFile>, Hits)>,
+    /// Errors that had no room in the two maps.
+    elsewhere: u64,
+    /// What was mapped at the first error in `ranges`.
+    loaded: Option<AddressSpace>,
+    suspect_bases: Vec<IntendedPlace>,
+    /// Which of those would have had the code.
+    wrong_base: Option<usize>,
+    pub(super) is_perf_data: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Hits {
+    first: u64,
+    last: u64,
+    count: u64,
+}
+
+impl Hits {
+    fn at(ip: u64) -> Self {
+        Self { first: ip, last: ip, count: 1 }
+    }
+
+    fn join(self, other: Self) -> Self {
+        let (first, last) = (self.first.min(other.first), self.last.max(other.last));
+        Self { first, last, count: self.count + other.count }
+    }
+
+    fn describe(self) -> String {
+        format!("{} ({})", span(&(self.first..=self.last)), counted(self.count, "time"))
+    }
+}
+
+impl Unmapped {
+    pub(super) fn suspect_base(&mut self, place: IntendedPlace) {
+        self.suspect_bases.push(place);
+    }
+
+    pub(super) fn add(&mut self, ip: u64, space: &AddressSpace) {
+        match space.locate(ip).filter(|location| location.file.problem().is_some()) {
+            Some(location) => self.add_in_file(ip, location.file),
+            None => self.add_outside_files(ip, space),
+        }
+    }
+
+    fn add_in_file(&mut self, ip: u64, file: &Arc<CodeFile>) {
+        if let Some((_, hits)) = self.files.get_mut(file.name()) {
+            *hits = hits.join(Hits::at(ip));
+        } else if self.files.len() < MOST_KEPT {
+            self.files.insert(file.name().into(), (Arc::clone(file), Hits::at(ip)));
+        } else {
+            self.elsewhere += 1;
+        }
+    }
+
+    fn add_outside_files(&mut self, ip: u64, space: &AddressSpace) {
+        self.loaded.get_or_insert_with(|| space.clone());
+        let would_hold = |place: &IntendedPlace| place.space.locate(ip).is_some();
+        self.wrong_base =
+            self.wrong_base.or_else(|| self.suspect_bases.iter().position(would_hold));
+
+        let mut joined = Hits::at(ip);
+        while let Some((&first, &near)) = self.ranges.range(..=ip.saturating_add(NEAR)).next_back()
+            && near.last.saturating_add(NEAR) >= ip
+        {
+            self.ranges.remove(&first);
+            joined = joined.join(near);
+        }
+        if self.ranges.len() < MOST_KEPT {
+            self.ranges.insert(joined.first, joined);
+        } else {
+            self.elsewhere += 1;
+        }
+    }
+
+    pub(super) fn summarize(&self, lines: &mut Vec<String>) {
+        for (name, (file, hits)) in &self.files {
+            let problem = file.problem().map(ToString::to_string).unwrap_or_default();
+            lines.push(format!("no code at {}: {name}: {problem}", hits.describe()));
+        }
+
+        let mut ranges: Vec<Hits> = self.ranges.values().copied().collect();
+        ranges.sort_by_key(|hits| std::cmp::Reverse(hits.count));
+        let rest = ranges.split_off(ranges.len().min(MOST_SHOWN));
+        ranges.sort_by_key(|hits| hits.first);
+        lines.extend(ranges.iter().map(|hits| format!("no code at {}", hits.describe())));
+        let elsewhere = self.elsewhere + rest.iter().map(|hits| hits.count).sum::<u64>();
+        if elsewhere != 0 {
+            lines.push(format!("no code at other addresses ({})", counted(elsewhere, "time")));
+        }
+
+        let Some(loaded) = &self.loaded else { return };
+        lines.push(describe_loaded(loaded));
+        lines.push(match self.wrong_base.map(|index| &self.suspect_bases[index]) {
+            Some(IntendedPlace { path, typed, taken_as, .. }) => format!(
+                "the base {typed} of {} lacks 0x, so it was read as {taken_as:#x}; write 0x{typed}",
+                path.display()
+            ),
+            None if self.is_perf_data => "the recording maps no file there, so --sysroot cannot \
+                 help; add the code with --elf FILE[:BASE] or --raw FILE:BASE"
+                .into(),
+            None => "load the missing code with --elf FILE[:BASE] or --raw FILE:BASE".into(),
+        });
+    }
+}
+
+fn describe_loaded(space: &AddressSpace) -> String {
+    /// The segments of one file lie no further apart than this.
+    const PAGE: u64 = 4096;
+    let mut ranges: Vec<RangeInclusive<u64>> = Vec::new();
+    for mapping in space.mappings().filter(|mapping| mapping.start.file.problem().is_none()) {
+        let (first, last) = mapping.addresses.into_inner();
+        let before = ranges.pop_if(|before| first - before.end() <= PAGE);
+        ranges.push(before.map_or(first, |before| *before.start())..=last);
+    }
+    let shown: Vec<String> = ranges.iter().take(MOST_SHOWN).map(span).collect();
+    match ranges.len() {
+        0 => "no code is loaded".into(),
+        1..=MOST_SHOWN => format!("loaded: {}", shown.join(", ")),
+        count => format!("loaded: {} and {} more", shown.join(", "), count - MOST_SHOWN),
+    }
+}
+
+fn span(addresses: &RangeInclusive<u64>) -> String {
+    match (addresses.start(), addresses.end()) {
+        (first, last) if first == last => format!("{first:#x}"),
+        (first, last) => format!("{first:#x}-{last:#x}"),
+    }
+}
