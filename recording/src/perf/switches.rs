@@ -68,7 +68,6 @@ impl Turns {
     /// The number of the turn to which an enable or a change of page tables at `tsc` belongs. A
     /// thread that is leaving does neither.
     pub(crate) fn entered_at(&self, tsc: u64) -> usize {
-        let entered = |turn: &Turn| turn.earliest < tsc || turn.latest <= tsc;
-        self.0.partition_point(entered).saturating_sub(1)
+        self.0.partition_point(|turn| turn.earliest <= tsc).saturating_sub(1)
     }
 }

@@ -37,7 +37,7 @@ pub(super) struct Lane {
     pub(super) start: Start,
     pub(super) view: View,
     now: u64,
-    /// Tracing was on after the last event, and there has been no error since.
+    /// Tracing was on after the last event.
     is_on: bool,
     /// While another lane has the decoder: the stream, and the step at which it gave way.
     parked: Option<Box<Parked>>,
@@ -244,7 +244,8 @@ impl Merge {
             effects.reach(event);
         }
         let was_on = std::mem::replace(&mut self.lane.is_on, self.decoder.stream().is_enabled());
-        let starts = !was_on || event.kind() == EventKind::Overflow;
+        let enables = matches!(event.kind(), EventKind::Enabled { .. }) && !event.is_status_update();
+        let starts = !was_on || enables || event.kind() == EventKind::Overflow;
         let now = event.time().unwrap_or(self.lane.now);
         match event.kind() {
             // A disable belongs to the code before it, however late its time stamp.
@@ -294,7 +295,6 @@ impl Merge {
     }
 
     fn fail(&mut self, error: libipt::Error) -> Item {
-        self.lane.is_on = false;
         if let Kind::Perf(spaces) = &self.input.kind {
             self.problems.explain(&error, &self.lane.view, spaces);
         }
