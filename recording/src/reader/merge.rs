@@ -244,7 +244,8 @@ impl Merge {
             effects.reach(event);
         }
         let was_on = std::mem::replace(&mut self.lane.is_on, self.decoder.stream().is_enabled());
-        let enables = matches!(event.kind(), EventKind::Enabled { .. }) && !event.is_status_update();
+        let enables =
+            matches!(event.kind(), EventKind::Enabled { .. }) && !event.is_status_update();
         let starts = !was_on || enables || event.kind() == EventKind::Overflow;
         let now = event.time().unwrap_or(self.lane.now);
         match event.kind() {

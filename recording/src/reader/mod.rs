@@ -54,6 +54,8 @@ pub struct Reader {
     is_announced: bool,
     /// An item to yield before the merge is asked again.
     held: Option<Item>,
+    /// What was skipped on the way to the tail, perhaps only for lack of the trace before it.
+    skipped_before: u64,
 }
 
 impl Reader {
@@ -65,7 +67,13 @@ impl Reader {
 
     fn at(input: &Input, options: Options, selection: &Selection, starts: &[Start]) -> Self {
         let merge = Merge::new(input.clone(), options, selection.clone(), starts);
-        Self { merge, announced: Context::default(), is_announced: false, held: None }
+        Self {
+            merge,
+            announced: Context::default(),
+            is_announced: false,
+            held: None,
+            skipped_before: 0,
+        }
     }
 
     /// A reader for the last `count` selected instructions, and the events and errors among and
@@ -98,6 +106,7 @@ impl Reader {
             }
             before -= step.instruction_count();
         }
+        reader.skipped_before = reader.skipped_bytes();
         Ok((reader, before))
     }
 
@@ -133,7 +142,7 @@ impl Reader {
     /// How many bytes were passed over after errors so far, in hidden parts too.
     pub fn skipped_bytes(&self) -> u64 {
         let unfinished = self.merge.unfinished().map(|stream| stream.coverage().skipped_bytes);
-        self.merge.skipped_bytes + unfinished.sum::<u64>()
+        self.merge.skipped_bytes + unfinished.sum::<u64>() - self.skipped_before
     }
 
     /// Whether any stream has had a PSB so far. Without one, nothing can be decoded.

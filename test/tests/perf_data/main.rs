@@ -1,0 +1,8 @@
+//! Reading perf.data, on files from our own writer.
+
+mod code;
+mod damage;
+mod forms;
+mod processes;
+mod support;
+mod tail;
