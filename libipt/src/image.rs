@@ -12,12 +12,8 @@
 //! assert_eq!(bytes[..4], [1, 9, 3, 4]);
 //! ```
 
-use crate::Bytes;
-use std::{
-    ops::RangeInclusive,
-    sync::Arc,
-    sync::atomic::{AtomicU64, Ordering},
-};
+use crate::{Bytes, unique_id};
+use std::{ops::RangeInclusive, sync::Arc};
 
 /// An address space, as PIP and VMCS packets name it. A part that is `None` matches anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -90,7 +86,7 @@ impl Image {
         let Some(beyond_first) = bytes.len().checked_sub(1) else { return };
         let last = address.saturating_add(beyond_first as u64);
         let bytes = bytes.slice(..=(last - address) as usize);
-        self.version = new_version();
+        self.version = unique_id();
         let layers = Arc::make_mut(&mut self.layers);
         let index = layers.iter().position(|layer| layer.space == space).unwrap_or_else(|| {
             layers.push(Layer { space, pieces: Vec::new() });
@@ -103,7 +99,7 @@ impl Image {
     /// Removes the code at `range` from every address space.
     pub fn unmap(&mut self, range: RangeInclusive<u64>) {
         if !range.is_empty() && self.layers.iter().any(|layer| !layer.overlap(&range).is_empty()) {
-            self.version = new_version();
+            self.version = unique_id();
             for layer in Arc::make_mut(&mut self.layers) {
                 layer.replace(range.clone(), None);
             }
@@ -196,9 +192,4 @@ impl Piece {
         let bytes = self.bytes.slice((first - self.first) as usize..=(last - self.first) as usize);
         Self { first, last, bytes, section: self.section }
     }
-}
-
-fn new_version() -> u64 {
-    static LAST: AtomicU64 = AtomicU64::new(0);
-    LAST.fetch_add(1, Ordering::Relaxed) + 1
 }

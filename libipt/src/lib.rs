@@ -36,3 +36,10 @@ pub use config::{AddressFilter, Config, FilterKind};
 pub use errata::{Cpu, Errata, ParseCpuError};
 pub use error::{Error, ErrorKind, Phase, Query};
 pub use trace::Trace;
+
+/// A number other than zero that no other call returns.
+fn unique_id() -> u64 {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}

@@ -14,9 +14,11 @@ pub(crate) struct Code {
     pub(crate) mode: Mode,
 }
 
+/// Equal for two [`Code`]s that read the same everywhere.
+pub(crate) type Identity = (u64, AddressSpace, Mode);
+
 impl Code {
-    /// Equal for two values that read the same everywhere.
-    pub(crate) fn identity(&self) -> (u64, AddressSpace, Mode) {
+    pub(crate) fn identity(&self) -> Identity {
         let space = if self.image.has_address_spaces() { self.space } else { AddressSpace::ANY };
         (self.image.version(), space, self.mode)
     }

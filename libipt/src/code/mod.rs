@@ -16,7 +16,7 @@ mod classify;
 mod fetch;
 mod length;
 
-pub(crate) use fetch::Code;
+pub(crate) use fetch::{Code, Identity};
 
 use crate::ErrorKind;
 

@@ -65,7 +65,7 @@ impl EventDecoder {
         Self {
             reader,
             last_ip: LastIp::default(),
-            timing: Timing::new(config.clock, true),
+            timing: Timing::new(config.clock),
             config,
             last_psb: 0,
             reports_interrupt_flag: false,
@@ -89,7 +89,7 @@ impl EventDecoder {
     /// Forgets all that earlier packets said. The reader must stand at a PSB.
     pub(crate) fn reset(&mut self) {
         *self = Self {
-            timing: Timing::new(self.config.clock, self.timing.is_tracked),
+            timing: self.timing.forgotten(),
             reports_interrupt_flag: self.reports_interrupt_flag,
             is_synced: true,
             ..Self::with_reader(self.reader.clone(), std::mem::take(&mut self.config))

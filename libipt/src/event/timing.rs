@@ -22,11 +22,19 @@ pub(crate) struct Timing {
     clock: Clock,
     /// Without this, events have no time, and MTC and CYC packets may be passed over.
     pub(crate) is_tracked: bool,
+    /// The sum of all CYC packets, if there were any.
+    pub(crate) cycles: Option<u64>,
 }
 
 impl Timing {
-    pub(super) fn new(config: ClockConfig, is_tracked: bool) -> Self {
-        Self { config, calibration: Calibration::default(), clock: Clock::default(), is_tracked }
+    pub(super) fn new(config: ClockConfig) -> Self {
+        let (calibration, clock) = Default::default();
+        Self { config, calibration, clock, is_tracked: true, cycles: None }
+    }
+
+    /// The same without what packets have said about the time.
+    pub(super) fn forgotten(self) -> Self {
+        Self { calibration: Calibration::default(), clock: Clock::default(), ..self }
     }
 
     #[inline]
@@ -41,6 +49,9 @@ impl Timing {
     /// make the time coarse, which is no reason to lose instructions.
     #[inline]
     pub(crate) fn update(&mut self, packet: &Packet, in_header: bool) -> Result<(), ErrorKind> {
+        if let Packet::Cyc(cycles) = *packet {
+            self.cycles = Some(self.cycles.unwrap_or(0).saturating_add(cycles));
+        }
         let unless_coarse = |result: Result<(), ErrorKind>| match result {
             Err(ErrorKind::NoCrystalRatio | ErrorKind::NoCalibration) => Ok(()),
             other => other,

@@ -1,25 +1,36 @@
 //! All that one thread has learnt about the code, and its limit.
 
-use super::{Options, fast::FastLoop, graph::Graph, options::MAX_CACHE_SIZE};
+use super::{
+    Detail, Options,
+    fast::{Paths, Table},
+    graph::Graph,
+    options::MAX_CACHE_SIZE,
+};
 
 #[derive(Debug)]
 pub(super) struct Cache {
+    /// Tells whose indices a transition has. Clearing makes a new one.
+    pub(super) id: u64,
     pub(super) options: Options,
     pub(super) graph: Graph,
-    pub(super) fast: FastLoop,
+    pub(super) table: Table,
+    pub(super) paths: Paths,
 }
 
 impl Cache {
     pub(super) fn new(mut options: Options) -> Self {
         options.cache_size = options.cache_size.min(MAX_CACHE_SIZE);
         options.track_time |= options.report_time || options.ticks;
-        Self { options, graph: Graph::new(options), fast: FastLoop::new(&options) }
+        let table = Table::new(options.detail == Detail::Transitions);
+        let (graph, paths) = (Graph::new(options), Paths::default());
+        Self { id: crate::unique_id(), options, graph, table, paths }
     }
 
     /// The limit is soft: a step that has begun is finished.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.graph.len() > 1 && self.graph.size() + self.fast.size() > self.options.cache_size
+        let size = self.graph.size() + self.table.size() + self.paths.size();
+        size > self.options.cache_size && self.graph.len() > 1
     }
 
     /// Starts afresh. Code that is still hot is soon learnt again.

@@ -1,6 +1,8 @@
 //! The flow decoder that users hold.
 
-use super::{Block, Options, Step, Stream, Transition, cache::Cache, walk::Due};
+use super::{
+    Block, Options, Step, Stream, Transition, ahead::Ahead, cache::Cache, fast::Track, walk::Due,
+};
 use crate::{Error, code::Instruction, image::Image};
 
 /// Decodes a [`Stream`] into [`Step`]s, and remembers the code that it has met.
@@ -8,6 +10,8 @@ use crate::{Error, code::Instruction, image::Image};
 pub struct Decoder {
     stream: Stream,
     cache: Cache,
+    track: Box<Track>,
+    ahead: Ahead,
     /// [`Step::CacheFull`] has been yielded.
     must_clear: bool,
     step_offset: u64,
@@ -16,7 +20,9 @@ pub struct Decoder {
 impl Decoder {
     /// A decoder for `stream`.
     pub fn new(stream: Stream, options: Options) -> Self {
-        Self { stream, cache: Cache::new(options), must_clear: false, step_offset: 0 }
+        let cache = Cache::new(options);
+        let ahead = Ahead::new(&cache.options);
+        Self { stream, cache, track: Box::default(), ahead, must_clear: false, step_offset: 0 }
     }
 
     /// The stream being decoded, which knows the state after the last step.
@@ -65,13 +71,13 @@ impl Decoder {
     /// [`Detail::Transitions`](super::Detail::Transitions).
     #[inline]
     pub fn transitions(&self) -> &[Transition] {
-        self.cache.fast.transitions()
+        self.track.transitions()
     }
 
     /// How many transitions the decoder knows; every index is below this.
     #[inline]
     pub fn transition_count(&self) -> usize {
-        self.cache.fast.paths.len()
+        self.cache.paths.len()
     }
 
     /// The transition with this [index](Transition::index), if there is one.
@@ -86,7 +92,7 @@ impl Decoder {
     /// May panic if the transition is from another decoder or from before a [`Step::CacheFull`].
     #[inline]
     pub fn blocks(&self, transition: Transition) -> impl ExactSizeIterator<Item = Block> + use<'_> {
-        let hops = self.cache.fast.paths.hops(transition).iter();
+        let hops = self.cache.paths.hops(transition).iter();
         hops.map(|hop| self.cache.graph.block(hop.node(), hop.taken()))
     }
 
@@ -112,8 +118,9 @@ impl Iterator for Decoder {
     type Item = Result<Step, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (stream, cache) = (&mut self.stream, &mut self.cache);
+        let Self { stream, cache, track, ahead, .. } = self;
         if std::mem::take(&mut self.must_clear) {
+            ahead.stop_own_lanes(cache);
             cache.clear();
         } else if cache.is_full() {
             self.must_clear = true;
@@ -123,10 +130,14 @@ impl Iterator for Decoder {
         self.step_offset = stream.offset();
         let step = match stream.step(cache) {
             Due::Step(step) => step,
-            Due::FreeWalk => Ok(match stream.run(cache) {
-                Some(run) => Step::Run(run),
-                None => stream.walk_free(cache),
-            }),
+            Due::FreeWalk => {
+                let run = stream.run_start(&cache.options).and_then(|start| {
+                    ahead
+                        .take_run(&start, stream, cache, track)
+                        .or_else(|| stream.run(&start, cache, track))
+                });
+                Ok(run.map_or_else(|| stream.walk_free(cache), Step::Run))
+            }
             Due::End => return None,
         };
         if let Ok(Step::Event(event)) = &step {

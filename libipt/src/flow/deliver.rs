@@ -82,9 +82,8 @@ impl Stream {
         let walk = &mut self.walk;
         match &mut event.kind {
             EventKind::Enabled { .. } | EventKind::Disabled if event.is_status_update => {
-                if walk.is_on != event.ip.is_some() {
-                    return Err(ErrorKind::BadStatusUpdate);
-                }
+                let agrees = walk.is_on == event.ip.is_some();
+                agrees.then_some(()).ok_or(ErrorKind::BadStatusUpdate)?;
             }
             EventKind::Enabled { resumed } => {
                 let ip = event.ip.ok_or(ErrorKind::NoIp)?;

@@ -4,10 +4,7 @@ use super::{
     Block, Options, return_stack,
     scan::{Exit, Extent, scan},
 };
-use crate::{
-    code::{Class, Code, Mode, Shape},
-    image::AddressSpace,
-};
+use crate::code::{Class, Code, Identity, Mode, Shape};
 use rustc_hash::FxHashMap;
 
 /// The index of a block. Zero stands for none.
@@ -15,6 +12,8 @@ pub(super) type NodeId = u32;
 
 /// The index of a version of an image in one mode and address space.
 pub(super) type ContextId = u32;
+
+const RECENT_TARGETS: usize = 1 << 13;
 
 /// What following a block needs, apart from the rest so that more of it stays in the CPU's cache.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,8 +50,6 @@ struct Place {
     exit: Exit,
 }
 
-type Identity = (u64, AddressSpace, Mode);
-
 #[derive(Debug)]
 pub(super) struct Graph {
     options: Options,
@@ -61,6 +58,7 @@ pub(super) struct Graph {
     /// The blocks that the calls in each block return to.
     calls: Vec<NodeId>,
     by_address: FxHashMap<(u64, ContextId), NodeId>,
+    recent_targets: Box<[(u64, ContextId, NodeId); RECENT_TARGETS]>,
     /// Blocks that an event cut short, by their length too.
     partial: FxHashMap<(u64, ContextId, u16), NodeId>,
     contexts: Vec<Code>,
@@ -77,6 +75,7 @@ impl Graph {
             places: Vec::new(),
             calls: Vec::new(),
             by_address: FxHashMap::default(),
+            recent_targets: vec![(0, 0, 0); RECENT_TARGETS].try_into().expect("the same length"),
             partial: FxHashMap::default(),
             contexts: Vec::new(),
             by_identity: FxHashMap::default(),
@@ -120,6 +119,19 @@ impl Graph {
         if id == next {
             self.add(context, ip);
         }
+        id
+    }
+
+    /// Like [`node_at`](Self::node_at), and faster for the few addresses that TIPs keep naming.
+    #[inline]
+    pub(super) fn target_at(&mut self, context: ContextId, ip: u64) -> NodeId {
+        let slot = (ip ^ ip >> 13) as usize % RECENT_TARGETS;
+        let (known_ip, known_context, id) = self.recent_targets[slot];
+        if (known_ip, known_context) == (ip, context) && id != 0 {
+            return id;
+        }
+        let id = self.node_at(context, ip);
+        self.recent_targets[slot] = (ip, context, id);
         id
     }
 

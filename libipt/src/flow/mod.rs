@@ -74,6 +74,7 @@
 //! The blocks, events and errors, and their order, are the same for every [`Detail`] and number
 //! of threads. Only which blocks are grouped into runs, and the indices, differ.
 
+mod ahead;
 mod branch;
 mod cache;
 mod decoder;

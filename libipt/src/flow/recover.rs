@@ -44,8 +44,8 @@ impl Stream {
     pub(super) fn search(&mut self, options: &Options) {
         let reader = &mut self.events.reader;
         let found = match self.state {
-            State::New(from) => reader.sync_within(from..u64::MAX),
-            _ => reader.sync_forward(),
+            State::New(from) => reader.sync_within(from..self.search_limit),
+            _ => reader.sync_within(reader.search_start()..self.search_limit),
         };
         let reached = found.or(reader.trace().size()).unwrap_or(0);
         match self.state {

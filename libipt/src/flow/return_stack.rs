@@ -10,6 +10,18 @@ pub(super) struct ReturnStack {
     len: usize,
 }
 
+/// What the fast loop did to a stack, so that it can be done to another.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum StackChange {
+    /// This many nested calls were made and have returned; they pushed the oldest addresses out.
+    MakeRoom(u32),
+    Push(u64),
+    /// A return that did not need its address.
+    Discard,
+    /// A compressed return, which went to this address.
+    Return(u64),
+}
+
 impl Default for ReturnStack {
     fn default() -> Self {
         Self { ring: [0; CAPACITY], top: 0, len: 0 }
@@ -32,13 +44,24 @@ impl ReturnStack {
         Some(address)
     }
 
-    /// Drops the oldest addresses as `calls` nested calls would, that have all returned since.
-    pub(super) fn make_room(&mut self, calls: usize) {
-        self.len = self.len.min(CAPACITY.saturating_sub(calls));
+    /// Returns false if the change is a return that this stack would not have led to.
+    #[inline]
+    pub(super) fn apply(&mut self, change: StackChange) -> bool {
+        match change {
+            StackChange::MakeRoom(calls) => self.len = self.len.min(room_beside(calls)),
+            StackChange::Push(address) => self.push(address),
+            StackChange::Discard => _ = self.pop(),
+            StackChange::Return(address) => return self.pop() == Some(address),
+        }
+        true
     }
 
-    /// Whether an address would be left after [`make_room`](Self::make_room).
-    pub(super) fn outlasts(&self, calls: usize) -> bool {
-        self.len > 0 && calls < CAPACITY
+    /// The address that a pop would give after making room for `calls`.
+    pub(super) fn top_after(&self, calls: u32) -> Option<u64> {
+        (self.len.min(room_beside(calls)) > 0).then_some(self.ring[self.top])
     }
+}
+
+fn room_beside(calls: u32) -> usize {
+    CAPACITY.saturating_sub(calls as usize)
 }

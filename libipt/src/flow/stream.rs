@@ -2,6 +2,7 @@
 
 use super::{
     Step,
+    ahead::Lead,
     fast::Pace,
     placement::Cause,
     return_stack::ReturnStack,
@@ -42,7 +43,10 @@ pub struct Stream {
     /// The PSB of the last synchronisation.
     pub(super) synced_at: u64,
     pub(super) coverage: Coverage,
+    /// The search for a PSB ends here.
+    pub(super) search_limit: u64,
     pub(super) pace: Pace,
+    pub(super) lead: Lead,
     pub(super) image_hint: Option<ImageHint>,
 }
 
@@ -129,7 +133,9 @@ impl Stream {
             last_error_ip: None,
             synced_at: 0,
             coverage: Coverage::default(),
+            search_limit: u64::MAX,
             pace: Pace::default(),
+            lead: Lead::new(),
             image_hint: None,
         }
     }
@@ -177,6 +183,12 @@ impl Stream {
     #[inline]
     pub fn event_ticks(&self) -> u64 {
         self.event_ticks
+    }
+
+    /// The core cycles that the CYC packets read so far have counted. `None` if there was none, or
+    /// without [`Options::track_time`](super::Options::track_time).
+    pub fn cycles(&self) -> Option<u64> {
+        self.events.timing.cycles.filter(|_| self.events.timing.is_tracked)
     }
 
     /// Whether tracing is on after the last step.

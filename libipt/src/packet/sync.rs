@@ -14,8 +14,12 @@ impl PacketReader {
     /// The search starts 15 bytes back, to find a PSB whose start a cut-off packet swallowed. It
     /// never finds the same PSB twice.
     pub fn sync_forward(&mut self) -> Option<u64> {
+        self.sync_within(self.search_start()..u64::MAX)
+    }
+
+    pub(crate) fn search_start(&self) -> u64 {
         let after_last = self.synced_at.filter(|&at| at <= self.offset).map_or(0, |at| at + 1);
-        self.sync_within(self.offset.saturating_sub(SIZE - 1).max(after_last)..u64::MAX)
+        self.offset.saturating_sub(SIZE - 1).max(after_last)
     }
 
     /// Moves to the first PSB that starts in `range` and returns its offset. Without one, the

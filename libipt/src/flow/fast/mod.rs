@@ -2,7 +2,7 @@
 //!
 //! It takes a few kilobytes at a time, in two passes that have no unpredictable branch:
 //!
-//! 1. [`split`] turns the packets into a [`Batch`]: one string of TNT bits and a list of targets.
+//! 1. [`split`] turns the packets into a batch: one string of TNT bits and a list of targets.
 //! 2. [`replay`] looks up `(block, next few bits)` in a [`Table`] of transitions, each of which
 //!    [`build`] has worked out once from the walker's blocks.
 //!
@@ -12,30 +12,25 @@ mod batch;
 mod build;
 mod paths;
 mod replay;
+mod slab;
 mod split;
+#[cfg(target_arch = "x86_64")]
+mod split_avx2;
 mod table;
+mod track;
 
-use super::{Detail, Options, Run, Stream, Transition, cache::Cache};
+pub(super) use paths::{Hop, Paths};
+pub(super) use replay::follow_together;
+pub(super) use table::Table;
+pub(super) use track::Track;
+
+use super::{Options, Run, Stream, cache::Cache, scan::Extent};
 use crate::{
+    code::Identity,
     event::{Event, EventKind, Next, Timing},
-    packet::{LastIp, Packet},
+    packet::{LastIp, Parser, Tnt},
 };
-use batch::Batch;
-use paths::Paths;
-use replay::Replay;
 use split::TimingPackets;
-use table::Table;
-
-/// The fast loop's tables and buffers.
-#[derive(Debug)]
-pub(super) struct FastLoop {
-    table: Table,
-    pub(super) paths: Paths,
-    batch: Batch,
-    /// The transitions of the last run, and room for more.
-    transitions: Vec<Transition>,
-    transition_count: usize,
-}
 
 /// How eagerly a stream uses the fast loop. A batch that fails early is wasted work, so batches
 /// start small after a failure.
@@ -52,85 +47,144 @@ impl Default for Pace {
     }
 }
 
-impl FastLoop {
-    pub(super) fn new(options: &Options) -> Self {
-        Self {
-            table: Table::new(options.detail == Detail::Transitions),
-            paths: Paths::default(),
-            batch: Batch::default(),
-            transitions: Vec::new(),
-            transition_count: 0,
-        }
-    }
+/// All that a run depends on, besides the trace and the return stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct RunStart {
+    /// Where the reader stands, after the packet of the `first` event.
+    pub(super) offset: u64,
+    first: Branches,
+    last_ip: LastIp,
+    ip: u64,
+    code: Identity,
+}
 
-    pub(super) fn size(&self) -> usize {
-        self.table.size() + self.paths.size()
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Branches {
+    Outcomes(Tnt),
+    Target(u64),
+}
 
-    #[inline]
-    pub(super) fn transitions(&self) -> &[Transition] {
-        &self.transitions[..self.transition_count]
-    }
+/// What a run that followed its whole batch did, besides to the time and the return stack.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct RunEnd {
+    /// The bytes of trace read.
+    pub(super) size: usize,
+    last_ip: LastIp,
+    ip: u64,
+    last_block: Extent,
+    instructions: u64,
 }
 
 impl Stream {
-    /// Follows the next TNT or TIP, and as many after it as it can, on the fast loop.
+    /// The state before a free walk, if the fast loop can take that over.
     #[inline]
-    pub(super) fn run(&mut self, cache: &mut Cache) -> Option<Run> {
-        let may_run = cache.options.uses_fast_loop() && self.consumed >= self.pace.walk_until;
-        if may_run && self.events.is_idle() { self.run_batch(cache) } else { None }
-    }
-
-    fn run_batch(&mut self, cache: &mut Cache) -> Option<Run> {
-        let timing = self.split(&mut cache.fast.batch, &cache.options)?;
-        let context = cache.graph.context(&self.code);
-        let replayed = Replay::new(cache, context, &mut self.walk.stack).run(self.walk.ip);
-
-        let batch = &cache.fast.batch;
-        if (replayed.bits, replayed.tips) == (batch.bit_count, batch.tip_count()) {
-            self.events.reader.advance(batch.size, self.events.reader.parser());
-            self.events.last_ip = LastIp(batch.last_ip);
-            self.events.timing = timing;
-            self.finish_packet();
-            self.pace.batch_size = batch::MAX_SIZE.min(self.pace.batch_size * 2);
-        } else {
-            self.pass_branches(replayed.bits, replayed.tips);
-            self.pace = Pace { batch_size: 128, walk_until: self.consumed + 1 };
-        }
-        self.walk.last_block = Some(replayed.last_block?);
-        self.walk.ip = replayed.ip;
-        Some(Run { count: replayed.instructions })
-    }
-
-    /// Fills `batch` from the next event on, and returns the time after it. The batch ends before
-    /// the time at which a [`Step::Time`](super::Step::Time) is due.
-    fn split(&mut self, batch: &mut Batch, options: &Options) -> Option<Timing> {
-        let Next::Event(Event { kind, ip, .. }) = self.next else { return None };
-        let mut timing = self.events.timing;
-        let timing_packets = match timing.is_tracked {
-            false => TimingPackets::Skip,
-            true if options.report_time => TimingPackets::Stop,
-            true => TimingPackets::Collect,
+    pub(super) fn run_start(&self, options: &Options) -> Option<RunStart> {
+        let may_run = options.uses_fast_loop() && self.consumed >= self.pace.walk_until;
+        let first = match self.next {
+            _ if !may_run || !self.events.is_idle() => return None,
+            Next::Event(Event { kind: EventKind::Tnt(tnt), .. }) => Branches::Outcomes(tnt),
+            Next::Event(Event { kind: EventKind::Tip, ip, .. }) => Branches::Target(ip?),
+            _ => return None,
         };
-        let (parser, last_ip) = (self.events.reader.parser(), self.events.last_ip.0);
-        let mut input = self.events.reader.buffered();
-        loop {
-            batch.start(last_ip);
-            match kind {
-                EventKind::Tnt(tnt) => batch.push_tnt(tnt),
-                _ => batch.push_tip(ip?),
-            }
-            split::split(batch, input, self.pace.batch_size, parser, timing_packets);
+        let (offset, last_ip) = (self.events.reader.offset(), self.events.last_ip);
+        Some(RunStart { offset, first, last_ip, ip: self.walk.ip, code: self.code.identity() })
+    }
 
-            let rings = |timing: &Timing| self.alarm.is_some_and(|at| at <= timing.stamp().ticks);
-            let mut packets = batch.timing_packets(input);
-            let ringing = packets.find(|(_, packet): &(usize, Packet)| {
-                // MTC and CYC packets cannot fail.
-                let _ = timing.update(packet, false);
-                rings(&timing)
-            });
-            let Some((offset, _)) = ringing else { return Some(timing) };
-            (input, timing) = (&input[..offset], self.events.timing);
+    /// Follows one batch from `start`, or as much of it as fits the code.
+    pub(super) fn run(
+        &mut self,
+        start: &RunStart,
+        cache: &mut Cache,
+        track: &mut Track,
+    ) -> Option<Run> {
+        let timing = loop {
+            self.begin_run(start, cache, track);
+            match self.timing_after(track.timing_offsets()) {
+                Ok(timing) => break timing,
+                Err(alarm_offset) => track.limit = Some(alarm_offset),
+            }
+        };
+        while {
+            replay::follow_alone(track, &cache.table);
+            track.follow_carefully(cache, &mut self.walk.stack)
+        } {}
+        let end = self.end_run(cache, track);
+        end.map_or_else(|partial| partial, |end| Some(self.pass_run(&end, timing)))
+    }
+
+    /// Fills the batch of `track` and sets it at the start.
+    pub(super) fn begin_run(&mut self, start: &RunStart, cache: &mut Cache, track: &mut Track) {
+        let timing_packets = match cache.options {
+            Options { report_time: true, .. } => TimingPackets::Stop,
+            Options { track_time: true, .. } => TimingPackets::Collect,
+            _ => TimingPackets::Skip,
+        };
+        let batch = &mut track.batch;
+        batch.start(start.last_ip.0);
+        match start.first {
+            Branches::Outcomes(tnt) => batch.push_tnt(tnt),
+            Branches::Target(ip) => batch.push_tip(ip),
         }
+        let parser = self.events.reader.parser();
+        let input = self.events.reader.buffered();
+        let input = &input[..track.limit.take().unwrap_or(input.len())];
+        split::split(batch, input, self.pace.batch_size, parser, timing_packets);
+        let context = cache.graph.context(&self.code);
+        track.begin(&mut cache.graph, context, start.ip);
+    }
+
+    /// Ends a run whose track has stopped for good. If it followed its whole batch, the caller
+    /// must [pass](Self::pass_run) it. Otherwise the part that it did follow has been passed.
+    pub(super) fn end_run(
+        &mut self,
+        cache: &mut Cache,
+        track: &mut Track,
+    ) -> Result<RunEnd, Option<Run>> {
+        let last_block = track.finish(&mut cache.graph, &mut self.walk.stack);
+        let (at, end) = (track.at, track.batch.end);
+        let (ip, instructions) = (cache.graph.ip(at.node), at.instructions);
+        if let Some(last_block) = last_block.filter(|_| (at.bits, at.tips) == (end.bits, end.tips))
+        {
+            let last_ip = LastIp(end.last_ip);
+            return Ok(RunEnd { size: end.size, last_ip, ip, last_block, instructions });
+        }
+        self.pass_branches(at.bits, at.tips);
+        self.pace = Pace { batch_size: 128, walk_until: self.consumed + 1 };
+        Err(last_block.map(|block| {
+            (self.walk.last_block, self.walk.ip) = (Some(block), ip);
+            Run { count: instructions }
+        }))
+    }
+
+    /// Moves the stream to the `end` of a run, where the time is `timing`.
+    pub(super) fn pass_run(&mut self, end: &RunEnd, timing: Timing) -> Run {
+        self.events.reader.advance(end.size, self.events.reader.parser());
+        (self.events.last_ip, self.events.timing) = (end.last_ip, timing);
+        self.finish_packet();
+        (self.walk.last_block, self.walk.ip) = (Some(end.last_block), end.ip);
+        self.pace.batch_size = batch::MAX_SIZE.min(self.pace.batch_size * 2);
+        Run { count: end.instructions }
+    }
+
+    /// The time after the MTC and CYC packets at these `offsets` from the reader; or the offset of
+    /// the one that rings the alarm, before which a run must end.
+    #[inline]
+    pub(super) fn timing_after<'a>(
+        &mut self,
+        offsets: impl IntoIterator<Item = &'a u16>,
+    ) -> Result<Timing, usize> {
+        let mut timing = self.events.timing;
+        for offset in offsets.into_iter().map(|&offset| usize::from(offset)) {
+            // Splitting has checked the packet, and neither kind can fail.
+            if let Ok((packet, _)) =
+                Parser::default().parse(&self.events.reader.buffered()[offset..])
+            {
+                let _ = timing.update(&packet, false);
+            }
+            if self.alarm.is_some_and(|alarm| alarm <= timing.stamp().ticks) {
+                return Err(offset);
+            }
+        }
+        Ok(timing)
     }
 }

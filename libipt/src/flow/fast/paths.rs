@@ -42,7 +42,7 @@ impl Paths {
         self.bounds.len() - 1
     }
 
-    pub(super) fn size(&self) -> usize {
+    pub(in crate::flow) fn size(&self) -> usize {
         4 * (self.bounds.len() + self.hops.len())
     }
 
@@ -50,6 +50,12 @@ impl Paths {
         self.hops.extend(hops);
         self.bounds.push(self.hops.len() as u32);
         Transition(self.len() as u32 - 1)
+    }
+
+    /// Adds what `newer`, of which this is an earlier copy, has gained since.
+    pub(in crate::flow) fn catch_up(&mut self, newer: &Self) {
+        self.bounds.extend_from_slice(&newer.bounds[self.bounds.len()..]);
+        self.hops.extend_from_slice(&newer.hops[self.hops.len()..]);
     }
 
     #[inline]

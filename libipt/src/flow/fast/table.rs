@@ -1,18 +1,25 @@
 //! The hash table of transitions.
 
-use super::build::{Builder, Effect};
+use super::{
+    build::{Builder, Effect},
+    slab::Slab,
+};
 use crate::flow::{Transition, graph::NodeId};
+use bytemuck::{Pod, Zeroable};
 
 /// The most TNT bits in a key.
 pub(super) const KEY_BITS: u32 = 8;
 
 /// A block and the trace that follows: up to [`KEY_BITS`] outcomes below a stop marker. If there
 /// are fewer, a TIP comes after them. Never zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
 pub(super) struct Key(u32);
 
 const NO_TIP: u32 = 1 << (KEY_BITS + 1);
-const NODE_SHIFT: u32 = KEY_BITS + 2;
+/// Marks the key in an entry that cannot hold its transition, so that the hot loop misses it.
+const UNUSUAL: u32 = 1 << (KEY_BITS + 2);
+const NODE_SHIFT: u32 = KEY_BITS + 3;
 
 /// Keys have room for this many blocks.
 pub(super) const MAX_NODES: usize = 1 << (32 - NODE_SHIFT);
@@ -28,6 +35,14 @@ impl Key {
     /// The same key for a place where no TIP can be taken.
     pub(super) fn without_tip(self) -> Self {
         Self(self.0 | NO_TIP)
+    }
+
+    fn marked_unusual(self) -> Self {
+        Self(self.0 | UNUSUAL)
+    }
+
+    fn unmarked(self) -> Self {
+        Self(self.0 & !UNUSUAL)
     }
 
     pub(super) fn node(self) -> NodeId {
@@ -62,7 +77,7 @@ impl Key {
 }
 
 /// A transition in 16 bytes: three blocks of 24 bits, each with a byte of something else on top.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(16))]
 pub(super) struct Entry {
     pub(super) key: Key,
@@ -73,8 +88,6 @@ pub(super) struct Entry {
 
 pub(super) const NODE_MASK: u32 = (1 << 24) - 1;
 const TAKES_TIP: u32 = 1;
-/// The transition does not fit in an entry, or there is none.
-const UNUSUAL: u32 = 2;
 const PEAK_SHIFT: u32 = 2;
 /// Three bits with a sign: the change of the call depth.
 const DEPTH_SHIFT: u32 = 5;
@@ -82,8 +95,8 @@ const DEPTH_SHIFT: u32 = 5;
 impl Entry {
     fn new(key: Key, built: &Builder) -> Self {
         let effect: &Effect = &built.effect;
-        if built.hops().is_empty() || !effect.is_plain() {
-            return Self { key, next_and_bits: 0, returns: [0, UNUSUAL << 24] };
+        if !effect.is_plain() {
+            return Self { key: key.marked_unusual(), ..Self::default() };
         }
         let depth = effect.pushes as i32 - i32::from(effect.pops);
         let flags = (u32::from(effect.takes_tip) * TAKES_TIP)
@@ -102,9 +115,10 @@ impl Entry {
         self.returns[1] >> 24
     }
 
+    /// The next block, in the bits of [`NODE_MASK`].
     #[inline(always)]
     pub(super) fn next(&self) -> NodeId {
-        self.next_and_bits & NODE_MASK
+        self.next_and_bits
     }
 
     #[inline(always)]
@@ -123,11 +137,6 @@ impl Entry {
     }
 
     #[inline(always)]
-    pub(super) fn is_unusual(&self) -> bool {
-        self.flags() & UNUSUAL != 0
-    }
-
-    #[inline(always)]
     pub(super) fn peak(&self) -> u32 {
         self.flags() >> PEAK_SHIFT & 7
     }
@@ -143,8 +152,8 @@ impl Entry {
 const WAYS: usize = 4;
 
 #[derive(Debug)]
-pub(super) struct Table {
-    pub(super) entries: Vec<Entry>,
+pub(in crate::flow) struct Table {
+    pub(super) entries: Slab<Entry>,
     /// The transition of each entry; empty unless consumers ask for them.
     pub(super) ids: Vec<Transition>,
     pub(super) shift: u32,
@@ -152,20 +161,25 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn new(with_ids: bool) -> Self {
+    pub(in crate::flow) fn new(with_ids: bool) -> Self {
         Self::with_capacity(1 << 8, with_ids)
     }
 
     fn with_capacity(capacity: usize, with_ids: bool) -> Self {
         Self {
-            entries: vec![Entry::default(); capacity],
+            entries: Slab::zeroed(capacity),
             ids: vec![Transition::default(); if with_ids { capacity } else { 0 }],
             shift: 32 - capacity.ilog2(),
             used: 0,
         }
     }
 
-    pub(super) fn size(&self) -> usize {
+    #[inline]
+    pub(super) fn has_ids(&self) -> bool {
+        !self.ids.is_empty()
+    }
+
+    pub(in crate::flow) fn size(&self) -> usize {
         size_of_val(&self.entries[..]) + size_of_val(&self.ids[..])
     }
 
@@ -177,7 +191,7 @@ impl Table {
     /// Moves the entry for `key` to its home and returns that, if the table has one.
     pub(super) fn find(&mut self, key: Key) -> Option<usize> {
         let home = Self::home(key, self.shift);
-        let way = (0..WAYS).find(|way| self.entries[home ^ way].key == key)?;
+        let way = (0..WAYS).find(|way| self.entries[home ^ way].key.unmarked() == key)?;
         self.swap(home, home ^ way);
         Some(home)
     }
@@ -198,7 +212,7 @@ impl Table {
     }
 
     fn put(&mut self, entry: Entry, id: Transition) -> usize {
-        let home = Self::home(entry.key, self.shift);
+        let home = Self::home(entry.key.unmarked(), self.shift);
         let free = (0..WAYS).find(|way| self.entries[home ^ way].key == Key::default());
         self.swap(home, home ^ free.unwrap_or(1 + self.used % (WAYS - 1)));
         self.used += 1;
