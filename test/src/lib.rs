@@ -1,5 +1,8 @@
 //! What the toolkit's tests share.
 
+pub mod agreement;
+pub mod generate;
+
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod programs;
 mod tools;

@@ -1,0 +1,344 @@
+//! Checks that every way of decoding a trace gives what the walker gives.
+//!
+//! The decoders run side by side, so a long trace needs no more memory than a short one.
+
+use fastrand::Rng;
+use libipt::{
+    Bytes, Config, Error, Trace,
+    code::{Class, Mode},
+    flow::{Block, Coverage, Decoder, Detail, Options, Step, Stream},
+    image::Image,
+};
+use std::{collections::VecDeque, io};
+
+/// A trace, and all else that may affect what it decodes to.
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// The packets.
+    pub trace: Bytes,
+    /// How they were recorded.
+    pub config: Config,
+    /// Never empty. Decoding starts with the first, and each switch turns to the next, in a circle.
+    pub images: Vec<Image>,
+    /// A [`Variant`] overrides the detail, threads and cache size.
+    pub options: Options,
+    /// Rising times at which to be woken and to switch images.
+    pub alarms: Vec<u64>,
+    /// Images are also switched after each so many events.
+    pub events_per_image: Option<u64>,
+}
+
+impl Case {
+    /// One image and the default options.
+    pub fn new(trace: impl Into<Bytes>, config: Config, image: Image) -> Self {
+        let (trace, images, options) = (trace.into(), vec![image], Options::default());
+        Self { trace, config, images, options, alarms: Vec::new(), events_per_image: None }
+    }
+
+    /// Chooses options and alarms at random.
+    #[must_use]
+    pub fn varied(mut self, rng: &mut Rng) -> Self {
+        let mut one_in = |count| rng.u8(..count) == 0;
+        self.options.resync_on_error = one_in(2);
+        self.options.track_time = !one_in(4);
+        self.options.report_time = one_in(3);
+        self.options.ticks = one_in(20);
+        self.options.iflags = one_in(8);
+        self.options.end_on_call = one_in(4);
+        self.options.end_on_jump = one_in(4);
+        if rng.bool() {
+            let events = libipt::event::EventDecoder::new(self.trace.clone(), &self.config);
+            let times: Vec<_> = events.flatten().filter_map(|event| event.time()).collect();
+            let near_an_event = |_| Some(rng.choice(&times)?.saturating_add(rng.u64(..2)));
+            self.alarms = (0..8).filter_map(near_an_event).collect();
+            self.alarms.sort_unstable();
+        }
+        self.events_per_image = (rng.u8(..4) == 0).then(|| rng.u64(1..200));
+        self
+    }
+}
+
+/// A way of decoding, which must not affect the result.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant {
+    /// Walker or fast loop.
+    pub detail: Detail,
+    /// How many threads decode.
+    pub threads: usize,
+    /// How much they may remember.
+    pub cache_size: usize,
+    /// How the trace arrives.
+    pub delivery: Delivery,
+}
+
+/// How a trace arrives. The sizes of pieces are random, up to the given number of bytes.
+#[derive(Clone, Copy, Debug)]
+pub enum Delivery {
+    /// In one piece.
+    Whole,
+    /// In parts, as in a perf.data.
+    Parts(usize),
+    /// Through a pipe.
+    Pipe(usize),
+}
+
+impl Variant {
+    /// One thread, the default cache and the whole trace.
+    pub fn plain(detail: Detail) -> Self {
+        let cache_size = Options::default().cache_size;
+        Self { detail, threads: 1, cache_size, delivery: Delivery::Whole }
+    }
+
+    /// Any way of decoding.
+    pub fn random(rng: &mut Rng) -> Self {
+        let piece = 1 << rng.u32(..17);
+        let details = [Detail::Transitions, Detail::Counts, Detail::Transitions, Detail::Blocks];
+        Self {
+            detail: details[rng.usize(..4)],
+            threads: rng.usize(1..=4),
+            cache_size: [0, 1 << 12, 1 << 16, 1 << 20, usize::MAX][rng.usize(..5)],
+            delivery: [Delivery::Whole, Delivery::Parts(piece), Delivery::Pipe(piece)]
+                [rng.usize(..3)],
+        }
+    }
+}
+
+/// What a comparison covered.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Covered {
+    /// The instructions in the trace.
+    pub instructions: u64,
+    /// The most of them that one variant decoded on the fast loop.
+    pub on_fast_loop: u64,
+    /// The errors in the trace.
+    pub errors: u64,
+}
+
+/// Decodes `case` with the walker and with each of `variants`.
+///
+/// # Errors
+/// Describes the first difference in blocks, events, errors, times or the stream's state.
+pub fn compare(case: &Case, variants: &[Variant]) -> Result<Covered, String> {
+    let mut walker = Session::new(case, Variant::plain(Detail::Blocks));
+    let mut others: Vec<_> = variants.iter().map(|variant| Session::new(case, *variant)).collect();
+    let mut covered = Covered::default();
+    loop {
+        let expected = walker.next()?;
+        for other in &mut others {
+            other.expect(&expected).map_err(|difference| {
+                let (offset, count) = (walker.decoder.stream().offset(), covered.instructions);
+                let variant = other.variant;
+                format!("{variant:?}, offset {offset:#x}, after {count} instructions: {difference}")
+            })?;
+        }
+        match expected {
+            Item::Block(block) => covered.instructions += block.count,
+            Item::Other(Err(_), _) => covered.errors += 1,
+            Item::End(_) => break,
+            _ => {}
+        }
+    }
+    covered.on_fast_loop = others.iter().map(|other| other.on_fast_loop).max().unwrap_or(0);
+    Ok(covered)
+}
+
+/// A step, without what may differ between decoders.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Item {
+    Block(BlockFacts),
+    /// Instructions that are only counted.
+    Count(u64),
+    Other(Result<Step, Error>, StreamFacts),
+    End(Coverage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct BlockFacts {
+    ip: u64,
+    last_ip: u64,
+    count: u64,
+    last_class: Class,
+    mode: Mode,
+    taken: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct StreamFacts {
+    offset: u64,
+    event_ticks: u64,
+    is_enabled: bool,
+    is_speculative: bool,
+}
+
+/// One decoder at work.
+struct Session<'a> {
+    case: &'a Case,
+    variant: Variant,
+    decoder: Decoder,
+    /// The rest of the last run.
+    blocks: VecDeque<BlockFacts>,
+    /// The rest of the last run, if it was only counted.
+    unmatched: u64,
+    /// What each block index has stood for since the cache was last cleared.
+    known: Vec<Option<(u64, u64)>>,
+    alarms: &'a [u64],
+    events: u64,
+    switches: usize,
+    on_fast_loop: u64,
+}
+
+impl<'a> Session<'a> {
+    fn new(case: &'a Case, variant: Variant) -> Self {
+        let mut options = case.options;
+        (options.detail, options.threads) = (variant.detail, variant.threads);
+        options.cache_size = variant.cache_size;
+        // The hint is wrong once an event has switched images, which must do no harm.
+        let (images, alarms) = (case.images.clone(), case.alarms.clone());
+        let hint = move |tsc| {
+            Some(images[alarms.partition_point(|&alarm| alarm <= tsc) % images.len()].clone())
+        };
+        let trace = deliver(&case.trace, variant.delivery);
+        let stream = Stream::new(trace, &case.config, case.images[0].clone()).with_image_hint(hint);
+        let mut decoder = Decoder::new(stream, options);
+        decoder.wake_at(case.alarms.first().copied());
+        Self {
+            case,
+            variant,
+            decoder,
+            blocks: VecDeque::new(),
+            unmatched: 0,
+            known: Vec::new(),
+            alarms: &case.alarms,
+            events: 0,
+            switches: 0,
+            on_fast_loop: 0,
+        }
+    }
+
+    fn expect(&mut self, expected: &Item) -> Result<(), String> {
+        let found = match std::mem::take(&mut self.unmatched) {
+            0 => self.next()?,
+            count => Item::Count(count),
+        };
+        match (found, expected) {
+            (Item::Count(count), Item::Block(block)) if count >= block.count => {
+                self.unmatched = count - block.count;
+                Ok(())
+            }
+            _ if found == *expected => Ok(()),
+            _ => Err(format!("the walker gives {expected:x?}, this gives {found:x?}")),
+        }
+    }
+
+    fn next(&mut self) -> Result<Item, String> {
+        loop {
+            if let Some(block) = self.blocks.pop_front() {
+                return Ok(Item::Block(block));
+            }
+            match self.decoder.next() {
+                None => return Ok(Item::End(self.decoder.stream().coverage())),
+                Some(Ok(Step::CacheFull)) => self.known.clear(),
+                Some(Ok(Step::Block(block))) => {
+                    return facts(block, &mut self.known).map(Item::Block);
+                }
+                Some(Ok(Step::Run(run))) => {
+                    self.on_fast_loop += run.instruction_count();
+                    if self.variant.detail == Detail::Counts {
+                        return Ok(Item::Count(run.instruction_count()));
+                    }
+                    self.expand(run.instruction_count())?;
+                }
+                Some(step) => return Ok(self.react(step)),
+            }
+        }
+    }
+
+    fn expand(&mut self, count: u64) -> Result<(), String> {
+        for &transition in self.decoder.transitions() {
+            for block in self.decoder.blocks(transition) {
+                self.blocks.push_back(facts(block, &mut self.known)?);
+            }
+        }
+        match self.blocks.iter().map(|block| block.count).sum::<u64>() {
+            sum if sum == count => Ok(()),
+            sum => Err(format!("a run of {count} instructions has {sum} in its blocks")),
+        }
+    }
+
+    /// Does what a user who follows sideband would do.
+    fn react(&mut self, step: Result<Step, Error>) -> Item {
+        let mut switches = 0;
+        match step {
+            Ok(Step::Time(now)) => {
+                switches = self.alarms.partition_point(|&alarm| alarm <= now);
+                self.alarms = &self.alarms[switches..];
+                self.decoder.wake_at(self.alarms.first().copied());
+            }
+            Ok(Step::Event(_)) => {
+                self.events += 1;
+                let is_due = |period| self.events.is_multiple_of(period);
+                switches = self.case.events_per_image.is_some_and(is_due).into();
+            }
+            _ => {}
+        }
+        if switches > 0 {
+            self.switches += switches;
+            let images = &self.case.images;
+            self.decoder.set_image(images[self.switches % images.len()].clone());
+        }
+        let stream = self.decoder.stream();
+        let state = StreamFacts {
+            offset: stream.offset(),
+            event_ticks: stream.event_ticks(),
+            is_enabled: stream.is_enabled(),
+            is_speculative: stream.is_speculative(),
+        };
+        Item::Other(step, state)
+    }
+}
+
+/// Fails if the block's index was used for other code, as users cache their work by it.
+fn facts(block: Block, known: &mut Vec<Option<(u64, u64)>>) -> Result<BlockFacts, String> {
+    let (ip, last_ip, count) = (block.ip(), block.last_ip(), block.instruction_count());
+    if count > 0 {
+        known.resize(known.len().max(block.index() + 1), None);
+        let before = *known[block.index()].get_or_insert((ip, count));
+        if before != (ip, count) {
+            return Err(format!("{block:x?} has the index of the block (ip, count) {before:x?}"));
+        }
+    }
+    let (last_class, mode, taken) = (block.last_class(), block.mode(), block.taken());
+    Ok(BlockFacts { ip, last_ip, count, last_class, mode, taken })
+}
+
+fn deliver(trace: &Bytes, delivery: Delivery) -> Trace {
+    let pieces = |most: usize| {
+        let (mut rng, mut rest) = (Rng::with_seed(most as u64), trace.clone());
+        std::iter::from_fn(move || {
+            let piece = rest.slice(..rng.usize(1..=most));
+            rest = rest.slice(piece.len()..);
+            (!piece.is_empty()).then_some(piece)
+        })
+    };
+    match delivery {
+        Delivery::Whole => trace.clone().into(),
+        Delivery::Parts(most) => Trace::from_parts(pieces(most)),
+        Delivery::Pipe(most) => {
+            Trace::from_reader(Pipe(pieces(most).map(io::Cursor::new).collect()))
+        }
+    }
+}
+
+/// No read goes beyond the end of a piece.
+struct Pipe(VecDeque<io::Cursor<Bytes>>);
+
+impl io::Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(piece) = self.0.front_mut() else { return Ok(0) };
+        let size = piece.read(buffer)?;
+        if piece.position() == piece.get_ref().len() as u64 {
+            self.0.pop_front();
+        }
+        Ok(size)
+    }
+}

@@ -1,0 +1,175 @@
+//! The decoder finds what ran, in every way of decoding, and damage stays local.
+
+use crate::for_seeds;
+use fastrand::Rng;
+use libipt::{
+    event::EventKind,
+    flow::{Decoder, Detail, Options, Step, Stream},
+};
+use libipt_tests::{
+    agreement::{Case, Covered, Variant, compare},
+    generate::{Generated, Knobs, damage_code, damage_trace, generate, image_of},
+};
+
+fn any_run(rng: &mut Rng, length: usize) -> Generated {
+    let knobs = Knobs::random(rng, length);
+    generate(rng.u64(..), &knobs)
+}
+
+fn addresses(stream: Stream, options: Options) -> Vec<u64> {
+    let instructions = Decoder::new(stream, options).into_instructions();
+    instructions.flatten().map(|instruction| instruction.ip()).collect()
+}
+
+#[track_caller]
+fn assert_same(decoded: &[u64], truth: &[u64]) {
+    let same = decoded.iter().zip(truth).take_while(|(a, b)| a == b).count();
+    let around = |list: &[u64]| list[same.saturating_sub(2)..list.len().min(same + 3)].to_vec();
+    assert!(decoded == truth, "after {same}: {:x?}, not {:x?}", around(decoded), around(truth));
+}
+
+fn assert_decodes_exactly(run: &Generated, options: Options) {
+    let (mut ips, mut outcomes, mut payloads) = (Vec::new(), Vec::new(), Vec::new());
+    let mut decoder = Decoder::new(run.stream(), options);
+    while let Some(step) = decoder.next() {
+        match step.unwrap() {
+            Step::Block(block) => {
+                ips.extend(decoder.instructions(&block).map(|instruction| instruction.ip()));
+                outcomes.extend(block.taken());
+            }
+            Step::Event(event) => {
+                if let EventKind::PtWrite { payload, .. } = event.kind() {
+                    payloads.push(payload);
+                }
+            }
+            _ => {}
+        }
+    }
+    assert_same(&ips, &run.addresses);
+    assert!(outcomes == run.outcomes, "branch outcomes differ");
+    assert_eq!(payloads, run.payloads);
+    assert_eq!(decoder.stream().coverage().skipped_bytes, 0);
+}
+
+#[test]
+fn the_decoder_lists_what_ran() {
+    for_seeds(500, |rng| {
+        let run = any_run(rng, 10_000);
+        let options = Case::new([], run.config.clone(), run.image()).varied(rng).options;
+        assert_decodes_exactly(&run, options);
+    });
+}
+
+#[test]
+fn decoding_can_start_at_any_psb() {
+    for_seeds(200, |rng| {
+        let knobs = Knobs { compression_across_psbs: false, ..Knobs::random(rng, 10_000) };
+        let run = generate(rng.u64(..), &knobs);
+        let psb = rng.choice(&run.psbs).unwrap();
+        let decoded = addresses(run.stream().start_at(psb.offset as u64), Options::default());
+        assert_same(&decoded, &run.addresses[psb.executed..]);
+    });
+}
+
+/// The run with a second, slightly different image, and with `faults` in its trace or code.
+fn case_of(rng: &mut Rng, mut run: Generated, faults: usize) -> Case {
+    for _ in 0..faults {
+        match rng.u8(..4) {
+            0 => damage_code(rng, &mut run.sections),
+            _ => drop(damage_trace(rng, &mut run.trace)),
+        }
+    }
+    let mut case = Case::new(run.trace, run.config, image_of(&run.sections)).varied(rng);
+    if faults > 0 {
+        damage_code(rng, &mut run.sections);
+    }
+    case.images.push(image_of(&run.sections));
+    case
+}
+
+#[track_caller]
+fn assert_agreement(case: &Case, variants: &[Variant]) -> Covered {
+    compare(case, variants).unwrap_or_else(|difference| panic!("{difference}\n{:?}", case.options))
+}
+
+fn usual_and_random_variants(rng: &mut Rng) -> [Variant; 4] {
+    let [listed, counted] = [Detail::Transitions, Detail::Counts].map(Variant::plain);
+    [listed, counted, Variant::random(rng), Variant::random(rng)]
+}
+
+#[test]
+fn fast_loop_and_walker_agree() {
+    let (mut all, mut fast) = (0, 0);
+    for_seeds(300, |rng| {
+        let run = any_run(rng, 20_000);
+        let length = run.addresses.len() as u64;
+        let covered = assert_agreement(&case_of(rng, run, 0), &usual_and_random_variants(rng));
+        assert_eq!((covered.instructions, covered.errors), (length, 0));
+        (all, fast) = (all + covered.instructions, fast + covered.on_fast_loop);
+    });
+    assert!(fast > all / 2, "the fast loop decoded only {fast} of {all} instructions");
+}
+
+#[test]
+fn fast_loop_and_walker_agree_on_damaged_input() {
+    let mut errors = 0;
+    for_seeds(600, |rng| {
+        let (run, faults) = (any_run(rng, 10_000), rng.usize(1..20));
+        let case = case_of(rng, run, faults);
+        errors += assert_agreement(&case, &usual_and_random_variants(rng)).errors;
+    });
+    assert!(errors > 0);
+}
+
+#[test]
+fn blocks_may_be_longer_than_their_counter() {
+    for_seeds(3, |rng| {
+        let longest_block = [65_534, 65_535, 140_000][rng.usize(..3)];
+        let knobs = Knobs { longest_block, length: 400_000, functions: 2, ..Knobs::default() };
+        let run = generate(rng.u64(..), &knobs);
+        assert_decodes_exactly(&run, Options::default());
+        assert_agreement(&case_of(rng, run, 0), &usual_and_random_variants(rng));
+    });
+}
+
+#[test]
+fn threads_agree_on_long_traces() {
+    for_seeds(8, |rng| {
+        let mut knobs = Knobs { longest_block: 10, ..Knobs::random(rng, 100_000) };
+        let seed = rng.u64(..);
+        // Long enough to be worth sharing out, whatever the density of this trace.
+        knobs.length = knobs.length * (3 << 19) / generate(seed, &knobs).trace.len();
+        let run = generate(seed, &knobs);
+        assert!(run.trace.len() >= 1 << 20, "only {} bytes", run.trace.len());
+
+        let faults = if rng.bool() { 0 } else { rng.usize(1..100) };
+        let threaded = |detail, threads| Variant { threads, ..Variant::plain(detail) };
+        let random = Variant { threads: 4, cache_size: 1 << 18, ..Variant::random(rng) };
+        let variants = [threaded(Detail::Transitions, 2), threaded(Detail::Counts, 3), random];
+        assert_agreement(&case_of(rng, run, faults), &variants);
+    });
+}
+
+#[test]
+fn damage_costs_its_own_segments_and_at_most_the_next() {
+    for_seeds(150, |rng| {
+        let (psb_period, compression_across_psbs) = (128, false);
+        let knobs = Knobs { psb_period, compression_across_psbs, ..Knobs::random(rng, 10_000) };
+        let run = generate(rng.u64(..), &knobs);
+        for _ in 0..10 {
+            let mut trace = run.trace.clone();
+            let touched = damage_trace(rng, &mut trace);
+            let segment_of = |at| run.psbs.partition_point(|psb| psb.offset <= at) - 1;
+            let before = &run.addresses[..run.psbs[segment_of(touched.start)].proven];
+            let safe = run.psbs.get(segment_of(touched.end - 1) + 2);
+            let after = safe.map_or(&[][..], |psb| &run.addresses[psb.executed..]);
+
+            let mut options = Options::default();
+            options.resync_on_error = rng.bool();
+            let decoded = addresses(Stream::new(trace, &run.config, run.image()), options);
+            assert!(decoded.len() >= before.len() + after.len(), "{touched:x?}: {options:?}");
+            assert_same(&decoded[..before.len()], before);
+            assert_same(&decoded[decoded.len() - after.len()..], after);
+        }
+    });
+}
