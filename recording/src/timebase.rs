@@ -23,8 +23,19 @@ impl Timebase {
     }
 
     /// The time-stamp counter at a time in nanoseconds. Time 0, which perf gives to what happened
-    /// before the recording, is TSC 0.
+    /// before the recording, is TSC 0, and so is any time before the counter started.
     pub fn tsc(&self, nanoseconds: u64) -> u64 {
+        let is_before_start = nanoseconds.wrapping_sub(self.zero).cast_signed() < 0;
+        if is_before_start { 0 } else { self.wrapping_tsc(nanoseconds) }
+    }
+
+    /// A TSC packet lacks the counter's top byte, which is not zero after some months of uptime.
+    /// This is the conversion for such packets around the time `nanoseconds`.
+    pub(crate) fn for_trace_at(self, nanoseconds: u64) -> Self {
+        Self { zero: self.nanoseconds(self.tsc(nanoseconds) & 0xff << 56), ..self }
+    }
+
+    pub(crate) fn wrapping_tsc(&self, nanoseconds: u64) -> u64 {
         if nanoseconds == 0 {
             return 0;
         }

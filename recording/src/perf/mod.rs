@@ -169,6 +169,8 @@ impl PerfData {
             return Err(scan.why_no_trace(&events));
         };
         let timebase = scan.pt_info.as_ref().and_then(|info| info.timebase).or(scan.timebase);
+        let start = scan.time_span.as_ref().map_or(0, |span| *span.start());
+        let timebase = timebase.map(|timebase| timebase.for_trace_at(start));
         let streams = scan.payloads.into_streams(settings.snapshots);
         let first_tsc = streams.iter().filter_map(Stream::first_tsc).min();
         let clock = timebase.filter(|_| first_tsc.is_some());

@@ -50,6 +50,7 @@ impl Turns {
                 }
                 Some(_) if mark.done && announced => (last.latest, announced) = (now, false),
                 Some(_) => left = None,
+                None if mark.leaving.is_some_and(|task| task != last.task) => {}
                 None => (left, announced) = (Some(now), false),
             }
         }

@@ -79,7 +79,7 @@ fn check(bytes: &[u8], file: &File, place: &mut Place) -> Result<(), Fault> {
     };
     if let Some(time) = Record::parse(bytes, place.sample_type)?.trailer.time {
         let timebase = Timebase::new(settings.time_shift, settings.time_mult, settings.time_zero);
-        let tsc = timebase.ok_or(Fault::BadSettings)?.tsc(time);
+        let tsc = timebase.ok_or(Fault::BadSettings)?.wrapping_tsc(time);
         let distance = settings.tsc_offset.unsigned_abs();
         let early = settings.tsc_offset >= 0;
         place.tsc = if early { tsc.saturating_sub(distance) } else { tsc.saturating_add(distance) };

@@ -35,6 +35,31 @@ fn a_migrating_thread_reads_in_order() {
 }
 
 #[test]
+fn without_switch_records_the_ends_of_trace_tell_the_threads() {
+    let mut writer = started(Setup { switches: Switches::Unrecorded, ..Setup::default() });
+    writer.fork(at(7, 0, 500), Task::process(8)).itrace_start(at(8, 0, 1900));
+    for (pid, tsc) in [(7, 1000), (8, 2000), (7, 3000)] {
+        writer.trace(at(pid, 0, tsc + 500), visits(&[(tsc, 0x1000)]));
+    }
+    let expected = "[cpu 0, pid 7, tid 7, two] 1000*2 [cpu 0, pid 8, tid 8, two] 1000*2 \
+                    [cpu 0, pid 7, tid 7, two] 1000*2";
+    assert_eq!(Root::new().list(&writer), expected);
+}
+
+#[test]
+fn time_is_right_once_the_counter_has_outgrown_its_packet() {
+    const LONG_UPTIME: u64 = 3 << 56;
+    let (mut writer, start) = (Writer::new(Setup::default()), at(7, 0, LONG_UPTIME + 100));
+    writer.itrace_start(start).mmap(start, &mapping("/two", 0x1000));
+    writer.mmap(start.later(2000), &mapping("/three", 0x1000));
+    writer.trace(start.later(9000), visits(&[(1000, 0x1000), (3000, 0x1000)]));
+    let root = Root::new();
+    assert_eq!(root.list(&writer), "[cpu 0, pid 7, tid 7] 1000*2 1000*3");
+    let timebase = root.input(writer.to_file()).perf_data().unwrap().timebase().unwrap();
+    assert_eq!(timebase.nanoseconds(1000), Setup::default().time.nanoseconds(LONG_UPTIME + 1000));
+}
+
+#[test]
 fn selection_by_process_thread_cpu_and_time() {
     let root = Root::new();
     let input = root.input(migrating(Switches::CpuWide).to_file());

@@ -1,0 +1,155 @@
+//! Collecting the sideband records of a perf.data.
+
+use super::{
+    FileId, History, RecordedFile,
+    builder::{Builder, Change},
+};
+use crate::{
+    Error, Timebase,
+    perf::{
+        features::Features,
+        kernel,
+        scan::known,
+        switches::{Mark, Turns},
+    },
+    record::{Body, Lineage, Mmap, Record, Task},
+    space::Span,
+    text::printable,
+};
+use std::collections::HashMap;
+
+const MAX_CHANGES: u64 = 10_000_000;
+const MAX_SWITCHES: u64 = 100_000_000;
+
+/// The sideband in the order of the file, which is not that of time.
+#[derive(Default)]
+pub(in crate::perf) struct Log {
+    changes: Vec<(u64, Change)>,
+    marks: HashMap<u32, Vec<Mark>>,
+    /// The kernel announces a thread's trace when it leaves a CPU. Without switch records, that
+    /// tells who ran there since the last time.
+    trace_ends: Vec<(u32, Mark)>,
+    has_switches: bool,
+    mark_count: u64,
+    files: HashMap<RecordedFile, FileId>,
+    kernel: Vec<Span<FileId>>,
+    /// The process of each thread that is known only from running.
+    mentioned: HashMap<u32, u32>,
+    has_time: bool,
+}
+
+impl Log {
+    pub(in crate::perf) fn add(&mut self, record: &Record<'_>) -> Result<(), Error> {
+        if record.header.is_from_guest() {
+            return Ok(());
+        }
+        let (time, own) = (record.trailer.time.unwrap_or(0), record.trailer.task);
+        self.has_time |= time != 0;
+        let change = match record.body {
+            Body::Mmap(_) if record.header.variant_bit() => None,
+            Body::Mmap(mmap) => self.map(&mmap, record.header.is_from_kernel()),
+            Body::Comm { task, name, exec } => {
+                Some(Change::Name { task, name: printable(name).into(), exec })
+            }
+            Body::Fork(Lineage { task, parent, .. }) => {
+                Some(Change::Fork { task, parent, inherits: !record.header.variant_bit() })
+            }
+            Body::Exit(Lineage { task, .. }) => Some(Change::Exit(task)),
+            Body::Lost { .. } => Some(Change::Lost),
+            _ => None,
+        };
+        self.changes.extend(change.map(|change| (time, change)));
+
+        self.has_switches |= matches!(record.body, Body::Switch { .. });
+        let switch = match record.body {
+            Body::Switch { out: true, other } => Some((own, other, false)),
+            Body::Switch { out: false, other } => Some((other, own, true)),
+            Body::ItraceStart(task) => {
+                self.mention(task);
+                Some((None, Some(task), true))
+            }
+            // A thread's own events end with it, before it is switched out.
+            Body::Exit(Lineage { task, .. }) => Some((Some(task), None, false)),
+            _ => None,
+        };
+        if let (Some((leaving, arriving, done)), Some(cpu)) = (switch, record.trailer.cpu) {
+            let real = |task: Option<Task>| task.filter(|task| known(task.tid).is_some());
+            let mark = Mark { time, leaving: real(leaving), arriving: real(arriving), done };
+            self.marks.entry(cpu).or_default().push(mark);
+            self.mark_count += 1;
+        }
+        if let (Body::Aux { .. }, Some(cpu), false) =
+            (record.body, record.trailer.cpu, self.has_switches)
+        {
+            let arrived = Mark { time, leaving: None, arriving: own, done: true };
+            let left = Mark { time, leaving: own, arriving: None, done: false };
+            self.trace_ends.extend([(cpu, arrived), (cpu, left)]);
+            self.mark_count += 1;
+        }
+        let changes = (self.changes.len() + self.kernel.len()) as u64;
+        Error::check_limit(changes, MAX_CHANGES, "records of mappings and threads")?;
+        Error::check_limit(self.mark_count, MAX_SWITCHES, "records of context switches")
+    }
+
+    pub(in crate::perf) fn mention(&mut self, task: Task) {
+        self.mentioned.insert(task.tid, task.pid);
+    }
+
+    fn map(&mut self, mmap: &Mmap<'_>, from_kernel: bool) -> Option<Change> {
+        let in_kernel = from_kernel || known(mmap.task.pid).is_none();
+        let file = RecordedFile { name: mmap.name.to_vec(), build_id: mmap.build_id, in_kernel };
+        // So that one stretch of anonymous memory does not seem to replace another.
+        let offset = if file.is_anonymous() { mmap.address } else { mmap.offset };
+        let next = self.files.len();
+        let file = *self.files.entry(file).or_insert(next);
+        // Where perf may not read kernel addresses, it records an empty mapping.
+        let size = if in_kernel { mmap.size.max(1) } else { mmap.size };
+        let span = Span::new(mmap.address, size, offset, file)?;
+        self.kernel.extend(in_kernel.then_some(span));
+        (!in_kernel).then_some(Change::Map(mmap.task, span))
+    }
+
+    /// Without a `timebase`, everything counts as having happened before the trace.
+    pub(in crate::perf) fn into_history(
+        mut self,
+        timebase: Option<Timebase>,
+        features: &Features,
+    ) -> History {
+        let timebase = timebase.filter(|_| self.has_time);
+        let tsc = |time| timebase.map_or(0, |timebase| timebase.tsc(time));
+        let mut builder = Builder::new(timebase.is_some());
+        self.changes.sort_by_key(|change| change.0);
+        for (time, change) in self.changes {
+            builder.apply(tsc(time), change);
+        }
+        for (tid, pid) in self.mentioned {
+            builder.mention(Task { pid, tid });
+        }
+
+        let mut history = builder.history;
+        if !self.has_switches {
+            for (cpu, mark) in self.trace_ends {
+                self.marks.entry(cpu).or_default().push(mark);
+            }
+        }
+        for (cpu, mut marks) in self.marks {
+            if timebase.is_none() {
+                // CPU-wide switches also name threads that were not traced.
+                marks.retain(|mark| mark.done && mark.leaving.is_none());
+            }
+            let turns = Turns::new(marks, tsc);
+            history.ambiguous |= timebase.is_none() && turns.get(1).is_some();
+            history.cpus.insert(cpu, turns);
+        }
+        let mut files: Vec<_> = self.files.into_iter().collect();
+        files.sort_by_key(|entry| entry.1);
+        let with_build_id = |(file, _): (RecordedFile, _)| {
+            let name = kernel::name_in_build_ids(&file.name);
+            let build_id = file.build_id.or_else(|| features.build_ids.get(name).copied());
+            RecordedFile { build_id, ..file }
+        };
+        history.files = files.into_iter().map(with_build_id).collect();
+        history.kernel = self.kernel;
+        history
+    }
+}
