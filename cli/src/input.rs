@@ -25,13 +25,23 @@ pub enum Input {
     Perf(PerfInput),
 }
 
+/// How a tool reads a raw trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Once, from start to end.
+    Forward,
+    /// In any order, so a pipe must be copied to a temporary file first.
+    Random,
+}
+
 /// A raw trace in a file or a pipe.
 #[derive(Clone, Debug)]
 pub struct RawTrace {
     /// The packets.
     pub trace: Trace,
     name: PathBuf,
-    head: Vec<u8>,
+    /// The first bytes, which a pipe does not keep.
+    pub(crate) head: Vec<u8>,
 }
 
 /// A perf.data in a file, a directory or a pipe.
@@ -47,13 +57,14 @@ impl Input {
     /// `report`. If the input is a pipe, `output` learns to expect waits.
     pub fn open(
         file: &FileRange,
+        access: Access,
         output: &mut Output,
         report: &mut Report,
     ) -> Result<Self, Failure> {
         let input = if file.path == Path::new("-") {
-            Self::open_pipe(io::stdin(), "standard input".as_ref(), file, output)?
+            Self::open_pipe(io::stdin(), "standard input".as_ref(), file, access, output)?
         } else {
-            Self::open_path(file, output)?
+            Self::open_path(file, access, output)?
         };
         match &input {
             Self::Raw(RawTrace { name, head, .. }) => {
@@ -71,7 +82,7 @@ impl Input {
         Ok(input)
     }
 
-    fn open_path(file: &FileRange, output: &mut Output) -> Result<Self, Failure> {
+    fn open_path(file: &FileRange, access: Access, output: &mut Output) -> Result<Self, Failure> {
         let name = file.path.as_path();
         let failed = |error: io::Error| Failure::file(name, error);
         let metadata = name.metadata().map_err(failed)?;
@@ -87,7 +98,9 @@ impl Input {
         let opened = File::open(name).map_err(failed)?;
         // Files under /proc claim to be empty, and some file systems cannot map.
         let mapped = (metadata.is_file() && metadata.len() != 0).then(|| Bytes::map(&opened));
-        let Some(Ok(bytes)) = mapped else { return Self::open_pipe(opened, name, file, output) };
+        let Some(Ok(bytes)) = mapped else {
+            return Self::open_pipe(opened, name, file, access, output);
+        };
         if Content::of(&bytes.slice(..SIGNATURE_SIZE)) == Content::PerfData && !file.has_range() {
             return Self::perf(PerfData::open(name), name);
         }
@@ -100,6 +113,7 @@ impl Input {
         mut pipe: impl Read + Send + 'static,
         name: &Path,
         file: &FileRange,
+        access: Access,
         output: &mut Output,
     ) -> Result<Self, Failure> {
         let failed = |error: io::Error| Failure::file(name, error);
@@ -108,23 +122,37 @@ impl Input {
         let mut pipe = pipe.take(file.to.map_or(u64::MAX, |to| to - from));
         let head = read_head(&mut pipe).map_err(failed)?;
         let whole = Cursor::new(head.clone()).chain(pipe);
-        if Content::of(&head) == Content::PerfData && !file.has_range() {
-            // Its CPUs arrive out of order, so nothing can be decoded before the end.
+        // The CPUs of a perf.data arrive out of order, so nothing can be decoded before its end.
+        let is_perf_data = Content::of(&head) == Content::PerfData && !file.has_range();
+        let trace = if is_perf_data || access == Access::Random {
             let bytes = spool(whole).map_err(|error| {
                 Failure::file(
                     name,
                     format!("cannot copy it to a temporary file (in TMPDIR): {error}"),
                 )
             })?;
-            return Self::perf(PerfData::from_bytes(bytes), name);
-        }
-        output.expect_waits();
-        Ok(Self::Raw(RawTrace { trace: Trace::from_reader(whole), name: name.into(), head }))
+            if is_perf_data {
+                return Self::perf(PerfData::from_bytes(bytes), name);
+            }
+            bytes.into()
+        } else {
+            output.expect_waits();
+            Trace::from_reader(whole)
+        };
+        Ok(Self::Raw(RawTrace { trace, name: name.into(), head }))
     }
 
     fn perf(data: Result<PerfData, Error>, name: &Path) -> Result<Self, Failure> {
         let data = data.map_err(|error| Failure::file(name, error))?;
         Ok(Self::Perf(PerfInput { data, name: name.into() }))
+    }
+
+    /// The perf.data, if this is one.
+    pub fn perf_data(&self) -> Option<&PerfData> {
+        match self {
+            Self::Raw(_) => None,
+            Self::Perf(perf) => Some(&perf.data),
+        }
     }
 
     /// The bytes of trace in it, if that is known yet.
@@ -156,13 +184,6 @@ impl Input {
                 "its trace has no PSB packet, so decoding has nowhere to start",
             )),
         }
-    }
-}
-
-impl RawTrace {
-    /// The first bytes, which a pipe does not keep.
-    pub fn head(&self) -> &[u8] {
-        &self.head
     }
 }
 

@@ -16,9 +16,9 @@ mod session;
 mod text;
 
 pub use failure::Failure;
-pub use input::{Input, PerfInput, RawTrace};
+pub use input::{Access, Input, PerfInput, RawTrace};
 pub use output::Output;
 pub use report::{Report, counted};
 pub use run::{command, run};
-pub use session::Session;
+pub use session::{Request, Session};
 pub use text::{Line, Text, c_state, hex_digits, printable};

@@ -1,87 +1,203 @@
 //! Following the code of the input, with everything that is lost going to the report.
 
-use crate::{Failure, Input, Output, Report, flags::InputFlags};
+use crate::{
+    Access, Failure, Input, Output, Report,
+    flags::{InputFlags, ProcessorFlags},
+};
 use libipt::{
     Config, Error,
     event::EventKind,
-    flow::{Decoder, Options, Step, Stream},
-    image::Image,
+    flow::{Decoder, Detail, Options, Step, Stream},
 };
-use libipt_recording::AddressSpace;
+use libipt_recording::{Item, Loss, Reader, Selection, perf::CodeSearch, symbols::Symbolizer};
 
-/// The opened input of a tool that follows the code.
+/// How a tool wants its input decoded.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Request {
+    /// The number of threads comes from the flags. With `track_time`, missing clock flags are
+    /// pointed out.
+    pub options: Options,
+    /// Keep the calibration of cycles across an overflow.
+    pub keeps_calibration: bool,
+    /// Yield only the last so many instructions.
+    pub last: Option<u64>,
+}
+
+/// The opened input of a tool that follows the code: call [`next`](Self::next) until it yields
+/// nothing, and then [`finish`](Self::finish).
+#[derive(Debug)]
 pub struct Session {
     input: Input,
+    processor: ProcessorFlags,
     config: Config,
-    space: AddressSpace,
-    decoder: Decoder,
+    search: CodeSearch,
+    request: Request,
+    reader: Reader,
+    left_out: u64,
+    /// What the reader had skipped before the last instructions.
+    skipped_earlier: u64,
+    needs_clock: bool,
+    /// There is a selection, and nothing in it has come so far.
+    awaits_selected: bool,
 }
 
 impl Session {
     /// Opens what `flags` name.
     pub fn open(
         flags: &InputFlags,
-        mut options: Options,
-        keep_calibration: bool,
+        mut request: Request,
         output: &mut Output,
         report: &mut Report,
     ) -> Result<Self, Failure> {
         report.set_strict(flags.run.strict);
-        let input = Input::open(flags.trace(), output, report)?;
-        let mut config = flags.processor.config(&input, report);
-        config.filters.extend(&flags.filter.filters);
-        config.clock.keep_calibration_on_overflow = keep_calibration;
+        let mut search = flags.code_search()?;
         let space = flags.image.load(output, report)?;
+        let access = if request.last.is_some() { Access::Random } else { Access::Forward };
+        let input = Input::open(flags.trace(), access, output, report)?;
         let sideband = flags.sideband.load(&input, true, report)?;
-        let (Input::Raw(raw), true, None, None) =
-            (&input, sideband.is_empty(), &flags.sysroot, &flags.vmlinux)
-        else {
-            return Err(Failure::Fatal("only raw traces without sideband can be followed".into()));
+        let selection = flags.selection.resolve(&input, !sideband.is_empty())?;
+        let has_window = selection.from.or(selection.to).is_some();
+        let needs_clock = request.options.track_time || has_window || !sideband.is_empty();
+
+        let mut config = flags.processor.config(&input, report);
+        config.clock.keep_calibration_on_overflow = request.keeps_calibration;
+        if !flags.filter.filters.is_empty() {
+            config.filters.clone_from(&flags.filter.filters);
+        }
+        let decodable = match &input {
+            Input::Raw(raw) => {
+                if search.vmlinux.is_some() {
+                    report
+                        .note("--vmlinux is for a perf.data; a raw trace takes --elf FILE[:BASE]");
+                }
+                let trace = raw.trace.clone();
+                libipt_recording::Input::with_sideband(trace, config.clone(), space, sideband)
+            }
+            Input::Perf(perf) => {
+                search.extra = space;
+                let mut decodable = libipt_recording::Input::perf(&perf.data, search.clone());
+                decodable.config_mut().clone_from(&config);
+                decodable
+            }
         };
-        let mut image = Image::new();
-        for mapping in space.mappings() {
-            image.map(*mapping.addresses.start(), mapping.bytes().unwrap_or_default());
-        }
-        options.threads = flags.run.threads();
-        let decoder = Decoder::new(Stream::new(raw.trace.clone(), &config, image), options);
-        output.start_progress(input.size());
-        Ok(Self { input, config, space, decoder })
+
+        request.options.threads = flags.run.threads();
+        let (reader, left_out) = match request.last {
+            Some(count) => Reader::last(&decodable, request.options, &selection, count)
+                .map_err(|error| Failure::file(&flags.trace().path, error))?,
+            None => {
+                output.start_progress(input.size());
+                (Reader::new(&decodable, request.options, &selection), 0)
+            }
+        };
+        Ok(Self {
+            processor: flags.processor.clone(),
+            skipped_earlier: reader.skipped_bytes(),
+            awaits_selected: selection != Selection::default() && request.last != Some(0),
+            input,
+            config,
+            search,
+            request,
+            reader,
+            left_out,
+            needs_clock,
+        })
     }
 
-    /// The decoder, for looking into the last step.
-    pub fn decoder(&self) -> &Decoder {
-        &self.decoder
+    /// What is being decoded.
+    pub fn input(&self) -> &Input {
+        &self.input
     }
 
-    /// The next step or error.
+    /// How it was recorded, with the flags applied.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The reader, for looking into the last item.
     #[inline]
-    pub fn next(
-        &mut self,
-        output: &mut Output,
-        report: &mut Report,
-    ) -> Option<Result<Step, Error>> {
-        let step = output.waiting(|| self.decoder.next())?;
-        output.progress(|| self.decoder.step_offset());
-        match &step {
-            Ok(Step::Event(event)) if event.kind() == EventKind::Overflow => report.overflows(1),
-            Err(error) => report.flow_error(error, &self.space),
-            Ok(_) => {}
-        }
-        Some(step)
+    pub fn reader(&self) -> &Reader {
+        &self.reader
     }
 
-    /// To be called after the last step.
-    pub fn finish(
-        self,
-        flags: &InputFlags,
-        uses_time: bool,
-        report: &mut Report,
-    ) -> Result<(), Failure> {
-        let coverage = self.decoder.stream().coverage();
-        report.skipped(coverage.skipped_bytes);
-        if uses_time {
-            flags.processor.check_clock(&self.input, &self.config, report);
+    /// A symbolizer that looks for debug files where the flags say.
+    pub fn symbolizer(&self) -> Symbolizer {
+        Symbolizer::new(&self.search)
+    }
+
+    /// Under [`Request::last`]: how many instructions of the first step are not among the last.
+    pub fn left_out(&self) -> u64 {
+        self.left_out
+    }
+
+    /// The next item. The report has already been told of whatever it says was lost.
+    #[inline]
+    pub fn next(&mut self, output: &mut Output, report: &mut Report) -> Option<Item> {
+        let item = output.waiting(|| self.reader.next())?;
+        output.progress(|| self.reader.position());
+        match &item {
+            Item::Step(Step::Block(_) | Step::Run(_)) => self.awaits_selected = false,
+            other => self.take_note(other, output, report),
         }
-        self.input.finish(coverage.first_psb.is_some())
+        Some(item)
+    }
+
+    fn take_note(&mut self, item: &Item, output: &mut Output, report: &mut Report) {
+        self.awaits_selected &= !matches!(item, Item::Step(Step::Event(_)) | Item::Error(_));
+        match item {
+            Item::Error(error) | Item::Hidden(Loss::Error(error)) => {
+                if let Some(source) = self.reader.context().source {
+                    report.set_source(source);
+                }
+                report.flow_error(error, self.reader.space());
+                output.waiting(|| self.try_errata(error, report));
+            }
+            Item::Step(Step::Event(event)) if event.kind() == EventKind::Overflow => {
+                report.overflows(1);
+            }
+            Item::Hidden(Loss::Overflow) => report.overflows(1),
+            Item::Gap(gap) | Item::Hidden(Loss::Gap(gap)) => report.gap(*gap),
+            Item::Sideband(note) => report.sideband(note),
+            _ => {}
+        }
+    }
+
+    fn try_errata(&self, error: &Error, report: &mut Report) {
+        // A perf.data names its processor.
+        let (Input::Raw(raw), true) = (&self.input, self.config.errata.is_empty()) else { return };
+        report.try_errata(error, &raw.trace, |part, errata| {
+            let (mut config, mut options) = (self.config.clone(), self.request.options);
+            (config.errata, options.detail, options.threads) = (errata, Detail::Blocks, 1);
+            let image = self.reader.decoder().stream().image().clone();
+            Decoder::new(Stream::new(part, &config, image), options)
+                .filter_map(Result::err)
+                .collect()
+        });
+    }
+
+    /// Tells the report the rest, and fails if nothing could be decoded.
+    pub fn finish(self, report: &mut Report) -> Result<(), Failure> {
+        self.input.finish(self.reader.found_psb())?;
+        report.skipped(self.reader.skipped_bytes() - self.skipped_earlier);
+        let is_whole = self.request.last.is_none();
+        match &self.input {
+            Input::Raw(raw) => {
+                let coverage = self.reader.decoder().stream().coverage();
+                report.skipped_start(raw, coverage.first_psb.filter(|_| is_whole).unwrap_or(0));
+                coverage.cut_off_at.into_iter().for_each(|offset| report.cut_off(offset));
+            }
+            Input::Perf(perf) if is_whole => report.skipped_starts(&perf.data),
+            Input::Perf(_) => {}
+        }
+        for (file, problem) in self.reader.problems() {
+            report.problem(file, problem);
+        }
+        if self.awaits_selected {
+            report.nothing_selected(&self.input);
+        }
+        if self.needs_clock {
+            self.processor.check_clock(&self.input, &self.config, report);
+        }
+        Ok(())
     }
 }

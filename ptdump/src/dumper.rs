@@ -49,6 +49,7 @@ pub(crate) struct Findings {
     /// Where the first packet was looked for: the first PSB, or 0 under `--no-sync`.
     pub(crate) start: Option<u64>,
     pub(crate) cut_off_at: Option<u64>,
+    pub(crate) has_selected: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,12 +129,14 @@ impl Dumper {
         let mut read = 0;
         while let Some(input) = bytes[read..].first_chunk::<MAX_PACKET_SIZE>() {
             let at = offset + read as u64;
-            let is_plain = parser == outside_blocks && !self.printer.tracking.is_unselected;
+            let is_plain = parser == outside_blocks && self.printer.is_selected();
             if is_plain && self.templates.covers(input[0]) {
+                self.findings.has_selected = true;
                 read += self.templates.print(&bytes[read..], at, text);
             } else if let Ok((packet, size)) = parser.parse(input) {
                 self.findings.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(at, &packet, &input[..size], text);
+                self.findings.has_selected |= self.printer.is_selected();
                 read += size;
             } else {
                 break;
@@ -157,6 +160,7 @@ impl Dumper {
                 self.reader.copy_at(offset, raw);
                 self.findings.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(offset, &packet, raw, sink.text());
+                self.findings.has_selected |= self.printer.is_selected();
             }
             Ok(None) => self.activity = Activity::Finished,
             Err(error) if error.kind() == ErrorKind::Truncated => {

@@ -11,9 +11,10 @@ mod printer;
 #[doc(hidden)]
 pub mod ptseg;
 mod templates;
+mod turns;
 
 use flags::Flags;
-use libipt_cli::{Failure, Input, Output, Report};
+use libipt_cli::{Access, Failure, Input, Output, Report};
 use listing::Listing;
 use std::process::ExitCode;
 
@@ -29,24 +30,26 @@ pub fn main() -> ExitCode {
 
 fn dump(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     report.set_strict(flags.run.strict);
-    let input = Input::open(&flags.trace, output, report)?;
+    let input = Input::open(&flags.trace, Access::Forward, output, report)?;
     let config = flags.processor.config(&input, report);
-    let window = flags.selection.window(&input)?;
+    let selection = flags.selection.resolve(&input, false)?;
     let sideband = flags.sideband.load(&input, false, report)?;
     if flags.processor.unknown_cpu().is_some() {
         output.push("[0: failed to determine errata: unknown cpu]\n");
     }
 
     output.start_progress(input.size());
-    let uses_time =
-        flags.layout.time || flags.layout.tcal || window.is_some() || !sideband.is_empty();
-    let mut listing = Listing::new(&flags, &config, output, report);
+    let mut listing = Listing::new(&flags, &config, &selection, output, report);
     match &input {
-        Input::Raw(raw) => listing.raw(raw, window, &sideband)?,
-        Input::Perf(perf) => listing.perf_data(&perf.data, window)?,
+        Input::Raw(raw) => listing.raw(raw, &sideband)?,
+        Input::Perf(perf) => listing.perf_data(&perf.data)?,
     }
-    let has_started = listing.has_started;
-    if uses_time {
+    let Listing { has_started, has_selected, .. } = listing;
+    if has_started && !has_selected {
+        report.nothing_selected(&input);
+    }
+    let has_window = selection.from.or(selection.to).is_some();
+    if flags.layout.time || flags.layout.tcal || has_window || !sideband.is_empty() {
         flags.processor.check_clock(&input, &config, report);
     }
     input.finish(has_started)

@@ -4,23 +4,24 @@ use crate::{
     dumper::{Dumper, Findings},
     flags::Flags,
     parallel::{CELL, Workers},
-    printer::{Printer, Records, Times},
+    printer::{Printer, Records},
     templates::Templates,
+    turns::Turns,
 };
-use libipt::{Bytes, Config, Errata, Trace, packet::PacketReader};
+use libipt::{Bytes, Config, Errata, Error, ErrorKind, Trace, packet::PacketReader};
 use libipt_cli::{Failure, Output, RawTrace, Report};
 use libipt_recording::{
+    Selection,
     perf::{PerfData, Source},
     sideband::Sideband,
 };
-use std::{ops::RangeInclusive, sync::Arc};
-
-type Window = Option<RangeInclusive<u64>>;
+use std::{ops::Range, sync::Arc};
 
 /// Prints traces and tells the report what is wrong with them.
 pub(crate) struct Listing<'a> {
     flags: &'a Flags,
     config: &'a Config,
+    selection: &'a Selection,
     output: &'a mut Output,
     report: &'a mut Report,
     templates: Arc<Templates>,
@@ -30,26 +31,35 @@ pub(crate) struct Listing<'a> {
     ends: (Option<u64>, Option<u64>),
     /// Some trace had a place to start.
     pub(crate) has_started: bool,
+    /// Some packet was selected.
+    pub(crate) has_selected: bool,
 }
 
 impl<'a> Listing<'a> {
     pub(crate) fn new(
         flags: &'a Flags,
         config: &'a Config,
+        selection: &'a Selection,
         output: &'a mut Output,
         report: &'a mut Report,
     ) -> Self {
         let templates = Arc::new(Templates::new(flags.layout));
-        let (done, ends, has_started) = Default::default();
-        Self { flags, config, output, report, templates, done, ends, has_started }
+        let (done, ends, has_started, has_selected) = Default::default();
+        Self {
+            flags,
+            config,
+            selection,
+            output,
+            report,
+            templates,
+            done,
+            ends,
+            has_started,
+            has_selected,
+        }
     }
 
-    pub(crate) fn raw(
-        &mut self,
-        raw: &RawTrace,
-        window: Window,
-        sideband: &Sideband,
-    ) -> Result<(), Failure> {
+    pub(crate) fn raw(&mut self, raw: &RawTrace, sideband: &Sideband) -> Result<(), Failure> {
         let records = (!sideband.is_empty()).then(|| {
             let format = self.flags.sideband_format.format_after_quiet;
             let mut records = Records { notes: sideband.notes(), format, errors: Vec::new() };
@@ -58,74 +68,92 @@ impl<'a> Listing<'a> {
             }
             records
         });
-        let reaches_end = window.as_ref().is_none_or(|window| *window.end() == u64::MAX);
-        let times = window.map(|window| [window].into());
-        let mut dumper = self.dump(&raw.trace, times, records)?;
+        let mut dumper = self.dumper(&raw.trace, records);
+        self.dump(&mut dumper)?;
         if let Some(records) = &mut dumper.printer.records {
             while let Some(note) = records.notes.next_due(u64::MAX) {
-                records.print(note, reaches_end, self.output);
+                records.print(note, self.selection.to.is_none(), self.output);
                 self.output.drain()?;
             }
         }
         self.record(&mut dumper);
         let (start, cut_off_at) = self.ends;
-        self.report.skipped_start(start.unwrap_or(0), raw.head());
+        self.report.skipped_start(raw, start.unwrap_or(0));
         cut_off_at.into_iter().for_each(|offset| self.report.cut_off(offset));
         Ok(())
     }
 
-    pub(crate) fn perf_data(&mut self, data: &PerfData, window: Window) -> Result<(), Failure> {
+    pub(crate) fn perf_data(&mut self, data: &PerfData) -> Result<(), Failure> {
+        let Selection { pids, tids, cpus, .. } = self.selection;
+        let names_threads = !pids.is_empty() || !tids.is_empty();
+        let turns = names_threads.then(|| Turns::find(data, self.config, self.selection));
+        self.report.skipped_starts(data);
         for stream in data.streams() {
             let source = stream.source();
             self.report.set_source(source);
-            let on_cpu = self.flags.selection.on_cpu.as_ref();
-            let is_selected =
-                on_cpu.is_none_or(|cpus| matches!(source, Source::Cpu(cpu) if cpus.contains(&cpu)));
-            let times: Option<Times> = if is_selected {
-                window.clone().map(|window| [window].into())
-            } else {
-                Some([].into())
-            };
+            let is_selected = turns.as_ref().is_none_or(|turns| turns.include(source))
+                && (cpus.is_empty() || matches!(source, Source::Cpu(cpu) if cpus.contains(&cpu)));
             if is_selected {
                 writeln!(self.output, "[{source}]");
             }
-            for piece in stream.pieces() {
-                self.dump(piece.trace(), times.clone(), None)?;
-                self.report.piece_end(piece, self.ends.0, self.ends.1);
-                if let Some(gap) = piece.gap_after().filter(|_| is_selected) {
-                    writeln!(self.output, "[gap: {gap}]");
+            for (number, piece) in stream.pieces().iter().enumerate() {
+                let mut dumper = self.dumper(piece.trace(), None);
+                match turns.as_ref().filter(|_| is_selected) {
+                    Some(turns) => self.dump_parts(&mut dumper, turns.of(source, number))?,
+                    None => {
+                        dumper.printer.is_muted = !is_selected;
+                        self.dump(&mut dumper)?;
+                    }
                 }
+                if let Some(gap) = piece.gap_after() {
+                    self.report.gap(gap);
+                    if is_selected {
+                        writeln!(self.output, "[gap: {gap}]");
+                    }
+                } else if let (_, Some(offset)) = self.ends {
+                    self.report.cut_off(offset);
+                }
+                self.done += piece.size();
                 data.release_memory();
             }
         }
         Ok(())
     }
 
-    fn dump(
-        &mut self,
-        trace: &Trace,
-        times: Option<Times>,
-        records: Option<Records>,
-    ) -> Result<Dumper, Failure> {
-        // Workers cannot know which sideband records are printed already.
-        let threads = if records.is_some() { 1 } else { self.flags.run.threads() };
-        let printer = Printer::new(self.flags.layout, self.config.clone(), times, records);
-        let mut dumper = Dumper::new(trace.clone(), printer, Arc::clone(&self.templates));
+    /// A dumper for the next trace.
+    fn dumper(&mut self, trace: &Trace, records: Option<Records>) -> Dumper {
         self.ends = (None, None);
+        let window = self.selection.from.unwrap_or(0)..=self.selection.to.unwrap_or(u64::MAX);
+        let printer = Printer::new(self.flags.layout, self.config.clone(), window, records);
+        Dumper::new(trace.clone(), printer, Arc::clone(&self.templates))
+    }
+
+    /// Reads the whole trace, and prints the packets that start in `parts`.
+    fn dump_parts(&mut self, dumper: &mut Dumper, parts: &[Range<u64>]) -> Result<(), Failure> {
+        let edges = parts.iter().flat_map(|part| [(part.start, true), (part.end, false)]);
+        for (until, is_muted) in edges.chain([(u64::MAX, true)]) {
+            dumper.printer.is_muted = is_muted;
+            self.dump_until(dumper, until)?;
+        }
+        Ok(())
+    }
+
+    fn dump(&mut self, dumper: &mut Dumper) -> Result<(), Failure> {
+        // Workers cannot know which sideband records are printed already.
+        let threads = if dumper.printer.records.is_some() { 1 } else { self.flags.run.threads() };
         // The first lines do not wait for a worker, and a short trace starts none.
-        self.dump_until(&mut dumper, CELL)?;
+        self.dump_until(dumper, CELL)?;
         let parallel = threads > 1 && !dumper.is_finished();
         let mut workers = parallel.then(|| Workers::start(threads)).flatten();
         let mut cell = 1;
         while !dumper.is_finished() {
             if let Some(workers) = &mut workers {
-                self.take_piece(&mut dumper, workers, cell)?;
+                self.take_piece(dumper, workers, cell)?;
             }
             cell += 1;
-            self.dump_until(&mut dumper, cell * CELL)?;
+            self.dump_until(dumper, cell * CELL)?;
         }
-        self.done += dumper.offset();
-        Ok(dumper)
+        Ok(())
     }
 
     fn dump_until(&mut self, dumper: &mut Dumper, until: u64) -> Result<(), Failure> {
@@ -133,8 +161,8 @@ impl<'a> Listing<'a> {
             dumper.step(until, self.output);
             self.record(dumper);
             self.output.drain()?;
+            self.output.progress(|| self.done + dumper.offset());
         }
-        self.output.progress(|| self.done + dumper.offset());
         Ok(())
     }
 
@@ -154,15 +182,17 @@ impl<'a> Listing<'a> {
             self.record(&mut piece.scout);
             dumper.go_on_from(&piece.scout);
             dumper.release_behind();
+            self.output.progress(|| self.done + dumper.offset());
         }
         workers.recycle(piece.text);
         Ok(())
     }
 
     fn record(&mut self, dumper: &mut Dumper) {
-        let Findings { errors, skipped_bytes, overflows, start, cut_off_at } =
+        let Findings { errors, skipped_bytes, overflows, start, cut_off_at, has_selected } =
             std::mem::take(&mut dumper.findings);
         self.has_started |= start.is_some();
+        self.has_selected |= has_selected;
         self.ends = (self.ends.0.or(start), self.ends.1.or(cut_off_at));
         self.report.skipped(skipped_bytes);
         self.report.overflows(overflows);
@@ -179,16 +209,12 @@ impl<'a> Listing<'a> {
     }
 }
 
-/// How many packets of `trace` cannot be read.
-fn packet_errors(trace: Bytes, errata: Errata) -> usize {
+/// The packets of `trace` that cannot be read.
+fn packet_errors(trace: Bytes, errata: Errata) -> Vec<Error> {
     let mut reader = PacketReader::new(trace, errata);
-    let mut errors = 0;
-    while reader.sync_forward().is_some() {
-        let mut packets = std::iter::from_fn(|| reader.read().transpose());
-        match packets.find_map(Result::err) {
-            Some(error) if error.kind() != libipt::ErrorKind::Truncated => errors += 1,
-            _ => break,
-        }
-    }
-    errors
+    let next_error = || {
+        reader.sync_forward()?;
+        std::iter::from_fn(|| reader.read().transpose()).find_map(Result::err)
+    };
+    std::iter::from_fn(next_error).filter(|error| error.kind() != ErrorKind::Truncated).collect()
 }

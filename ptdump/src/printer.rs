@@ -8,7 +8,7 @@ use libipt::{
 };
 use libipt_cli::{Line, Text};
 use libipt_recording::sideband::{Format, Note, NoteKind, Notes};
-use std::{ops::RangeInclusive, sync::Arc};
+use std::ops::RangeInclusive;
 
 const NO_TIME: &str = "no timing information";
 
@@ -21,12 +21,8 @@ pub(crate) struct Tracking {
     in_psb_header: bool,
     /// The last value in the time or calibration column, for `--time-delta`.
     last_shown: u64,
-    /// The time lies outside the selection.
-    pub(crate) is_unselected: bool,
+    is_outside_window: bool,
 }
-
-/// Stretches of time as TSC values, in order.
-pub(crate) type Times = Arc<[RangeInclusive<u64>]>;
 
 /// The sideband records still to print.
 #[derive(Clone, Debug)]
@@ -65,11 +61,13 @@ type Column = Option<(&'static str, Value)>;
 pub(crate) struct Printer {
     pub(crate) layout: Layout,
     pub(crate) config: Config,
-    /// Without it, all times are selected.
-    selection: Option<Times>,
+    /// The selected time, as TSC values.
+    window: RangeInclusive<u64>,
+    /// The packets are those of a CPU or thread that is not selected.
+    pub(crate) is_muted: bool,
     pub(crate) records: Option<Records>,
     tracks_time: bool,
-    /// Time was asked for, and is not only followed for the selection.
+    /// Time was asked for, and is not only followed for the window.
     complains_of_time: bool,
     pub(crate) tracking: Tracking,
 }
@@ -78,17 +76,20 @@ impl Printer {
     pub(crate) fn new(
         layout: Layout,
         mut config: Config,
-        selection: Option<Times>,
+        window: RangeInclusive<u64>,
         records: Option<Records>,
     ) -> Self {
         config.clock.keep_calibration_on_overflow = layout.keep_tcal_on_ovf;
         let complains_of_time = layout.time || layout.tcal || records.is_some();
-        let tracks_time = complains_of_time || selection.is_some();
-        let tracking = Tracking::default();
-        let mut printer =
-            Self { layout, config, selection, records, tracks_time, complains_of_time, tracking };
-        printer.select();
-        printer
+        let tracks_time = complains_of_time || window != (0..=u64::MAX);
+        let tracking = Tracking { is_outside_window: !window.contains(&0), ..Tracking::default() };
+        let is_muted = false;
+        Self { layout, config, window, is_muted, records, tracks_time, complains_of_time, tracking }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_selected(&self) -> bool {
+        !self.is_muted && !self.tracking.is_outside_window
     }
 
     /// Whether a line can depend on earlier packets.
@@ -98,14 +99,14 @@ impl Printer {
 
     /// Forgets earlier packets, after an error. Until the time is known, the selection stands.
     pub(crate) fn reset(&mut self) {
-        self.tracking =
-            Tracking { is_unselected: self.tracking.is_unselected, ..Tracking::default() };
+        let is_outside_window = self.tracking.is_outside_window;
+        self.tracking = Tracking { is_outside_window, ..Tracking::default() };
     }
 
     /// Prints an error line, which only the selection hides.
     #[inline(never)]
     pub(crate) fn diagnostic(&self, offset: u64, what: &str, error: &str, text: &mut Text) {
-        if !self.tracking.is_unselected {
+        if self.is_selected() {
             text.line(|line| {
                 line.str("[").hex(offset).str(": ").str(what).str(": ").str(error).str("]\n");
             });
@@ -123,7 +124,7 @@ impl Printer {
         }
         let column = self.column(offset, packet, text);
         let hidden = self.layout.quiet
-            || self.tracking.is_unselected
+            || !self.is_selected()
             || (self.layout.no_pad && matches!(packet, Packet::Pad))
             || (self.layout.no_timing && packet.is_timing());
         if !hidden {
@@ -181,8 +182,8 @@ impl Printer {
             if calibrates { calibration.update(packet, *in_psb_header, config) } else { Ok(()) };
         let ratio = calibration.ratio();
         let updated = clock.update(packet, ratio, config);
-        if clock.tsc().is_some() {
-            self.select();
+        if let Some(tsc) = clock.tsc() {
+            self.tracking.is_outside_window = !self.window.contains(&tsc);
         }
 
         if self.complains_of_time {
@@ -196,19 +197,11 @@ impl Printer {
                 self.diagnostic(offset, "error updating time", error.libipt_message(), text);
             }
         }
+        let is_selected = self.is_selected();
         if let Some(records) = self.records.as_mut().filter(|_| packet.is_timing()) {
             while let Some(note) = records.notes.next_due(self.tracking.clock.now()) {
-                records.print(note, !self.tracking.is_unselected, text);
+                records.print(note, is_selected, text);
             }
-        }
-    }
-
-    #[inline(always)]
-    fn select(&mut self) {
-        if let Some(times) = &self.selection {
-            let now = self.tracking.clock.now();
-            let next = times.get(times.partition_point(|time| *time.end() < now));
-            self.tracking.is_unselected = next.is_none_or(|time| now < *time.start());
         }
     }
 

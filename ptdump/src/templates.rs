@@ -40,7 +40,7 @@ impl Templates {
     pub(crate) fn new(layout: Layout) -> Self {
         let offset_column = if layout.no_offset { 0 } else { OFFSET_COLUMN };
         let (mut packet_sizes, mut templates) = ([0; 256], [Template::default(); 256]);
-        let mut printer = Printer::new(layout, Config::default(), None, None);
+        let mut printer = Printer::new(layout, Config::default(), 0..=u64::MAX, None);
         let mut text = Text::default();
         for first in 0..=u8::MAX {
             let bytes = [first, 0, 0, 0, 0];

@@ -1,7 +1,10 @@
 //! The command line.
 
 use libipt::flow::{Detail, Options};
-use libipt_cli::flags::{InputFlags, SidebandFormatFlags, number};
+use libipt_cli::{
+    Request,
+    flags::{InputFlags, SidebandFormatFlags, number},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -146,21 +149,8 @@ impl Flags {
         self.decoding.show_blocks && !self.decoding.insn_decoder && !self.layout.quiet
     }
 
-    pub(crate) fn shows_time(&self) -> bool {
-        self.layout.time || self.layout.event_time || self.layout.event_tick
-    }
-
-    pub(crate) fn keeps_calibration(&self) -> bool {
-        let decoding = &self.decoding;
-        if decoding.insn_decoder {
-            decoding.insn_keeps_calibration
-        } else {
-            decoding.block_keeps_calibration
-        }
-    }
-
     /// The fastest way of decoding that gives what the flags need.
-    pub(crate) fn decoder_options(&self) -> Options {
+    pub(crate) fn request(&self) -> Request {
         let Self { layout, decoding, .. } = self;
         let mut options = Options::default();
         options.detail = if decoding.check || layout.offset && !layout.quiet {
@@ -171,11 +161,16 @@ impl Flags {
             Detail::Counts
         };
         options.resync_on_error = decoding.resync_on_error;
-        options.track_time = self.shows_time();
+        options.track_time = layout.time || layout.event_time || layout.event_tick;
         options.ticks = layout.event_tick;
         options.iflags = layout.event_iflags;
         options.end_on_call = decoding.end_on_call && !decoding.insn_decoder;
         options.end_on_jump = decoding.end_on_jump && !decoding.insn_decoder;
-        options
+        let keeps_calibration = if decoding.insn_decoder {
+            decoding.insn_keeps_calibration
+        } else {
+            decoding.block_keeps_calibration
+        };
+        Request { options, keeps_calibration, last: layout.last }
     }
 }

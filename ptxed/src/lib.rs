@@ -28,21 +28,14 @@ pub fn main() -> ExitCode {
 }
 
 fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (options, keeps_calibration) = (flags.decoder_options(), flags.keeps_calibration());
-    let mut session = Session::open(&flags.input, options, keeps_calibration, output, report)?;
+    let mut session = Session::open(&flags.input, flags.request(), output, report)?;
     if flags.input.processor.unknown_cpu().is_some() {
         listing::error_line(0, 0, "config error", "unknown cpu", output);
     }
-    let mut listing = Listing::new(&flags);
-    while let Some(step) = session.next(output, report) {
-        match step {
-            Ok(step) => listing.step(&step, session.decoder(), output)?,
-            Err(error) => {
-                listing::print_error(&error, output);
-                output.drain()?;
-            }
-        }
+    let mut listing = Listing::new(&flags, &session);
+    while let Some(item) = session.next(output, report) {
+        listing.item(&item, session.reader(), output)?;
     }
-    listing.statistics(output);
-    session.finish(&flags.input, flags.shows_time(), report)
+    listing.finish(output, report);
+    session.finish(report)
 }

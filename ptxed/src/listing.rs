@@ -1,4 +1,4 @@
-//! Decoder steps in, lines out.
+//! Items of the reader in, lines out.
 
 use crate::{
     check, events,
@@ -8,9 +8,10 @@ use crate::{
 };
 use libipt::{
     Error, Phase,
-    flow::{Block, Decoder, Step},
+    flow::{Block, Run, Step},
 };
-use libipt_cli::{Failure, Output, Text};
+use libipt_cli::{Failure, Output, Report, Session, Text};
+use libipt_recording::{Item, Reader};
 
 /// Prints steps and counts them.
 pub(crate) struct Listing<'a> {
@@ -19,69 +20,89 @@ pub(crate) struct Listing<'a> {
     cache: TextCache,
     /// By block index: `--check` found nothing.
     checked: Vec<bool>,
+    /// How many more instructions come before those that `--last` asks for.
+    left_out: u64,
     instructions: u64,
     blocks: u64,
 }
 
 impl<'a> Listing<'a> {
-    pub(crate) fn new(flags: &'a Flags) -> Self {
-        let renderer = Renderer::new(&flags.layout);
-        let (cache, checked) = Default::default();
-        Self { flags, renderer, cache, checked, instructions: 0, blocks: 0 }
+    pub(crate) fn new(flags: &'a Flags, session: &Session) -> Self {
+        let renderer = Renderer::new(flags.layout, session.symbolizer());
+        let (cache, checked, instructions, blocks) = Default::default();
+        Self { flags, renderer, cache, checked, left_out: session.left_out(), instructions, blocks }
     }
 
-    /// Prints `step`, the last of `decoder`.
+    /// Prints `item`, the last of `reader`.
     #[inline]
-    pub(crate) fn step(
+    pub(crate) fn item(
         &mut self,
-        step: &Step,
-        decoder: &Decoder,
+        item: &Item,
+        reader: &Reader,
         output: &mut Output,
     ) -> Result<(), Failure> {
         let layout = &self.flags.layout;
-        self.instructions += step.instruction_count();
-        match step {
-            Step::Block(block) => self.block(block, decoder, output),
-            Step::Run(_) => self.run(decoder, output)?,
-            Step::Event(event) if !layout.quiet && !event.is_status_update() => {
-                events::print(event, decoder.step_offset(), layout, output);
-            }
-            Step::EndOfTrace if !layout.quiet => output.push("[end of trace]\n"),
-            Step::CacheFull => {
+        match item {
+            Item::Step(Step::Block(block)) => self.block(block, reader, output),
+            Item::Step(Step::Run(run)) => self.run(run, reader, output)?,
+            Item::Step(Step::CacheFull) => {
                 self.cache.clear();
                 self.checked.clear();
             }
+            Item::Error(error) => print_error(error, output),
+            Item::Gap(gap) => writeln!(output, "[gap: {gap}]"),
+            Item::Sideband(note) => {
+                write!(output, "{}", note.display(&self.flags.sideband_format.format))
+            }
+            _ if layout.quiet => {}
+            Item::Step(Step::Event(event)) if !event.is_status_update() => {
+                events::print(event, reader.step_offset(), layout, output);
+            }
+            Item::Step(Step::EndOfTrace) => output.push("[end of trace]\n"),
+            Item::Context(context) => writeln!(output, "[{context}]"),
             _ => {}
         }
         output.drain()
     }
 
-    fn run(&mut self, decoder: &Decoder, output: &mut Output) -> Result<(), Failure> {
-        let (layout, transitions) = (&self.flags.layout, decoder.transitions());
-        if !layout.quiet && (self.flags.shows_blocks() || self.has_prefix(decoder)) {
-            for block in transitions.iter().flat_map(|&transition| decoder.blocks(transition)) {
-                self.block(&block, decoder, output);
+    fn run(&mut self, run: &Run, reader: &Reader, output: &mut Output) -> Result<(), Failure> {
+        let (layout, decoder) = (&self.flags.layout, reader.decoder());
+        let blocks = decoder.transitions().iter().map(|&transition| decoder.blocks(transition));
+        let lines_vary = !layout.quiet && (self.flags.shows_blocks() || self.has_prefix(reader));
+        if lines_vary || self.left_out != 0 {
+            for block in blocks.flatten() {
+                self.block(&block, reader, output);
                 output.drain()?;
             }
             return Ok(());
         }
+        self.instructions += run.instruction_count();
         if self.flags.counts_blocks() {
-            self.blocks +=
-                transitions.iter().map(|&it| decoder.blocks(it).len() as u64).sum::<u64>();
+            self.blocks += blocks.map(|blocks| blocks.len() as u64).sum::<u64>();
         }
         if layout.quiet {
             return Ok(());
         }
-        self.cache.print_run(decoder, lines(&mut self.renderer, decoder), output)
+        self.cache.print_run(decoder, lines(&mut self.renderer, reader), output)
     }
 
-    fn has_prefix(&self, decoder: &Decoder) -> bool {
-        self.flags.layout.offset || self.flags.layout.time || decoder.stream().is_speculative()
+    fn has_prefix(&self, reader: &Reader) -> bool {
+        let layout = &self.flags.layout;
+        layout.offset || layout.time || reader.decoder().stream().is_speculative()
     }
 
-    fn block(&mut self, block: &Block, decoder: &Decoder, output: &mut Text) {
+    fn block(&mut self, block: &Block, reader: &Reader, output: &mut Text) {
+        let count = block.instruction_count();
+        let left_out = self.left_out.min(count);
+        if self.left_out != 0 {
+            self.left_out -= left_out;
+            if left_out == count {
+                return;
+            }
+        }
+        self.instructions += count - left_out;
         self.blocks += 1;
-        if self.flags.shows_blocks() {
+        if self.flags.shows_blocks() && left_out == 0 {
             output.line(|line| {
                 line.str("[block");
                 if self.flags.has_statistics() {
@@ -90,30 +111,39 @@ impl<'a> Listing<'a> {
                 line.str("]\n");
             });
         }
-        if block.instruction_count() == 0 {
+        if count == 0 {
             return;
         }
         if !self.flags.layout.quiet {
-            let has_prefix = self.has_prefix(decoder);
-            let lines = self.cache.block(block, lines(&mut self.renderer, decoder));
-            if has_prefix {
-                print_prefixed(lines, self.flags, decoder, output)
+            let is_plain = !self.has_prefix(reader) && left_out == 0;
+            let lines = self.cache.block(block, lines(&mut self.renderer, reader));
+            if is_plain {
+                output.push(lines);
             } else {
-                output.push(lines)
+                print_lines(lines, left_out as usize, self.flags, reader, output);
             }
         }
-        if self.flags.decoding.check && !*slot(&mut self.checked, block.index()) {
-            let before = output.len();
-            for instruction in decoder.instructions(block) {
-                if let Some((kind, text)) = check::disagreement(&instruction) {
-                    error_line(decoder.step_offset(), instruction.ip(), kind, &text, output);
-                }
-            }
-            self.checked[block.index()] = output.len() == before;
+        if self.flags.decoding.check {
+            self.check(block, reader, output);
         }
     }
 
-    pub(crate) fn statistics(&self, output: &mut Text) {
+    fn check(&mut self, block: &Block, reader: &Reader, output: &mut Text) {
+        let is_clean = slot(&mut self.checked, block.index());
+        if std::mem::replace(is_clean, true) {
+            return;
+        }
+        for instruction in reader.decoder().instructions(block) {
+            if let Some((kind, text)) = check::disagreement(&instruction) {
+                error_line(reader.step_offset(), instruction.ip(), kind, &text, output);
+                *is_clean = false;
+            }
+        }
+    }
+
+    /// Prints the statistics.
+    pub(crate) fn finish(&self, output: &mut Text, report: &mut Report) {
+        self.renderer.explain(report);
         if self.flags.counts_instructions() {
             writeln!(output, "insn: {}.", self.instructions);
         }
@@ -124,17 +154,26 @@ impl<'a> Listing<'a> {
     }
 }
 
-fn lines(renderer: &mut Renderer, decoder: &Decoder) -> impl Render {
+fn lines(renderer: &mut Renderer, reader: &Reader) -> impl Render {
     |block: &Block, text: &mut Text| {
-        decoder.instructions(block).for_each(|instruction| renderer.line(&instruction, text));
+        for instruction in reader.decoder().instructions(block) {
+            renderer.line(&instruction, reader.space(), text);
+        }
     }
 }
 
-/// Prints the `lines` of a block with the columns before the address.
-fn print_prefixed(lines: &[u8], flags: &Flags, decoder: &Decoder, output: &mut Text) {
-    let (layout, stream) = (&flags.layout, decoder.stream());
-    let (mut offset, mut start) = (decoder.step_offset(), 0);
-    for end in memchr::memchr_iter(b'\n', lines) {
+/// Prints the `lines` of a block, but for the first `left_out`, with the columns before the address.
+fn print_lines(lines: &[u8], left_out: usize, flags: &Flags, reader: &Reader, output: &mut Text) {
+    let (layout, stream) = (&flags.layout, reader.decoder().stream());
+    let mut start = 0;
+    for (number, end) in memchr::memchr_iter(b'\n', lines).enumerate() {
+        let rest = &lines[std::mem::replace(&mut start, end + 1)..=end];
+        if number < left_out {
+            continue;
+        }
+        // libipt's instruction decoder reads the whole block to yield its first instruction.
+        let is_ahead = flags.decoding.insn_decoder && number != 0;
+        let offset = if is_ahead { stream.offset() } else { reader.step_offset() };
         output.line(|line| {
             if layout.offset {
                 line.hex16(offset).str("  ");
@@ -144,16 +183,11 @@ fn print_prefixed(lines: &[u8], flags: &Flags, decoder: &Decoder, output: &mut T
             }
             line.str_if(stream.is_speculative(), "? ");
         });
-        output.push(&lines[start..=end]);
-        start = end + 1;
-        // libipt's instruction decoder reads the whole block to yield its first instruction.
-        if flags.decoding.insn_decoder {
-            offset = stream.offset();
-        }
+        output.push(rest);
     }
 }
 
-pub(crate) fn print_error(error: &Error, output: &mut Text) {
+fn print_error(error: &Error, output: &mut Text) {
     let kind = match error.phase() {
         Phase::Sync => "sync error",
         Phase::Resync => "resync error",

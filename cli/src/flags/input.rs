@@ -4,6 +4,8 @@ use super::{
     FileRange, FilterFlags, ImageFlags, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags,
     file::file_parser,
 };
+use crate::Failure;
+use libipt_recording::{Elf, perf::CodeSearch};
 use std::path::PathBuf;
 
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
@@ -28,10 +30,10 @@ pub struct InputFlags {
     pub(crate) image: ImageFlags,
     /// Read the files that a perf.data names from under this directory
     #[arg(long, value_name = "DIR", value_parser = path(), help_heading = "Code")]
-    pub(crate) sysroot: Option<PathBuf>,
+    sysroot: Option<PathBuf>,
     /// The kernel of a perf.data
     #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Code")]
-    pub(crate) vmlinux: Option<PathBuf>,
+    vmlinux: Option<PathBuf>,
     /// Which part to look at.
     #[command(flatten)]
     pub selection: SelectionFlags,
@@ -51,6 +53,20 @@ impl InputFlags {
     /// The trace, whichever way it was given.
     pub fn trace(&self) -> &FileRange {
         self.trace.as_ref().or(self.pt.as_ref()).expect("clap requires one of them")
+    }
+
+    /// Where to look for the files of a perf.data, and for separate debug files.
+    pub fn code_search(&self) -> Result<CodeSearch, Failure> {
+        if let Some(sysroot) = self.sysroot.as_ref().filter(|path| !path.is_dir()) {
+            return Err(Failure::file(sysroot, "no such directory (given as --sysroot)"));
+        }
+        if let Some(vmlinux) = &self.vmlinux {
+            Elf::open(vmlinux).map_err(|error| Failure::file(vmlinux, error))?;
+        }
+        let mut search = CodeSearch::default();
+        search.sysroot.clone_from(&self.sysroot);
+        search.vmlinux.clone_from(&self.vmlinux);
+        Ok(search)
     }
 }
 

@@ -2,8 +2,10 @@
 
 use super::number;
 use crate::{Failure, Input};
-use libipt_recording::perf::{PerfData, Stream};
-use std::ops::RangeInclusive;
+use libipt_recording::{
+    Selection,
+    perf::{PerfData, Stream},
+};
 
 /// Which threads, CPUs and time to look at.
 #[derive(Clone, Debug, clap::Args)]
@@ -11,13 +13,13 @@ use std::ops::RangeInclusive;
 pub struct SelectionFlags {
     /// Only these processes of a perf.data
     #[arg(long, value_name = "PID,...", value_parser = ids)]
-    pub pid: Option<Ids>,
+    pid: Option<Ids>,
     /// Only these threads of a perf.data
     #[arg(long, value_name = "TID,...", value_parser = ids)]
-    pub tid: Option<Ids>,
+    tid: Option<Ids>,
     /// Only these CPUs of a perf.data
     #[arg(long, value_name = "CPU,...", value_parser = ids)]
-    pub on_cpu: Option<Ids>,
+    on_cpu: Option<Ids>,
     /// Start at this time: a TSC as --time shows it (0x5000), seconds as perf shows them
     /// (641.2568), or the time since the trace began (+1.5ms)
     #[arg(long, value_name = "TIME", value_parser = moment)]
@@ -66,25 +68,25 @@ pub fn nanoseconds(text: &str) -> Result<u64, String> {
 }
 
 impl SelectionFlags {
-    /// The time window as TSC values, if one was given. Fails if any of the flags does not fit
-    /// `input`.
-    pub fn window(&self, input: &Input) -> Result<Option<RangeInclusive<u64>>, Failure> {
-        let data = match input {
-            Input::Perf(perf) => Some(&perf.data),
-            Input::Raw(_) if self.pid.is_some() || self.tid.is_some() || self.on_cpu.is_some() => {
-                let message = "--pid, --tid and --on-cpu need a perf.data, not a raw trace";
-                return Err(Failure::Usage(message.into()));
-            }
-            Input::Raw(_) => None,
-        };
-        let tsc = |moment: Option<Moment>| moment.map(|moment| moment.tsc(data)).transpose();
-        match (tsc(self.from)?, tsc(self.to)?) {
-            (None, None) => Ok(None),
-            (Some(from), Some(to)) if to < from => {
-                Err(Failure::Usage("the time of --to lies before that of --from".into()))
-            }
-            (from, to) => Ok(Some(from.unwrap_or(0)..=to.unwrap_or(u64::MAX))),
+    /// What the flags select of `input`, of which a raw one `has_processes` only with sideband.
+    pub fn resolve(&self, input: &Input, has_processes: bool) -> Result<Selection, Failure> {
+        let data = input.perf_data();
+        let names_ids =
+            self.tid.is_some() || self.on_cpu.is_some() || self.pid.is_some() && !has_processes;
+        if names_ids && data.is_none() {
+            let message = "--pid, --tid and --on-cpu need a perf.data, not a raw trace";
+            return Err(Failure::Usage(message.into()));
         }
+        let mut selection = Selection::default();
+        selection.pids = self.pid.clone().unwrap_or_default();
+        selection.tids = self.tid.clone().unwrap_or_default();
+        selection.cpus = self.on_cpu.clone().unwrap_or_default();
+        selection.from = self.from.map(|moment| moment.tsc(data)).transpose()?;
+        selection.to = self.to.map(|moment| moment.tsc(data)).transpose()?;
+        if selection.to.is_some_and(|to| Some(to) < selection.from) {
+            return Err(Failure::Usage("the time of --to lies before that of --from".into()));
+        }
+        Ok(selection)
     }
 }
 

@@ -18,23 +18,24 @@ const EXAMPLE_MODELS: [u8; 4] = [94, 85, 61, 92];
 
 impl Report {
     /// Names the erratum that explains `error`, if one does. For a `trace` that is decoded
-    /// without workarounds; `errors` must count the errors in a part of it, with the given ones.
+    /// without workarounds; `errors` must decode a part of it with the given ones.
     pub fn try_errata(
         &mut self,
         error: &Error,
         trace: &Trace,
-        errors: impl Fn(Bytes, Errata) -> usize,
+        errors: impl Fn(Bytes, Errata) -> Vec<Error>,
     ) {
         let is_unrelated = matches!(error.kind(), ErrorKind::NoCode { .. } | ErrorKind::Truncated);
         if is_unrelated || self.blames_erratum || self.erratum_trials == MOST_TRIALS {
             return;
         }
         self.erratum_trials += 1;
-        let part = surroundings(trace, error.offset());
-        let without = errors(part.clone(), Errata::empty());
+        let (part, offset) = surroundings(trace, error.offset());
+        let count =
+            |errata| errors(part.clone(), errata).iter().filter(|it| it.offset() <= offset).count();
+        let without = count(Errata::empty());
         let mut errata = Errata::all().iter_names();
-        let Some((name, erratum)) = errata.find(|&(_, it)| errors(part.clone(), it) < without)
-        else {
+        let Some((name, erratum)) = errata.find(|&(_, it)| count(it) < without) else {
             return;
         };
         let mut cpus =
@@ -50,8 +51,9 @@ impl Report {
     }
 }
 
-/// The trace from the last PSB but one before `offset` to a little after it.
-fn surroundings(trace: &Trace, offset: u64) -> Bytes {
+/// The trace from the last PSB but one before `offset` to a little after it, and where
+/// `offset` lies in that.
+fn surroundings(trace: &Trace, offset: u64) -> (Bytes, u64) {
     let mut reader = PacketReader::new(trace.clone(), Errata::empty()).scout();
     let mut psbs = Vec::new();
     let mut from = offset.saturating_sub(BEFORE);
@@ -63,5 +65,5 @@ fn surroundings(trace: &Trace, offset: u64) -> Bytes {
     let mut bytes = vec![0; (offset - start + AFTER) as usize];
     let size = reader.copy_at(start, &mut bytes);
     bytes.truncate(size);
-    bytes.into()
+    (bytes.into(), offset - start)
 }

@@ -3,11 +3,11 @@
 mod errata;
 mod unmapped;
 
-use crate::flags::IntendedPlace;
+use crate::{Input, RawTrace, flags::IntendedPlace};
 use libipt::{Errata, Error, ErrorKind, packet::PacketReader};
 use libipt_recording::{
-    AddressSpace,
-    perf::{Gap, Piece, Source},
+    AddressSpace, CodeFile, Problem,
+    perf::{Gap, PerfData, Source, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
 use std::collections::BTreeMap;
@@ -79,11 +79,30 @@ impl Report {
         self.skipped_bytes += bytes;
     }
 
-    /// Counts the bytes before the first PSB of a trace that starts with `head`, but not padding.
-    pub fn skipped_start(&mut self, first_psb: u64, head: &[u8]) {
-        let padding = head.iter().take_while(|&&byte| byte == 0).count();
-        if first_psb > padding as u64 {
-            self.skipped(first_psb);
+    /// Counts the bytes before the first PSB of a raw trace.
+    pub fn skipped_start(&mut self, raw: &RawTrace, first_psb: u64) {
+        self.skipped_unless_padding(first_psb, &raw.head);
+    }
+
+    /// Counts the bytes before the first PSB of each piece of a perf.data.
+    pub fn skipped_starts(&mut self, data: &PerfData) {
+        for (number, piece) in data.streams().iter().flat_map(Stream::pieces).enumerate() {
+            let mut reader = PacketReader::new(piece.trace().clone(), Errata::empty());
+            let mut head = [0; 64];
+            let size = reader.copy_at(0, &mut head);
+            self.skipped_unless_padding(
+                reader.sync_forward().unwrap_or(piece.size()),
+                &head[..size],
+            );
+            if number % 256 == 255 {
+                data.release_memory();
+            }
+        }
+    }
+
+    fn skipped_unless_padding(&mut self, bytes: u64, head: &[u8]) {
+        if bytes > head.iter().take_while(|&&byte| byte == 0).count() as u64 {
+            self.skipped(bytes);
         }
     }
 
@@ -93,16 +112,29 @@ impl Report {
         self.loss(format!("the trace is truncated: it ends unfinished at {place}"));
     }
 
-    /// Takes in how a piece of a perf.data began and ended.
-    pub fn piece_end(&mut self, piece: &Piece, first_psb: Option<u64>, cut_off_at: Option<u64>) {
-        let mut head = [0; 64];
-        let size = PacketReader::new(piece.trace().clone(), Errata::empty()).copy_at(0, &mut head);
-        self.skipped_start(first_psb.unwrap_or(piece.size()), &head[..size]);
-        match (piece.gap_after(), cut_off_at) {
-            (Some(gap), _) => self.gap(gap),
-            (None, Some(offset)) => self.cut_off(offset),
-            (None, None) => {}
-        }
+    /// Names a file whose code is missing or cannot be trusted.
+    pub fn problem(&mut self, file: &CodeFile, problem: &Problem) {
+        self.unmapped.add_problem(file, problem);
+    }
+
+    /// Says that the selection is empty, and what there is to select.
+    pub fn nothing_selected(&mut self, input: &Input) {
+        const MOST_SHOWN: usize = 8;
+        let list = |mut items: Vec<String>| {
+            if items.len() > MOST_SHOWN {
+                items.splice(MOST_SHOWN.., ["...".into()]);
+            }
+            items.join(", ")
+        };
+        let contents = input.perf_data().map_or("ptdump --time shows its times".into(), |data| {
+            let streams = data.streams().iter().map(|stream| stream.source().to_string());
+            let threads = data.threads().into_iter().map(|it| format!("{}/{}", it.pid, it.tid));
+            let start = data.streams().iter().filter_map(Stream::first_tsc).min();
+            let start = start.map(|tsc| format!(", starts at TSC {tsc:#x},")).unwrap_or_default();
+            let (streams, threads) = (list(streams.collect()), list(threads.collect()));
+            format!("it was recorded on {streams}{start} and has the pid/tid {threads}")
+        });
+        self.note(format!("nothing in the trace matches the selection; {contents}"));
     }
 
     /// Counts a gap in a stream of a perf.data, unless it was never meant to be recorded.

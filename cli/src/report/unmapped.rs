@@ -2,8 +2,8 @@
 
 use super::counted;
 use crate::flags::IntendedPlace;
-use libipt_recording::{AddressSpace, CodeFile};
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+use libipt_recording::{AddressSpace, CodeFile, Problem};
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 /// Addresses this close together are most likely in one file.
 const NEAR: u64 = 2 << 20;
@@ -16,7 +16,7 @@ pub(super) struct Unmapped {
     /// Where no file is mapped, by the lowest address.
     ranges: BTreeMap<u64, Hits>,
     /// Where a file is mapped but not available, by its name.
-    files: BTreeMap<String, (Arc<CodeFile>, Hits)>,
+    files: BTreeMap<String, (Problem, Option<Hits>)>,
     /// Errors that had no room in the two maps.
     elsewhere: u64,
     /// What was mapped at the first error in `ranges`.
@@ -55,19 +55,20 @@ impl Unmapped {
     }
 
     pub(super) fn add(&mut self, ip: u64, space: &AddressSpace) {
-        match space.locate(ip).filter(|location| location.file.problem().is_some()) {
-            Some(location) => self.add_in_file(ip, location.file),
-            None => self.add_outside_files(ip, space),
+        let file = space.locate(ip).map(|location| location.file);
+        let Some((file, problem)) = file.and_then(|file| Some((file, file.problem()?))) else {
+            return self.add_outside_files(ip, space);
+        };
+        self.add_problem(file, problem);
+        match self.files.get_mut(file.name()) {
+            Some((_, hits)) => *hits = Some(hits.map_or(Hits::at(ip), |it| it.join(Hits::at(ip)))),
+            None => self.elsewhere += 1,
         }
     }
 
-    fn add_in_file(&mut self, ip: u64, file: &Arc<CodeFile>) {
-        if let Some((_, hits)) = self.files.get_mut(file.name()) {
-            *hits = hits.join(Hits::at(ip));
-        } else if self.files.len() < MOST_KEPT {
-            self.files.insert(file.name().into(), (Arc::clone(file), Hits::at(ip)));
-        } else {
-            self.elsewhere += 1;
+    pub(super) fn add_problem(&mut self, file: &CodeFile, problem: &Problem) {
+        if !self.files.contains_key(file.name()) && self.files.len() < MOST_KEPT {
+            self.files.insert(file.name().into(), (problem.clone(), None));
         }
     }
 
@@ -92,10 +93,19 @@ impl Unmapped {
     }
 
     pub(super) fn summarize(&self, lines: &mut Vec<String>) {
-        for (name, (file, hits)) in &self.files {
-            let problem = file.problem().map(ToString::to_string).unwrap_or_default();
-            lines.push(format!("no code at {}: {name}: {problem}", hits.describe()));
+        // Files that no error lay in share a line with others that have the same problem.
+        let mut others = BTreeMap::<String, Vec<&str>>::new();
+        for (name, (problem, hits)) in &self.files {
+            match hits {
+                Some(hits) => {
+                    lines.push(format!("no code at {}: {name}: {problem}", hits.describe()))
+                }
+                None => others.entry(problem.to_string()).or_default().push(name),
+            }
         }
+        lines.extend(
+            others.iter().map(|(problem, names)| format!("{}: {problem}", names.join(", "))),
+        );
 
         let mut ranges: Vec<Hits> = self.ranges.values().copied().collect();
         ranges.sort_by_key(|hits| std::cmp::Reverse(hits.count));
