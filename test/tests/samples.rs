@@ -1,0 +1,41 @@
+//! The samples decode as samples/README.md says, and tell nothing of the machine that made them.
+
+use std::fs;
+
+use libipt_tests::{tool, workspace_root};
+
+/// The instruction lines of a listing in which nothing was lost.
+fn listing(arguments: &str) -> Vec<String> {
+    let mut ptxed = tool("ptxed");
+    ptxed.current_dir(workspace_root()).arg("--strict").args(arguments.split(' '));
+    let output = ptxed.output().unwrap();
+    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    let text = String::from_utf8(output.stdout).unwrap();
+    text.lines().filter(|line| !line.starts_with('[')).map(String::from).collect()
+}
+
+#[test]
+fn hello_decodes_alike_from_every_form() {
+    let from_recording = listing("--sysroot samples samples/hello.perf.data");
+    assert_eq!(from_recording.len(), 31);
+    assert_eq!(listing("--elf samples/hello --pt samples/hello.pt"), from_recording);
+    assert_eq!(listing("--raw samples/hello.bin:0x40010c --pt samples/hello.pt"), from_recording);
+}
+
+#[test]
+fn the_multiplications_decode_in_full() {
+    for (name, count) in [("matmul", 7_253_876), ("matmul-avx2", 1_620_778)] {
+        let lines = listing(&format!("-q --stat:insn --sysroot samples samples/{name}.perf.data"));
+        assert_eq!(lines, [format!("insn: {count}.")]);
+    }
+}
+
+#[test]
+fn no_sample_holds_an_absolute_build_path() {
+    for entry in fs::read_dir(workspace_root().join("samples")).unwrap() {
+        let path = entry.unwrap().path();
+        let text = String::from_utf8_lossy(&fs::read(&path).unwrap()).into_owned();
+        let ends_a_path = |(at, _): (usize, &str)| !text[..at].ends_with('.');
+        assert!(!text.match_indices("/samples").any(ends_a_path), "{}", path.display());
+    }
+}
