@@ -1,7 +1,78 @@
-//! Exact counters, profiles and timelines from an Intel PT trace.
+//! Exact counters and instruction mixes from an Intel PT trace, and the `ptstat` tool.
+//!
+//! Give a [`Tally`] each step of a [`Decoder`](libipt::flow::Decoder), and ask it for the
+//! [`Totals`]. With [`Detail::Transitions`](libipt::flow::Detail::Transitions) that costs little
+//! more than decoding.
+//!
+//! ```
+//! use libipt::flow::{Decoder, Detail, Options, Stream};
+//! use libipt::packet::{CompressedIp::*, Packet, Tnt};
+//! use libipt::{Config, image::Image};
+//! use ptstat::{Counter, Grouping, Tally};
+//!
+//! let mut image = Image::new();
+//! image.map(0x1000, [0x0f, 0x58, 0xc1, 0x75, 0xfb, 0x0f, 0x05]); // 1: addps; jnz 1b; syscall
+//! let mut trace = Vec::new();
+//! for packet in [
+//!     Packet::Psb,
+//!     Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false },
+//!     Packet::Fup(Full(0x1000)),
+//!     Packet::PsbEnd,
+//!     Packet::Tnt8(Tnt { bits: 0b110, len: 3 }),
+//!     Packet::TipPgd(Suppressed),
+//! ] {
+//!     packet.encode(&mut trace)?;
+//! }
+//!
+//! let mut options = Options::default();
+//! options.detail = Detail::Transitions;
+//! let mut decoder = Decoder::new(Stream::new(trace, &Config::default(), image), options);
+//! let mut tally = Tally::new();
+//! while let Some(step) = decoder.next() {
+//!     tally.add(&step?, &decoder);
+//! }
+//!
+//! let totals = tally.totals(&decoder);
+//! assert_eq!(totals.count(Counter::FloatOperations), Some(12));
+//! assert_eq!(totals.count(Counter::TakenBranches), Some(2));
+//! assert_eq!(totals.mix(Grouping::Mnemonic), [("addps", 3), ("jne", 3), ("syscall", 1)]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! For a perf.data, take the steps and the decoder from a [`Reader`](libipt_recording::Reader).
 
-// Nothing uses these until the commands are there.
-#![allow(dead_code)]
+// The library.
+mod counter;
+mod executions;
+mod form;
+mod tally;
 
+// The tool: a `job` lets the `driver` show the recording to the `analysis` of one of the
+// `commands`, which then gives its `answer`.
+mod analysis;
+mod answer;
+mod clock;
+mod code;
+mod commands;
+mod driver;
 mod export;
+mod functions;
+mod job;
+mod lists;
 mod profile;
+mod sampler;
+mod stacks;
+mod table;
+
+pub use counter::{Counter, ParseError};
+pub use tally::{Grouping, Tally, Totals};
+
+#[doc(hidden)]
+pub fn command() -> clap::Command {
+    libipt_cli::command::<commands::Flags>()
+}
+
+#[doc(hidden)]
+pub fn main() -> std::process::ExitCode {
+    libipt_cli::run(commands::Flags::run)
+}

@@ -1,0 +1,86 @@
+//! Opening the input of a command, and running an analysis over it.
+
+use crate::{
+    analysis::Analysis,
+    code::Code,
+    driver::{Driver, Findings},
+    profile::Timeline,
+    stacks::{Grown, Stacks, TimelineFeed, Trees},
+};
+use libipt::flow::Detail;
+use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
+use libipt_recording::Selection;
+use std::io;
+
+pub(crate) const NO_TIME: &str = "the trace has no timing (TSC packets); record it with \
+    `perf record -e intel_pt/tsc=1,mtc=1/`";
+pub(crate) const NO_FREQUENCY: &str = "the trace does not say how long a tick of its clock takes; \
+    give --nom-freq (the base frequency in units of 100 MHz), or use the perf.data file";
+pub(crate) const NO_CYCLES: &str = "PAPI_TOT_CYC cannot be counted: the trace has no CYC packets; \
+    record it with `perf record -e intel_pt/cyc=1/`";
+
+/// An input that is open and has not been decoded.
+pub(crate) struct Job<'a> {
+    pub(crate) session: Session,
+    pub(crate) driver: Driver,
+    output: &'a mut Output,
+    report: &'a mut Report,
+}
+
+impl<'a> Job<'a> {
+    /// With `clocks`, the analysis is told of time and cycles, which makes decoding slower.
+    pub(crate) fn open(
+        flags: &InputFlags,
+        clocks: bool,
+        output: &'a mut Output,
+        report: &'a mut Report,
+    ) -> Result<Self, Failure> {
+        let mut request = Request::default();
+        request.options.detail = Detail::Transitions;
+        request.options.resync_on_error = true;
+        (request.options.track_time, request.options.report_time) = (clocks, clocks);
+        let session = Session::open(flags, request, output, report)?;
+        let is_selective = flags.selection.resolve(session.input(), true)? != Selection::default();
+        let driver = Driver::new(&session, clocks, is_selective);
+        Ok(Self { session, driver, output, report })
+    }
+
+    /// Fails at once if the input is known to have no cycles.
+    pub(crate) fn expect_cycles(&self) -> Result<(), Failure> {
+        match self.session.input().perf_data() {
+            Some(data) if data.settings().cyc_threshold.is_none() => {
+                Err(Failure::Fatal(NO_CYCLES.into()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Shows the whole input to `analysis`, unless that fails before the end.
+    pub(crate) fn run(self, analysis: &mut impl Analysis) -> Result<(Code, Findings), Failure> {
+        let Self { mut session, mut driver, output, report } = self;
+        while let Some(item) = session.next(output, report) {
+            driver.show(&item, session.reader(), analysis, output);
+            if analysis.has_failed() {
+                return Ok((driver.code, driver.findings));
+            }
+        }
+        driver.finish(session.reader(), analysis, output);
+        session.finish(report)?;
+        Ok((driver.code, driver.findings))
+    }
+
+    /// Builds the call trees.
+    pub(crate) fn grow_trees(self) -> Result<(Grown, Findings), Failure> {
+        let mut stacks = Stacks::new(Trees::default());
+        let (code, findings) = self.run(&mut stacks)?;
+        Ok((stacks.into_trees(&code.functions, &findings), findings))
+    }
+
+    /// Tells `timeline` of every call. The inner error is the timeline's own.
+    #[expect(dead_code, reason = "for `ptstat export`")]
+    pub(crate) fn feed(self, timeline: &mut dyn Timeline) -> Result<io::Result<Findings>, Failure> {
+        let mut stacks = Stacks::new(TimelineFeed::new(timeline));
+        let (_, findings) = self.run(&mut stacks)?;
+        Ok(stacks.close().map(|()| findings))
+    }
+}
