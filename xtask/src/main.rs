@@ -2,6 +2,7 @@
 //!
 //! Each task is a module with an `Args` struct and a `run` function.
 
+mod differential;
 mod disassembly;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
@@ -12,6 +13,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Decode generated traces with Intel's libipt and with our decoder, and compare
+    Differential(differential::Args),
     /// Compare ptxed's instruction text with a table of another disassembler's
     Disassembly(disassembly::Args),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
@@ -20,6 +23,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Differential(args) => differential::run(args),
         Task::Disassembly(args) => disassembly::run(args),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         Task::Record(args) => record::run(args),
