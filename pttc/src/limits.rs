@@ -22,10 +22,10 @@ pub(crate) const EXPRESSION_STEPS: usize = 1024;
 pub(crate) const PASSES: usize = 100;
 
 /// Encodings of instructions that depend on an address, over all passes.
-pub(crate) const ENCODINGS: u64 = 2_000_000;
+pub(crate) const ENCODINGS: u64 = 1_000_000;
 
 /// Statements and steps of expressions that are evaluated, over all passes.
-pub(crate) const EVALUATIONS: u64 = 50_000_000;
+pub(crate) const EVALUATIONS: u64 = 20_000_000;
 
 /// The count of `times` on a branch or another instruction whose copies all differ.
-pub(crate) const RELATIVE_REPEATS: u64 = 100_000;
+pub(crate) const RELATIVE_REPEATS: u64 = 10_000;

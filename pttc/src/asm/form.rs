@@ -82,6 +82,12 @@ impl Request<'_> {
         let form = code.op_code();
         require(form.is_available_in_mode(self.bits))?;
         require(self.prefixes.encoding.is_none_or(|encoding| encoding == form.encoding()))?;
+        // On another size's form the prefix would change the length of the immediate.
+        require(
+            self.prefixes.operand_size.is_none()
+                || self.is_default_size(form)
+                || ignores_operand_size(form),
+        )?;
         let mut builder =
             Builder { request: self, form, instruction: Default::default(), relative: None };
         builder.instruction.set_code(code);
@@ -288,7 +294,7 @@ impl Builder<'_> {
         require(match (keywords.distance, keywords.size) {
             (Some(Distance::Far), _) => false,
             (Some(Distance::Short), _) | (None, Some(1)) => size == 1,
-            (_, Some(wanted)) => size == wanted.min(4),
+            (_, Some(wanted)) => size == wanted || (size, wanted, self.request.bits) == (4, 8, 64),
             (Some(Distance::Near), None) => size > 1,
             (None, None) => is_same_section || !has_near_form,
         })?;

@@ -167,6 +167,19 @@ fn sections() {
 }
 
 #[test]
+fn sizes_that_contradict_each_other_are_refused() {
+    for code in [
+        "o16 add ecx, 0x12345",
+        "o64 mov eax, 1",
+        "o16 jmp dword $",
+        "jz oword $",
+        "a32 mov al, [rax]",
+    ] {
+        assert!(bytes(64, code).is_err(), "{code}");
+    }
+}
+
+#[test]
 fn a_jump_is_short_exactly_while_its_target_is_in_reach() {
     let first_byte = |code: &str| bytes(64, code).unwrap()[0];
     assert_eq!(first_byte("jmp x / resb 127 / x:"), 0xeb);
@@ -293,4 +306,64 @@ fn what_the_disassembler_prints_assembles_to_the_same_instruction() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn any_mix_of_operands_is_encoded_whole_or_refused() {
+    const PREFIXES: [&str; 12] =
+        ["o16", "o32", "o64", "a16", "a32", "a64", "fs", "{evex}", "", "", "", ""];
+    const KEYWORDS: [&str; 16] = [
+        "byte",
+        "word",
+        "dword",
+        "qword",
+        "oword",
+        "far",
+        "near",
+        "short",
+        "strict dword",
+        "to",
+        "",
+        "",
+        "",
+        "",
+        "",
+        "",
+    ];
+    const OPERANDS: &str = "al ah r9b ax r10w eax ecx r11d rax r12 rip ds cs cr8 dr7 st0 st3 mm1 xmm0 xmm9 \
+        xmm20{k1} ymm1 zmm2{k2}{z} k1 tmm1 bnd0 0 1 -1 200 0x12345 1<<63 $ $+200 8:16 [0] [$] [rel+$] \
+        [1<<40] [bx+si] [ebp*4] [r13+r12] [rip+1] [eip] [rip+rax] [al] [rax+xmm3*2] [zmm20] \
+        [rax]{1to8} [eax+$] {sae} {rn-sae}";
+    let operands: Vec<String> =
+        OPERANDS.split(' ').map(|text| text.replace("rel+", "rel ")).collect();
+    let mnemonics: Vec<String> = Code::values()
+        .filter(|code| code.op_code().decoder_option() == 0)
+        .map(|code| format!("{:?}", code.mnemonic()))
+        .collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for _ in 0..100_000 {
+        let bits = random.choice([16, 32, 64]).unwrap();
+        let chosen: Vec<String> = (0..random.usize(1..4))
+            .map(|_| {
+                format!(
+                    "{} {}",
+                    random.choice(KEYWORDS).unwrap(),
+                    random.choice(&operands).unwrap()
+                )
+            })
+            .collect();
+        // The general instructions come first in the table, and have the most special cases.
+        let end = random.choice([1200, mnemonics.len()]).unwrap();
+        let mnemonic = &mnemonics[random.usize(5..end)];
+        let text = format!("{} {mnemonic} {}", random.choice(PREFIXES).unwrap(), chosen.join(", "));
+        let Ok(bytes) = bytes(bits, &text) else { continue };
+        let decoded = Decoder::new(bits, &bytes, DecoderOptions::NO_INVALID_CHECK).decode();
+        // The decoder splits off a leading WAIT.
+        if !decoded.is_invalid() && decoded.code() != Code::Wait {
+            assert_eq!(decoded.len(), bytes.len(), "{bits}: {text}");
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 300, "only {accepted} were accepted");
 }
