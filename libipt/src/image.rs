@@ -147,18 +147,24 @@ impl Image {
 
     /// The largest region around `address` in which one section is visible.
     pub(crate) fn region(&self, space: AddressSpace, address: u64) -> Option<Region<'_>> {
+        if let [layer] = &self.layers[..]
+            && layer.space.matches(space)
+        {
+            let piece =
+                layer.pieces.get(layer.pieces.partition_point(|piece| piece.last < address))?;
+            let region = Region { start: piece.first, bytes: &piece.bytes, section: piece.section };
+            return (piece.first <= address).then_some(region);
+        }
         let visible = || self.layers.iter().filter(|layer| layer.space.matches(space));
         let holders = visible().filter_map(|layer| layer.overlap(&(address..=address)).first());
         let piece = holders.max_by_key(|piece| piece.section)?;
         let (mut first, mut last) = (piece.first, piece.last);
-        if self.layers.len() > 1 {
-            let others = visible().flat_map(|layer| layer.overlap(&(piece.first..=piece.last)));
-            for newer in others.filter(|other| other.section > piece.section) {
-                if newer.first > address {
-                    last = last.min(newer.first - 1);
-                } else {
-                    first = first.max(newer.last + 1);
-                }
+        let others = visible().flat_map(|layer| layer.overlap(&(piece.first..=piece.last)));
+        for newer in others.filter(|other| other.section > piece.section) {
+            if newer.first > address {
+                last = last.min(newer.first - 1);
+            } else {
+                first = first.max(newer.last + 1);
             }
         }
         let bytes = &piece.bytes[(first - piece.first) as usize..=(last - piece.first) as usize];

@@ -5,7 +5,7 @@ use super::{
     length::{Encoding, Map},
 };
 
-#[inline]
+#[inline(always)]
 pub(super) fn classify(encoding: &Encoding, bytes: &[u8], mode: Mode) -> Shape {
     let (class, role) = match encoding.map {
         Map::OneByte => one_byte(encoding, mode),
@@ -23,7 +23,7 @@ pub(super) fn classify(encoding: &Encoding, bytes: &[u8], mode: Mode) -> Shape {
     Shape { displacement, size: encoding.size as u8, class, role }
 }
 
-#[inline]
+#[inline(always)]
 fn one_byte(encoding: &Encoding, mode: Mode) -> (Class, Role) {
     let legacy_mode = mode != Mode::Bits64;
     let class = match encoding.opcode {
@@ -50,7 +50,7 @@ fn one_byte(encoding: &Encoding, mode: Mode) -> (Class, Role) {
     (class, Role::None)
 }
 
-#[inline]
+#[inline(always)]
 fn two_byte(encoding: &Encoding) -> (Class, Role) {
     const REX_R_BITS: u8 = 0x44;
     let Encoding { rex2, repeat, modrm, .. } = *encoding;

@@ -41,7 +41,7 @@ impl<'a> Fetcher<'a> {
         &self.region
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn shape(&mut self, ip: u64) -> Result<Shape, ErrorKind> {
         match Shape::decode(self.bytes_at(ip)?, self.code.mode) {
             Some(shape) => Ok(shape),
@@ -55,7 +55,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Whether the instruction just read at `ip` continues in another region.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn straddles(&self, ip: u64, shape: Shape) -> bool {
         ip - self.region.start + u64::from(shape.size) > self.region.bytes.len() as u64
     }

@@ -78,7 +78,7 @@ const MODRM_IMM32: u8 = b'D';
 const REX_W: u8 = 8;
 
 /// Splits the instruction at the front of `bytes`. `None` if there is none.
-#[inline]
+#[inline(always)]
 pub(super) fn measure(bytes: &[u8], mode: Mode) -> Option<Encoding> {
     let bytes = &bytes[..bytes.len().min(MAX_INSTRUCTION_SIZE)];
     let mut parser = Parser { bytes, mode, found: Encoding::default() };
@@ -94,14 +94,14 @@ struct Parser<'a> {
 }
 
 impl Parser<'_> {
-    #[inline]
+    #[inline(always)]
     fn take(&mut self) -> Option<u8> {
         self.found.size += 1;
         self.bytes.get(self.found.size - 1).copied()
     }
 
     /// Reads the prefixes and the opcode, and returns the letter for what follows.
-    #[inline]
+    #[inline(always)]
     fn opcode(&mut self) -> Option<u8> {
         loop {
             let byte = self.take()?;
@@ -125,7 +125,7 @@ impl Parser<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn escaped_opcode(&mut self, escape: u8) -> Option<u8> {
         let long_mode = self.mode == Mode::Bits64;
         match escape {
@@ -138,7 +138,7 @@ impl Parser<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn two_byte_opcode(&mut self) -> Option<u8> {
         self.found.map = Map::TwoByte;
         self.found.opcode = self.take()?;
@@ -192,7 +192,7 @@ impl Parser<'_> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn operands(&mut self, letter: u8) -> Option<()> {
         if matches!(letter, b'm' | b'B' | b'Z' | b't' | b'T' | b'r' | MODRM_IMM32) {
             self.found.modrm = self.take()?;
@@ -224,7 +224,7 @@ impl Parser<'_> {
     }
 
     /// Passes the SIB byte and the displacement that the ModRM byte asks for.
-    #[inline]
+    #[inline(always)]
     fn memory_operand(&mut self) -> Option<()> {
         let (kind, mut base) = (self.found.modrm >> 6, self.found.modrm & 7);
         if kind == 3 {
@@ -238,7 +238,7 @@ impl Parser<'_> {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand_size(&self) -> usize {
         match self.mode {
             Mode::Bits64 if self.found.rex & REX_W != 0 => 8,
@@ -247,7 +247,7 @@ impl Parser<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn address_size(&self) -> usize {
         let sizes = match self.mode {
             Mode::Bits64 => [8, 4],

@@ -116,7 +116,7 @@ pub(crate) struct Shape {
 
 impl Shape {
     /// Decodes the instruction at the front of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn decode(bytes: &[u8], mode: Mode) -> Option<Self> {
         length::measure(bytes, mode).map(|encoding| classify::classify(&encoding, bytes, mode))
     }

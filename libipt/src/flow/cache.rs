@@ -26,11 +26,20 @@ impl Cache {
         Self { id: crate::unique_id(), options, graph, table, paths }
     }
 
+    fn size(&self) -> usize {
+        self.graph.size() + self.table.size() + self.paths.size()
+    }
+
     /// The limit is soft: a step that has begun is finished.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        let size = self.graph.size() + self.table.size() + self.paths.size();
-        size > self.options.cache_size && self.graph.len() > 1
+        self.size() > self.options.cache_size && self.graph.len() > 1
+    }
+
+    /// Whether even a run that has begun must stop.
+    #[inline]
+    pub(super) fn is_overfull(&self) -> bool {
+        self.graph.len() > MAX_CACHE_SIZE / 32
     }
 
     /// Starts afresh. Code that is still hot is soon learnt again.

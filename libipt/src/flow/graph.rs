@@ -1,7 +1,9 @@
 //! The blocks that walks have met, each read from the code once and linked to its successors.
 
 use super::{
-    Block, Options, return_stack,
+    Block, Options,
+    directory::Directory,
+    return_stack,
     scan::{Exit, Extent, scan},
 };
 use crate::code::{Class, Code, Identity, Mode, Shape};
@@ -24,6 +26,13 @@ pub(super) struct Node {
     pub(super) count: u16,
     calls: u8,
     pub(super) link: Link,
+}
+
+impl Node {
+    #[inline]
+    pub(super) fn has_calls(&self) -> bool {
+        self.calls > 0
+    }
 }
 
 /// How the block after a [`Node`] is found.
@@ -57,7 +66,7 @@ pub(super) struct Graph {
     places: Vec<Place>,
     /// The blocks that the calls in each block return to.
     calls: Vec<NodeId>,
-    by_address: FxHashMap<(u64, ContextId), NodeId>,
+    by_address: Directory,
     recent_targets: Box<[(u64, ContextId, NodeId); RECENT_TARGETS]>,
     /// Blocks that an event cut short, by their length too.
     partial: FxHashMap<(u64, ContextId, u16), NodeId>,
@@ -74,8 +83,10 @@ impl Graph {
             nodes: Vec::new(),
             places: Vec::new(),
             calls: Vec::new(),
-            by_address: FxHashMap::default(),
-            recent_targets: vec![(0, 0, 0); RECENT_TARGETS].try_into().expect("the same length"),
+            by_address: Directory::default(),
+            recent_targets: vec![(0, ContextId::MAX, 0); RECENT_TARGETS]
+                .try_into()
+                .expect("the same length"),
             partial: FxHashMap::default(),
             contexts: Vec::new(),
             by_identity: FxHashMap::default(),
@@ -92,9 +103,14 @@ impl Graph {
 
     /// About how many bytes the graph takes.
     pub(super) fn size(&self) -> usize {
-        const PER_NODE: usize = 96; // with its share of the maps
+        const PER_NODE: usize = size_of::<Node>() + size_of::<Place>();
+        const PER_PARTIAL_NODE: usize = 48;
         const PER_CONTEXT: usize = 16 << 10; // each may keep an old version of an image alive
-        self.nodes.len() * PER_NODE + self.calls.len() * 4 + self.contexts.len() * PER_CONTEXT
+        self.nodes.len() * PER_NODE
+            + self.partial.len() * PER_PARTIAL_NODE
+            + size_of_val(&self.calls[..])
+            + self.by_address.size()
+            + self.contexts.len() * PER_CONTEXT
     }
 
     #[inline]
@@ -115,7 +131,7 @@ impl Graph {
     #[inline]
     pub(super) fn node_at(&mut self, context: ContextId, ip: u64) -> NodeId {
         let next = self.nodes.len() as NodeId;
-        let id = *self.by_address.entry((ip, context)).or_insert(next);
+        let id = self.by_address.find_or_insert(context, ip, next);
         if id == next {
             self.add(context, ip);
         }
@@ -123,16 +139,18 @@ impl Graph {
     }
 
     /// Like [`node_at`](Self::node_at), and faster for the few addresses that TIPs keep naming.
-    #[inline]
+    #[inline(always)]
     pub(super) fn target_at(&mut self, context: ContextId, ip: u64) -> NodeId {
         let slot = (ip ^ ip >> 13) as usize % RECENT_TARGETS;
-        let (known_ip, known_context, id) = self.recent_targets[slot];
-        if (known_ip, known_context) == (ip, context) && id != 0 {
-            return id;
+        if (self.recent_targets[slot].0, self.recent_targets[slot].1) != (ip, context) {
+            self.remember_target(slot, context, ip);
         }
-        let id = self.node_at(context, ip);
-        self.recent_targets[slot] = (ip, context, id);
-        id
+        self.recent_targets[slot].2
+    }
+
+    #[cold]
+    fn remember_target(&mut self, slot: usize, context: ContextId, ip: u64) {
+        self.recent_targets[slot] = (ip, context, self.node_at(context, ip));
     }
 
     /// The block that a bound walk took.

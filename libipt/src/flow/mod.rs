@@ -79,6 +79,7 @@ mod branch;
 mod cache;
 mod decoder;
 mod deliver;
+mod directory;
 mod fast;
 mod graph;
 mod options;

@@ -14,7 +14,7 @@ pub(super) struct ReturnStack {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum StackChange {
     /// This many nested calls were made and have returned; they pushed the oldest addresses out.
-    MakeRoom(u32),
+    MakeRoom(usize),
     Push(u64),
     /// A return that did not need its address.
     Discard,
@@ -57,11 +57,11 @@ impl ReturnStack {
     }
 
     /// The address that a pop would give after making room for `calls`.
-    pub(super) fn top_after(&self, calls: u32) -> Option<u64> {
+    pub(super) fn top_after(&self, calls: usize) -> Option<u64> {
         (self.len.min(room_beside(calls)) > 0).then_some(self.ring[self.top])
     }
 }
 
-fn room_beside(calls: u32) -> usize {
-    CAPACITY.saturating_sub(calls as usize)
+fn room_beside(calls: usize) -> usize {
+    CAPACITY.saturating_sub(calls)
 }

@@ -87,7 +87,7 @@ impl Goal<'_> {
 }
 
 /// Reads the block at `ip`, up to the `goal` if there is one. `on_call` gets each return address.
-#[inline]
+#[inline(always)]
 pub(super) fn scan(
     code: &Code,
     ip: u64,

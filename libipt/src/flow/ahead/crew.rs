@@ -5,7 +5,7 @@ use crate::{
     flow::{
         Stream,
         cache::Cache,
-        fast::{RunStart, Track, follow_together},
+        fast::{self, RunStart, Track},
         walk::Due,
     },
     trace::lock,
@@ -97,7 +97,7 @@ impl Crew {
             .map(|lane| (&mut *lane.track, &mut lane.stream.walk.stack))
             .unzip();
         loop {
-            let index = follow_together(&mut tracks, &cache.table);
+            let index = fast::follow(&mut tracks, &cache.table);
             if !tracks[index].follow_carefully(cache, stacks[index]) {
                 return index;
             }
@@ -141,7 +141,7 @@ impl Lane {
                 Due::FreeWalk => {
                     self.start = stream.run_start(&cache.options);
                     if let Some(start) = &self.start {
-                        stream.begin_run(start, cache, &mut self.track);
+                        stream.begin_run(start, usize::MAX, cache, &mut self.track);
                         return true;
                     }
                     stream.walk_free(cache);

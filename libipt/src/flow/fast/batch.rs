@@ -1,6 +1,7 @@
 //! A stretch of packets as the branches that they record.
 
-use crate::{flow::graph::NodeId, packet::Tnt};
+use super::entry::{Key, Progress, Target};
+use crate::packet::Tnt;
 
 /// The most bytes of trace in a batch: small enough that its buffers stay in the L1 cache.
 pub(super) const MAX_SIZE: usize = 4096;
@@ -10,7 +11,7 @@ pub(super) const OVERRUN: usize = 512;
 
 // The buffers have room for whole words and vectors beyond their content. Their sizes are powers
 // of two, so that the hot loops can wrap an index instead of checking it.
-const BITS_SIZE: usize = 4096;
+const BITS_SIZE: usize = (1 << 16) / 8;
 pub(super) const MAX_TIPS: usize = 2048;
 const _: () = assert!((MAX_SIZE + OVERRUN) * 6 / 8 + 64 <= BITS_SIZE, "6 outcomes a byte");
 const _: () = assert!((MAX_SIZE + OVERRUN) / 3 + 64 <= MAX_TIPS, "3 bytes a TIP");
@@ -20,7 +21,7 @@ pub(super) struct Batch {
     /// The TNT bits, the oldest in the highest bit of the first byte.
     pub(super) bits: [u8; BITS_SIZE + 8],
     pub(super) tips: [Tip; MAX_TIPS],
-    pub(super) targets: [u64; MAX_TIPS],
+    pub(super) addresses: [u64; MAX_TIPS],
     /// The offsets of the MTC and CYC packets, if they are collected.
     pub(super) timing_offsets: Vec<u16>,
     pub(super) end: End,
@@ -50,7 +51,7 @@ pub(super) struct Tip {
     /// How many of those must be used before it is. A deferred TIP overtakes one TNT packet.
     pub(super) earliest: u16,
     /// The block at its target.
-    pub(super) node: NodeId,
+    pub(super) target: Target,
 }
 
 impl Default for Batch {
@@ -58,7 +59,7 @@ impl Default for Batch {
         Self {
             bits: [0; BITS_SIZE + 8],
             tips: [Tip::default(); MAX_TIPS],
-            targets: [0; MAX_TIPS],
+            addresses: [0; MAX_TIPS],
             timing_offsets: Vec::new(),
             end: End::default(),
             #[cfg(target_arch = "x86_64")]
@@ -95,14 +96,16 @@ impl Batch {
     pub(super) fn push_tip(&mut self, target: u64) {
         let (index, position) = (self.end.tips as usize % MAX_TIPS, self.end.bits as u16);
         let earliest = position - u16::from(self.end.last_tnt);
-        (self.tips[index], self.targets[index]) = (Tip { position, earliest, node: 0 }, target);
+        (self.tips[index], self.addresses[index]) =
+            (Tip { position, earliest, target: Target::default() }, target);
         self.end.tips += 1;
     }
 
-    /// At least 57 bits from `position` on, the oldest highest. Those past the end are arbitrary.
+    /// The key of the transition from `block`, after `progress` through the batch.
     #[inline(always)]
-    pub(super) fn bits_at(&self, position: u32) -> u64 {
-        let byte = position as usize / 8 % BITS_SIZE;
-        u64::from_be_bytes(self.bits[byte..byte + 8].try_into().expect("8 bytes")) << (position % 8)
+    pub(super) fn key(&self, block: Target, progress: Progress) -> Key {
+        let (used, tip) = (progress.bits(), &self.tips[progress.tips() as usize % MAX_TIPS]);
+        let word = self.bits[used as usize / 8..][..8].try_into().expect("8 bytes");
+        Key::new(block, u64::from_be_bytes(word) << (used % 8), u32::from(tip.position) - used)
     }
 }

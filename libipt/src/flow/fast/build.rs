@@ -1,6 +1,6 @@
 //! Working out a transition by following the walker's blocks.
 
-use super::{paths::Hop, table::Key};
+use super::{entry::Key, paths::Hop};
 use crate::flow::graph::{Graph, Link, NodeId};
 
 /// The most blocks in a transition.
@@ -9,35 +9,31 @@ const MAX_HOPS: usize = 32;
 /// The most calls that a transition may have open at once.
 pub(super) const MAX_CALLS: usize = 16;
 
-/// What a table entry holds without help. A transition is longer only if its first branch is so
-/// far away.
-pub(super) const PLAIN_INSTRUCTIONS: u32 = 255;
-pub(super) const PLAIN_PUSHES: usize = 2;
-pub(super) const PLAIN_PEAK: usize = 7;
+/// The open calls that a table entry holds. A transition has more only if they come before its
+/// first branch.
+const PLAIN_PUSHES: u8 = 2;
 
 /// What following some blocks does. It always ends with a branch that used trace.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Effect {
     pub(super) instructions: u32,
+    /// The next block, unless the TIP or the popped address says.
+    pub(super) next: NodeId,
     /// The TNT bits used.
-    pub(super) bits: u32,
+    pub(super) bits: u8,
     /// The last branch takes a TIP.
     pub(super) takes_tip: bool,
     /// The last branch returns from a call that came before the transition.
     pub(super) pops: bool,
-    /// The next block, unless the TIP or the popped address says.
-    pub(super) next: NodeId,
     /// The calls that are still open at the end, and the most that were at any time.
-    pub(super) pushes: usize,
-    pub(super) peak: usize,
-    hops: usize,
+    pub(super) pushes: u8,
+    pub(super) peak: u8,
+    hops: u8,
 }
 
 impl Effect {
     pub(super) fn is_plain(&self) -> bool {
-        self.instructions <= PLAIN_INSTRUCTIONS
-            && self.pushes <= PLAIN_PUSHES
-            && self.peak <= PLAIN_PEAK
+        self.pushes <= PLAIN_PUSHES
     }
 }
 
@@ -52,60 +48,62 @@ pub(super) struct Builder {
 impl Builder {
     /// The blocks that the open calls return to, oldest first.
     pub(super) fn returns(&self) -> &[NodeId] {
-        &self.returns[..self.effect.pushes]
+        &self.returns[..self.effect.pushes.into()]
     }
 
     pub(super) fn hops(&self) -> &[Hop] {
-        &self.hops[..self.effect.hops]
+        &self.hops[..self.effect.hops.into()]
     }
 
     /// Works out the longest transition for `key`. It has no hops if the first branch cannot be
     /// followed, which leaves the walker to find out why.
     pub(super) fn build(&mut self, graph: &mut Graph, key: Key) {
-        self.effect = Effect::default();
-        let mut now = Effect { next: key.node(), ..Effect::default() };
-        while now.hops < MAX_HOPS {
+        let mut done = Effect::default();
+        let mut now = Effect { next: key.node(), ..done };
+        let (mut outcomes, len) = key.outcomes();
+        for hop in &mut self.hops {
             let id = now.next;
             let node = graph.node(id);
-            // Calls overwrite only slots above those of `self.effect`, which a return has left.
-            for &to in graph.calls(&node) {
-                let Some(slot) = self.returns.get_mut(now.pushes) else { return };
-                *slot = to;
-                now.pushes += 1;
+            if node.has_calls() {
+                let calls = graph.calls(&node);
+                let slots =
+                    self.returns.get_mut(now.pushes.into()..usize::from(now.pushes) + calls.len());
+                let Some(slots) = slots else { break };
+                slots.iter_mut().zip(calls).for_each(|(slot, &to)| *slot = to);
+                now.pushes += calls.len() as u8;
+                now.peak = now.peak.max(now.pushes);
             }
-            now.peak = now.peak.max(now.pushes);
             now.instructions += u32::from(node.count);
-
-            let bit = key.bit(now.bits);
-            let mut taken = None;
-            match (node.link, bit) {
-                (Link::Static, _) => {}
-                (Link::Conditional, Some(_)) => (taken, now.bits) = (bit, now.bits + 1),
-                (Link::Return, Some(true)) => now.bits += 1,
-                (Link::Return, None) if key.ends_before_tip() => now.takes_tip = true,
-                (Link::Indirect, _) if key.may_take_tip() => now.takes_tip = true,
-                _ => return,
-            }
-            if node.link == Link::Return {
-                match now.pushes.checked_sub(1) {
-                    Some(top) => (now.next, now.pushes) = (self.returns[top], top),
-                    None => now.pops = true,
-                }
-            } else if !now.takes_tip {
-                now.next = graph.successor(id, taken != Some(false));
-            }
-            self.hops[now.hops] = Hop::new(id, taken);
             now.hops += 1;
 
-            if node.link != Link::Static {
-                if self.effect.hops > 0 && !now.is_plain() {
-                    return;
+            let (has_bit, taken) = (now.bits < len, outcomes >> 63 != 0);
+            *hop = Hop::new(id, (node.link == Link::Conditional).then_some(taken));
+            match node.link {
+                Link::Conditional if has_bit => now.next = graph.successor(id, taken),
+                Link::Static => {
+                    now.next = graph.successor(id, true);
+                    continue;
                 }
-                self.effect = now;
-                if now.takes_tip || now.pops || !now.is_plain() || key.is_used_up(now.bits) {
-                    return;
+                Link::Return if has_bit && taken || !has_bit && key.ends_before_tip() => {
+                    now.takes_tip = !has_bit;
+                    match now.pushes.checked_sub(1) {
+                        Some(top) => (now.next, now.pushes) = (self.returns[usize::from(top)], top),
+                        None => now.pops = true,
+                    }
                 }
+                Link::Indirect if key.may_take_tip() => now.takes_tip = true,
+                _ => break,
+            }
+            (now.bits, outcomes) = (now.bits + u8::from(!now.takes_tip), outcomes << 1);
+
+            if now.is_plain() || done.hops == 0 {
+                done = now;
+            }
+            let is_used_up = now.bits == len && !key.ends_before_tip();
+            if now.takes_tip || now.pops || is_used_up || !now.is_plain() {
+                break;
             }
         }
+        self.effect = done;
     }
 }

@@ -10,6 +10,7 @@
 
 mod batch;
 mod build;
+mod entry;
 mod paths;
 mod replay;
 mod slab;
@@ -20,7 +21,7 @@ mod table;
 mod track;
 
 pub(super) use paths::{Hop, Paths};
-pub(super) use replay::follow_together;
+pub(super) use replay::follow;
 pub(super) use table::Table;
 pub(super) use track::Track;
 
@@ -31,6 +32,20 @@ use crate::{
     packet::{LastIp, Parser, Tnt},
 };
 use split::TimingPackets;
+
+/// Whether the processor has all that the x86 code here uses, as those since about 2013 do.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn has_x86_extensions() -> bool {
+    static HAS_ALL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("movbe")
+            && is_x86_feature_detected!("popcnt")
+    });
+    *HAS_ALL
+}
 
 /// How eagerly a stream uses the fast loop. A batch that fails early is wasted work, so batches
 /// start small after a failure.
@@ -97,23 +112,34 @@ impl Stream {
         cache: &mut Cache,
         track: &mut Track,
     ) -> Option<Run> {
+        let mut limit = usize::MAX;
         let timing = loop {
-            self.begin_run(start, cache, track);
+            self.begin_run(start, limit, cache, track);
             match self.timing_after(track.timing_offsets()) {
                 Ok(timing) => break timing,
-                Err(alarm_offset) => track.limit = Some(alarm_offset),
+                Err(alarm_offset) => limit = alarm_offset,
             }
         };
-        while {
-            replay::follow_alone(track, &cache.table);
-            track.follow_carefully(cache, &mut self.walk.stack)
-        } {}
-        let end = self.end_run(cache, track);
-        end.map_or_else(|partial| partial, |end| Some(self.pass_run(&end, timing)))
+        loop {
+            follow(&mut [track], &cache.table);
+            if !track.follow_carefully(cache, &mut self.walk.stack) {
+                break;
+            }
+        }
+        match self.end_run(cache, track) {
+            Ok(end) => Some(self.pass_run(&end, timing)),
+            Err(partial) => partial,
+        }
     }
 
-    /// Fills the batch of `track` and sets it at the start.
-    pub(super) fn begin_run(&mut self, start: &RunStart, cache: &mut Cache, track: &mut Track) {
+    /// Fills the batch of `track` from at most `limit` bytes, and sets it at the start.
+    pub(super) fn begin_run(
+        &mut self,
+        start: &RunStart,
+        limit: usize,
+        cache: &mut Cache,
+        track: &mut Track,
+    ) {
         let timing_packets = match cache.options {
             Options { report_time: true, .. } => TimingPackets::Stop,
             Options { track_time: true, .. } => TimingPackets::Collect,
@@ -127,7 +153,7 @@ impl Stream {
         }
         let parser = self.events.reader.parser();
         let input = self.events.reader.buffered();
-        let input = &input[..track.limit.take().unwrap_or(input.len())];
+        let input = &input[..limit.min(input.len())];
         split::split(batch, input, self.pace.batch_size, parser, timing_packets);
         let context = cache.graph.context(&self.code);
         track.begin(&mut cache.graph, context, start.ip);
@@ -141,14 +167,15 @@ impl Stream {
         track: &mut Track,
     ) -> Result<RunEnd, Option<Run>> {
         let last_block = track.finish(&mut cache.graph, &mut self.walk.stack);
-        let (at, end) = (track.at, track.batch.end);
-        let (ip, instructions) = (cache.graph.ip(at.node), at.instructions);
-        if let Some(last_block) = last_block.filter(|_| (at.bits, at.tips) == (end.bits, end.tips))
+        let (at, end) = (track.progress, track.batch.end);
+        let (ip, instructions) = (cache.graph.ip(track.key.node()), track.instructions());
+        if let Some(last_block) =
+            last_block.filter(|_| (at.bits(), at.tips()) == (end.bits, end.tips))
         {
             let last_ip = LastIp(end.last_ip);
             return Ok(RunEnd { size: end.size, last_ip, ip, last_block, instructions });
         }
-        self.pass_branches(at.bits, at.tips);
+        self.pass_branches(at.bits(), at.tips());
         self.pace = Pace { batch_size: 128, walk_until: self.consumed + 1 };
         Err(last_block.map(|block| {
             (self.walk.last_block, self.walk.ip) = (Some(block), ip);

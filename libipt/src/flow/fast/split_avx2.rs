@@ -12,6 +12,7 @@
 
 use super::{
     batch::{Batch, MAX_SIZE, MAX_TIPS, Tip},
+    entry::Target,
     split::TimingPackets,
 };
 use crate::packet::CompressedIp;
@@ -28,17 +29,10 @@ const LANES: __m256i = must_cast([0x0f0e_0d0c_0b0a_0908_0706_0504_0302_0100_u128
 /// A chunk, and the longest packet that starts in its last byte.
 const READ: usize = 32 + 8;
 
-pub(super) fn is_supported() -> bool {
-    is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("bmi1")
-        && is_x86_feature_detected!("bmi2")
-        && is_x86_feature_detected!("popcnt")
-}
-
 /// Adds whole chunks of `input` to `batch`, up to the first with a packet that is not known here.
 #[allow(unsafe_code)]
 pub(super) fn split(batch: &mut Batch, input: &[u8], timing: TimingPackets) {
-    assert!(is_supported() && input.len() <= MAX_SIZE);
+    assert!(super::has_x86_extensions() && input.len() <= MAX_SIZE);
     // SAFETY: the processor has the features, which is all that these functions require.
     unsafe {
         match timing {
@@ -139,15 +133,17 @@ impl Default for Scratch {
     }
 }
 
-/// For each IPBytes value: the bits that the last address keeps, and those that the payload gives.
-/// The rest repeat bit 47 of the payload.
-const IP_MASKS: [(u64, u64); 8] = {
-    let mut masks = [(0, 0); 8];
+/// For each IPBytes value: the bits that the last address keeps, those that the payload gives, and
+/// the payload's sign bit if that is extended.
+const IP_MASKS: [(u64, u64, u64); 8] = {
+    let mut masks = [(0, 0, 0); 8];
     let mut ip_bytes = 1;
     while ip_bytes < 8 {
         let (zeros, ones) = (CompressedIp::new(ip_bytes, 0), CompressedIp::new(ip_bytes, u64::MAX));
         if let (Some(zeros), Some(ones)) = (zeros, ones) {
-            masks[ip_bytes as usize] = (zeros.expand(u64::MAX).unwrap(), ones.payload().0);
+            let (kept, given) = (zeros.expand(u64::MAX).unwrap(), ones.payload().0);
+            let sign = if kept | given == u64::MAX { 0 } else { given ^ given >> 1 };
+            masks[ip_bytes as usize] = (kept, given, sign);
         }
         ip_bytes += 1;
     }
@@ -157,16 +153,20 @@ const IP_MASKS: [(u64, u64); 8] = {
 #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
 fn add_tips(batch: &mut Batch, input: &[u8], count: usize) {
     let first = batch.end.tips as usize;
-    let noted = batch.scratch.positions[..count].iter().zip(&batch.scratch.places);
-    let slots = batch.tips[first..].iter_mut().zip(&mut batch.targets[first..]);
+    let (positions, places) = (&batch.scratch.positions[..count], &batch.scratch.places[..count]);
+    for (tip, (&position, &place)) in
+        batch.tips[first..].iter_mut().zip(positions.iter().zip(places))
+    {
+        *tip = Tip { position, earliest: position - (place >> 13), target: Target::default() };
+    }
     let mut ip = batch.end.last_ip.unwrap_or(0);
-    for ((&position, &place), (tip, target)) in noted.zip(slots) {
-        let packet = &input[usize::from(place & 0x1fff)..][..9];
-        let (kept, given) = IP_MASKS[usize::from(packet[0] >> 5)];
-        let payload: u64 = pod_read_unaligned(&packet[1..]);
-        let sign = ((payload << 16) as i64 >> 63) as u64;
-        ip = ip & kept | (payload & given | sign & !(kept | given));
-        (*tip, *target) = (Tip { position, earliest: position - (place >> 13), node: 0 }, ip);
+    for (address, &place) in batch.addresses[first..].iter_mut().zip(places) {
+        let at = usize::from(place & 0x1fff);
+        let packet = &input[at..at + 9];
+        let (kept, given, sign) = IP_MASKS[usize::from(packet[0] >> 5)];
+        let payload = pod_read_unaligned::<u64>(&packet[1..]) & given;
+        ip = ip & kept | (payload ^ sign).wrapping_sub(sign);
+        *address = ip;
     }
     batch.end.tips += count as u32;
     if count > 0 {

@@ -3,7 +3,7 @@
 use super::{
     batch::{Batch, Tip},
     build::{Builder, MAX_CALLS},
-    table::{Key, MAX_NODES, NODE_MASK},
+    entry::{Key, MAX_DEPTH, Progress, Target},
 };
 use crate::flow::{
     Transition,
@@ -13,41 +13,32 @@ use crate::flow::{
     scan::Extent,
 };
 
-/// The deepest that a track's own stack gets, so that it never loses an address.
-pub(super) const MAX_DEPTH: u32 = (return_stack::CAPACITY - MAX_CALLS) as u32;
+/// A track's own stack never has to lose an address.
+const MAX_PEAK: usize = MAX_DEPTH + MAX_CALLS;
+const _: () = assert!(MAX_PEAK <= return_stack::CAPACITY);
 
 /// Every transition uses a bit or a TIP of the batch.
 pub(super) const MAX_STEPS: usize = 1 << 15;
 
-/// The state that changes with every transition.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Cursor {
-    pub(super) node: NodeId,
-    pub(super) bits: u32,
-    pub(super) tips: u32,
-    /// The calls in [`Track::calls`].
-    pub(super) depth: u32,
-    /// The highest `depth` since the stream's stack was last brought up to date.
-    pub(super) peak: u32,
-    /// The transitions listed.
-    pub(super) steps: u32,
-    pub(super) instructions: u64,
-    /// The key of the next transition, and its home in the table.
-    pub(super) key: Key,
-    pub(super) slot: u32,
-    pub(super) last_key: Key,
-}
+/// Any index that the hot loop forms from bytes is below this, which spares it a check.
+const UNCHECKED: usize = 512;
 
 #[derive(Debug)]
 pub(in crate::flow) struct Track {
-    pub(super) at: Cursor,
-    /// The blocks that the calls of this run return to, from index 1 on. Older calls are on the
-    /// stream's stack. Any `u8` and two more fit, which spares the hot loop a check.
-    pub(super) calls: [u32; 258],
     pub(super) batch: Batch,
-    pub(super) transitions: [Transition; MAX_STEPS],
-    /// The next batch ends before this offset.
-    pub(super) limit: Option<usize>,
+    pub(super) progress: Progress,
+    /// The instructions that have been taken out of `progress`.
+    instructions: u64,
+    /// The keys of the next transition and of the last.
+    pub(super) key: Key,
+    pub(super) last_key: Key,
+    /// The blocks that the calls of this run return to, from index 1 on. Older calls are on the
+    /// stream's stack.
+    pub(super) calls: [Target; UNCHECKED],
+    /// One for each depth that calls have reached since the stream's stack was last brought up to date.
+    pub(super) depths_reached: [u8; UNCHECKED],
+    pub(super) transitions: Box<[Transition; MAX_STEPS]>,
+    pub(super) steps: usize,
     context: ContextId,
     builder: Builder,
     stack_changes: Vec<StackChange>,
@@ -55,12 +46,17 @@ pub(in crate::flow) struct Track {
 
 impl Default for Track {
     fn default() -> Self {
+        let transitions = vec![Transition::default(); MAX_STEPS];
         Self {
-            at: Cursor::default(),
-            calls: [0; 258],
             batch: Batch::default(),
-            transitions: [Transition::default(); MAX_STEPS],
-            limit: None,
+            progress: Progress::default(),
+            instructions: 0,
+            key: Key::default(),
+            last_key: Key::default(),
+            calls: [Target::default(); UNCHECKED],
+            depths_reached: [0; UNCHECKED],
+            transitions: transitions.try_into().expect("the same length"),
+            steps: 0,
             context: 0,
             builder: Builder::default(),
             stack_changes: Vec::new(),
@@ -72,12 +68,12 @@ impl Track {
     /// The transitions of the last run, if the table lists them.
     #[inline]
     pub(in crate::flow) fn transitions(&self) -> &[Transition] {
-        &self.transitions[..self.at.steps as usize]
+        &self.transitions[..self.steps]
     }
 
     /// Makes room for the `count` transitions of a run that another track has followed.
     pub(in crate::flow) fn adopt_transitions(&mut self, count: usize) -> &mut [Transition] {
-        self.at.steps = count as u32;
+        self.steps = count;
         &mut self.transitions[..count]
     }
 
@@ -91,18 +87,25 @@ impl Track {
         &self.batch.timing_offsets
     }
 
+    pub(super) fn instructions(&self) -> u64 {
+        self.instructions + self.progress.instructions()
+    }
+
     /// Stands at `ip`, before the batch.
     pub(super) fn begin(&mut self, graph: &mut Graph, context: ContextId, ip: u64) {
-        let Batch { tips, targets, end, .. } = &mut self.batch;
+        let Batch { tips, addresses, end, .. } = &mut self.batch;
         let count = end.tips as usize;
         // These lookups do not wait for each other, as they would inside the hot loop.
-        for (tip, &target) in tips.iter_mut().zip(&targets[..count]) {
-            tip.node = graph.target_at(context, target);
+        for (tip, &address) in tips.iter_mut().zip(&addresses[..count]) {
+            tip.target = Target::new(graph.target_at(context, address));
         }
         // The end of the batch is a TIP that can never be taken.
-        tips[count] = Tip { position: end.bits as u16, earliest: u16::MAX, node: 0 };
-        self.at = Cursor { node: graph.target_at(context, ip), ..Cursor::default() };
+        tips[count] = Tip { position: end.bits as u16, earliest: u16::MAX, ..Tip::default() };
+
+        (self.progress, self.instructions, self.steps) = Default::default();
+        self.key = self.batch.key(Target::new(graph.target_at(context, ip)), self.progress);
         self.context = context;
+        self.depths_reached[..=MAX_PEAK].fill(0);
         self.stack_changes.clear();
     }
 
@@ -114,21 +117,23 @@ impl Track {
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> bool {
-        let mut key = self.at.key;
-        if cache.graph.len() > MAX_NODES / 2 {
+        if cache.table.is_at_home(self.key) {
+            return self.follow_one(cache, older_calls);
+        }
+        if cache.is_overfull() {
             return false;
         }
-        let was_missing = cache.table.entries[self.at.slot as usize].key != key;
-        if was_missing
-            && self.slot(cache, key).is_some_and(|slot| cache.table.entries[slot].key == key)
-        {
-            return true;
-        }
+        self.slot(cache, self.key);
+        cache.table.is_at_home(self.key) || self.follow_one(cache, older_calls)
+    }
 
-        let tip = self.batch.tips[self.at.tips as usize];
+    #[inline(never)]
+    fn follow_one(&mut self, cache: &mut Cache, older_calls: &mut ReturnStack) -> bool {
+        let (mut key, bits, tips) = (self.key, self.progress.bits(), self.progress.tips());
+        let tip = self.batch.tips[tips as usize];
         self.builder.build(&mut cache.graph, key);
         let effect = self.builder.effect;
-        if effect.takes_tip && self.at.bits + effect.bits < tip.earliest.into() {
+        if effect.takes_tip && bits + u32::from(effect.bits) < tip.earliest.into() {
             key = key.without_tip();
             self.builder.build(&mut cache.graph, key);
         }
@@ -136,45 +141,53 @@ impl Track {
         if self.builder.hops().is_empty() {
             return false;
         }
-        let Some(next) = self.follow_calls(&mut cache.graph, older_calls) else { return false };
+        let Some((next, depth)) = self.follow_calls(&mut cache.graph, older_calls) else {
+            return false;
+        };
 
         if cache.table.has_ids()
             && let Some(slot) = self.slot(cache, key)
         {
-            self.transitions[self.at.steps as usize] = cache.table.ids[slot];
-            self.at.steps += 1;
+            self.transitions[self.steps] = Transition(cache.table.ids[slot]);
+            self.steps += 1;
         }
-        self.at.node = if effect.takes_tip { tip.node } else { next };
-        self.at.bits += effect.bits;
-        self.at.tips += u32::from(effect.takes_tip);
-        self.at.instructions += u64::from(effect.instructions);
-        self.at.last_key = key;
+        self.instructions = self.instructions() + u64::from(effect.instructions);
+        let tips = tips + u32::from(effect.takes_tip);
+        self.progress = Progress::new(bits + u32::from(effect.bits), tips, depth as isize, 0);
+        let next = if effect.takes_tip { tip.target } else { Target::new(next) };
+        (self.last_key, self.key) = (key, self.batch.key(next, self.progress));
         true
     }
 
-    /// Does the calls and the return of the transition just built, and gives the block after it
-    /// unless a TIP says. `None`, and no change, if a compressed return has no call.
-    fn follow_calls(&mut self, graph: &mut Graph, older_calls: &mut ReturnStack) -> Option<NodeId> {
-        let (effect, depth) = (self.builder.effect, self.at.depth);
-        let peak = self.at.peak.max(depth + effect.peak as u32);
+    /// Does the calls and the return of the transition just built. Gives the block after it, unless
+    /// a TIP says, and the new depth. `None` if a compressed return has no call.
+    fn follow_calls(
+        &mut self,
+        graph: &mut Graph,
+        older_calls: &mut ReturnStack,
+    ) -> Option<(NodeId, usize)> {
+        let (effect, depth) = (self.builder.effect, self.progress.depth());
         if effect.pops && depth == 0 {
+            let peak = self.peak().max(effect.peak.into());
             let to = if effect.takes_tip { None } else { Some(older_calls.top_after(peak)?) };
-            self.change(older_calls, StackChange::MakeRoom(peak));
+            self.depths_reached[peak] = 1;
+            self.hand_over_calls(0, graph, older_calls);
             self.change(older_calls, to.map_or(StackChange::Discard, StackChange::Return));
-            self.at.peak = 0;
-            return Some(to.map_or(0, |address| graph.target_at(self.context, address)));
+            return Some((to.map_or(0, |address| graph.target_at(self.context, address)), 0));
         }
-        self.at.peak = peak;
+        self.depths_reached[depth + usize::from(effect.peak)] = 1;
         if effect.pops {
-            self.at.depth -= 1;
-            return Some(self.calls[depth as usize] & NODE_MASK);
+            return Some((self.calls[depth].node(), depth - 1));
         }
-        self.calls[depth as usize + 1..][..effect.pushes].copy_from_slice(self.builder.returns());
-        self.at.depth += effect.pushes as u32;
-        if self.at.depth > MAX_DEPTH {
-            self.hand_over_calls(graph, older_calls);
+        for (call, &to) in self.calls[depth + 1..].iter_mut().zip(self.builder.returns()) {
+            *call = Target::new(to);
         }
-        Some(effect.next)
+        let depth = depth + usize::from(effect.pushes);
+        if depth <= MAX_DEPTH {
+            return Some((effect.next, depth));
+        }
+        self.hand_over_calls(depth, graph, older_calls);
+        Some((effect.next, 0))
     }
 
     /// The slot of the transition for `key`, which is worked out if the table lacks it. `None` if
@@ -196,20 +209,25 @@ impl Track {
         graph: &mut Graph,
         older_calls: &mut ReturnStack,
     ) -> Option<Extent> {
-        self.hand_over_calls(graph, older_calls);
-        if self.at.instructions == 0 {
+        self.hand_over_calls(self.progress.depth(), graph, older_calls);
+        if self.instructions() == 0 {
             return None;
         }
-        self.builder.build(graph, self.at.last_key);
+        self.builder.build(graph, self.last_key);
         self.builder.hops().last().map(|hop| graph.extent(hop.node()).0)
     }
 
-    fn hand_over_calls(&mut self, graph: &Graph, older_calls: &mut ReturnStack) {
-        self.change(older_calls, StackChange::MakeRoom(self.at.peak));
-        for index in 1..=self.at.depth as usize {
-            self.change(older_calls, StackChange::Push(graph.ip(self.calls[index] & NODE_MASK)));
+    fn peak(&self) -> usize {
+        memchr::memrchr(1, &self.depths_reached[..=MAX_PEAK]).unwrap_or(0)
+    }
+
+    /// Moves the track's `depth` open calls to the stream's stack.
+    fn hand_over_calls(&mut self, depth: usize, graph: &Graph, older_calls: &mut ReturnStack) {
+        self.change(older_calls, StackChange::MakeRoom(self.peak()));
+        for index in 1..=depth {
+            self.change(older_calls, StackChange::Push(graph.ip(self.calls[index].node())));
         }
-        (self.at.depth, self.at.peak) = (0, 0);
+        self.depths_reached[..=MAX_PEAK].fill(0);
     }
 
     fn change(&mut self, older_calls: &mut ReturnStack, change: StackChange) {
