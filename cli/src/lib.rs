@@ -1,8 +1,8 @@
 //! Internal: what the command-line tools of this toolkit share. Nothing here is a stable API.
 //!
-//! A tool flattens the groups of [`flags`] into its own and hands [`run`] a function. That opens
-//! an [`Input`], prints to the [`Output`] and tells the [`Report`] what was lost. [`run`] then
-//! prints the summary and picks the exit status.
+//! A tool flattens the groups of [`flags`] into its own and hands [`run()`] a function. That opens
+//! an [`Input`], or a [`Session`] to follow the code, prints to the [`Output`] and tells the
+//! [`Report`] what was lost. [`run()`] then prints the summary and picks the exit status.
 
 mod content;
 mod failure;

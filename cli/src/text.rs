@@ -45,13 +45,6 @@ impl Text {
         &mut self.bytes[self.len..][..size]
     }
 
-    /// The text and at least `size` bytes after it, for reading in fixed-size chunks.
-    #[inline]
-    pub fn with_room(&mut self, size: usize) -> &[u8] {
-        self.room(size);
-        &self.bytes
-    }
-
     #[cold]
     fn grow(&mut self, size: usize) {
         let wanted = self.len + size;

@@ -1,7 +1,8 @@
 //! The command line.
 
 use libipt_cli::flags::{
-    FileRange, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags, SidebandFormatFlags,
+    FileRange, FormatAfterQuiet, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags,
+    SidebandFormatFlags,
 };
 
 const EXAMPLES: &str = "\
@@ -16,9 +17,11 @@ Examples:
 #[derive(Debug, clap::Parser)]
 #[command(name = "ptdump", version, after_help = EXAMPLES)]
 pub(crate) struct Flags {
-    /// A perf.data file or a raw trace; - is standard input. With a range it is always raw
+    /// A perf.data, a raw trace (always, with a range), or - for standard input
     #[arg(value_name = "TRACE[:FROM[-TO]]")]
     pub(crate) trace: FileRange,
+    #[command(flatten)]
+    pub(crate) record_format: FormatAfterQuiet,
     #[command(flatten)]
     pub(crate) layout: Layout,
     #[command(flatten)]

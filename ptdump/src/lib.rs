@@ -34,6 +34,7 @@ fn dump(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Fa
     let config = flags.processor.config(&input, report);
     let selection = flags.selection.resolve(&input, false)?;
     let sideband = flags.sideband.load(&input, false, report)?;
+    flags.sideband_format.check(&input, report);
     if flags.processor.unknown_cpu().is_some() {
         output.push("[0: failed to determine errata: unknown cpu]\n");
     }

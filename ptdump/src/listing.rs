@@ -61,7 +61,7 @@ impl<'a> Listing<'a> {
 
     pub(crate) fn raw(&mut self, raw: &RawTrace, sideband: &Sideband) -> Result<(), Failure> {
         let records = (!sideband.is_empty()).then(|| {
-            let format = self.flags.sideband_format.format_after_quiet;
+            let format = self.flags.record_format.0;
             let mut records = Records { notes: sideband.notes(), format, errors: Vec::new() };
             while let Some(error) = records.notes.next_error() {
                 records.print(error, true, self.output);
@@ -113,8 +113,12 @@ impl<'a> Listing<'a> {
                 } else if let (_, Some(offset)) = self.ends {
                     self.report.cut_off(offset);
                 }
+                // A reader only releases what lies megabytes behind it in the same piece.
+                let before = self.done;
                 self.done += piece.size();
-                data.release_memory();
+                if before >> 23 != self.done >> 23 {
+                    data.release_memory();
+                }
             }
         }
         Ok(())

@@ -78,7 +78,9 @@ impl Workers {
             self.jobs.send(Job { cell, scout: dumper.scout(), text, reply }).ok()?;
             self.pending.push_back((cell, piece));
         }
-        self.pending.pop_front()?.1.recv_timeout(PATIENCE).ok()?
+        let (_, piece) = self.pending.pop_front()?;
+        let is_arriving = dumper.trace().size().is_none();
+        if is_arriving { piece.recv_timeout(PATIENCE).ok()? } else { piece.recv().ok()? }
     }
 
     /// Takes back the memory of a piece.
@@ -104,5 +106,51 @@ impl Job {
         });
         // The main dumper may have gone on without it.
         let _ = reply.send(piece);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{flags::Flags, printer::Printer, templates::Templates};
+    use clap::Parser;
+    use libipt::{
+        Config,
+        packet::{CompressedIp, Packet},
+    };
+
+    /// A wrong guess only costs time, so no test of the output would notice.
+    #[test]
+    fn workers_guess_the_state_of_an_undamaged_trace() {
+        let mut trace = Vec::new();
+        for segment in 1..=40 {
+            let (tsc, tma) = (Packet::Tsc(segment << 20), Packet::Tma { ctc: 0, fast_counter: 0 });
+            let fup = Packet::Fup(CompressedIp::Update32(0x40_0000));
+            let body = (0..3000).flat_map(|count: u16| {
+                [Packet::Mtc(count as u8), Packet::Tip(CompressedIp::Update16(count))]
+            });
+            for packet in [Packet::Psb, tsc, tma, fup, Packet::PsbEnd].into_iter().chain(body) {
+                packet.encode(&mut trace).unwrap();
+            }
+        }
+        let layout =
+            Flags::parse_from(["ptdump", "--time", "--time-delta", "--lastip", "-"]).layout;
+        let mut config = Config::default();
+        (config.clock.cpuid_0x15_eax, config.clock.cpuid_0x15_ebx) = (2, 100);
+        let printer = Printer::new(layout, config, 0..=u64::MAX, None);
+        let mut dumper = Dumper::new(trace.into(), printer, Arc::new(Templates::new(layout)));
+        let go_to = |dumper: &mut Dumper, offset| {
+            while dumper.is_before(offset) {
+                dumper.step(offset, &mut Text::default());
+            }
+        };
+
+        go_to(&mut dumper, CELL);
+        let mut workers = Workers::start(2).unwrap();
+        for cell in 1..4 {
+            let piece = workers.piece(cell, &dumper).unwrap();
+            go_to(&mut dumper, piece.start);
+            assert_eq!(dumper.state(), piece.assumed);
+        }
     }
 }

@@ -3,11 +3,8 @@
 use libipt::flow::{Block, Decoder, Transition};
 use libipt_cli::{Failure, Output, Text};
 
-/// The cache starts afresh when it has this many bytes. GCC's hot code has about half as many.
+/// The cache starts afresh when it has this many bytes.
 const MOST_BYTES: usize = 64 << 20;
-
-/// Text is copied in whole chunks, which needs no code for the odd bytes at its end.
-const CHUNK: usize = 128;
 
 /// Consecutive items of a buffer. An empty span stands for "not made yet".
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,17 +83,8 @@ impl TextCache {
                 Some(&pieces) if pieces.len != 0 => pieces,
                 _ => self.add_transition(decoder, transition, &mut render),
             };
-            let text = self.text.with_room(CHUNK);
             for piece in pieces.of(&self.pieces) {
-                let size = (piece.len as usize).next_multiple_of(CHUNK);
-                let from = text[piece.start as usize..][..size].as_chunks::<CHUNK>().0;
-                let to = output.room(size).as_chunks_mut::<CHUNK>().0;
-                for (to, from) in to.iter_mut().zip(from) {
-                    *to = *from;
-                    // Or the loop becomes a call of `memcpy`, which is slower on such short texts.
-                    std::hint::black_box(());
-                }
-                output.advance(piece.len as usize);
+                output.push(piece.of(self.text.as_bytes()));
             }
             output.drain()?;
         }

@@ -62,9 +62,7 @@ impl ImageFlags {
             flag("elf")
                 .value_name("FILE[:BASE]")
                 .value_parser(file_parser(|text| ElfFile::parse(text).map(ImageFlag::Elf)))
-                .help(
-                    "Load an ELF file, with its lowest segment at BASE; later files hide earlier",
-                ),
+                .help("Load an ELF file, its lowest segment at BASE; later code hides earlier"),
             flag("raw")
                 .value_name("FILE[:FROM[-TO]]:BASE")
                 .value_parser(file_parser(parse_raw))

@@ -11,14 +11,14 @@ use std::path::PathBuf;
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
 #[derive(Clone, Debug, clap::Args)]
 pub struct InputFlags {
-    /// A perf.data file or a raw trace; - is standard input. With a range it is always raw
+    /// A perf.data, a raw trace (always, with a range), or - for standard input
     #[arg(
         value_name = "TRACE[:FROM[-TO]]",
         required_unless_present = "pt",
         help_heading = "Trace"
     )]
     trace: Option<FileRange>,
-    /// The same, as a flag
+    /// The trace as a flag, as libipt takes it
     #[arg(
         long,
         value_name = "TRACE[:FROM[-TO]]",

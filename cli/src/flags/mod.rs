@@ -18,7 +18,7 @@ pub use input::InputFlags;
 pub use number::number;
 pub use processor::ProcessorFlags;
 pub use selection::{SelectionFlags, nanoseconds};
-pub use sideband::{SidebandFlags, SidebandFormatFlags};
+pub use sideband::{FormatAfterQuiet, SidebandFlags, SidebandFormatFlags};
 
 use std::num::NonZeroUsize;
 

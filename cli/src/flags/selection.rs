@@ -20,8 +20,7 @@ pub struct SelectionFlags {
     /// Only these CPUs of a perf.data
     #[arg(long, value_name = "CPU,...", value_parser = ids)]
     on_cpu: Option<Ids>,
-    /// Start at this time: a TSC as --time shows it (0x5000), seconds as perf shows them
-    /// (641.2568), or the time since the trace began (+1.5ms)
+    /// Start at a TSC (0x5000), perf's time (641.2568) or a time into the trace (+1.5ms)
     #[arg(long, value_name = "TIME", value_parser = moment)]
     from: Option<Moment>,
     /// Stop after this time

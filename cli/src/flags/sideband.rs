@@ -135,8 +135,6 @@ fn sample_config(text: &str) -> Result<Pevent, String> {
 pub struct SidebandFormatFlags {
     /// What the flags ask for.
     pub format: Format,
-    /// The same without the styles and prefixes that stand before `--quiet`, for ptdump.
-    pub format_after_quiet: Format,
 }
 
 ordered_group!(SidebandFormatFlags);
@@ -158,25 +156,51 @@ impl SidebandFormatFlags {
         ]
     }
 
-    /// The tool must have a flag with the id `quiet`.
-    fn from_matches(matches: &ArgMatches) -> Self {
-        let place = |id| {
-            matches
-                .index_of(id)
-                .filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))
-        };
-        let format_after = |start: Option<usize>| {
-            let given = |id| place(id) > start;
-            let mut format = Format::default();
-            format.style = given("sb:compact").then_some(Style::Compact);
-            format.style = given("sb:verbose").then_some(Style::Verbose).or(format.style);
-            format.file_name = given("sb:filename");
-            format.offset = given("sb:offset");
-            format.time = given("sb:time");
-            format.warnings = matches.get_flag("sb:warn");
-            format.switches = matches.get_flag("sb:switch");
-            format
-        };
-        Self { format: format_after(None), format_after_quiet: format_after(place("quiet")) }
+    /// Says so if the flags have nothing to print for `input`.
+    pub fn check(&self, input: &Input, report: &mut Report) {
+        if self.format.style.is_some() && input.perf_data().is_some() {
+            report.note("--sb prints only --pevent: files; `perf report -D` lists a perf.data");
+        }
     }
+
+    fn from_matches(matches: &ArgMatches) -> Self {
+        Self { format: format_after(None, matches) }
+    }
+}
+
+/// What the `--sb*` flags ask of ptdump, whose `--quiet` cancels the styles and prefixes before it.
+///
+/// It adds no flag. Flatten it before the group with `--quiet`, since that takes its flags out of
+/// the matches.
+#[derive(Clone, Copy, Debug)]
+pub struct FormatAfterQuiet(pub Format);
+
+ordered_group!(FormatAfterQuiet);
+
+impl FormatAfterQuiet {
+    fn args() -> Vec<Arg> {
+        Vec::new()
+    }
+
+    fn from_matches(matches: &ArgMatches) -> Self {
+        Self(format_after(place("quiet", matches), matches))
+    }
+}
+
+/// Where the flag `id` was last given.
+fn place(id: &str, matches: &ArgMatches) -> Option<usize> {
+    matches.index_of(id).filter(|_| matches.value_source(id) == Some(ValueSource::CommandLine))
+}
+
+fn format_after(start: Option<usize>, matches: &ArgMatches) -> Format {
+    let given = |id| place(id, matches) > start;
+    let mut format = Format::default();
+    format.style = given("sb:compact").then_some(Style::Compact);
+    format.style = given("sb:verbose").then_some(Style::Verbose).or(format.style);
+    format.file_name = given("sb:filename");
+    format.offset = given("sb:offset");
+    format.time = given("sb:time");
+    format.warnings = matches.get_flag("sb:warn");
+    format.switches = matches.get_flag("sb:switch");
+    format
 }

@@ -1,7 +1,7 @@
 //! Recognising errors that a processor erratum explains.
 //!
 //! The decoder already knows the pattern of each erratum. So the trace around an error is decoded
-//! again with one workaround at a time, and the one that makes the error go away is named.
+//! again with one workaround at a time, and those that make the error go away are named.
 
 use super::Report;
 use libipt::{Bytes, Cpu, Errata, Error, ErrorKind, Trace, packet::PacketReader};
@@ -25,8 +25,10 @@ impl Report {
         trace: &Trace,
         errors: impl Fn(Bytes, Errata) -> Vec<Error>,
     ) {
-        let is_unrelated = matches!(error.kind(), ErrorKind::NoCode { .. } | ErrorKind::Truncated);
-        if is_unrelated || self.blames_erratum || self.erratum_trials == MOST_TRIALS {
+        // Missing code nearly always means just that, and must not use up the trials.
+        let is_missing_code = matches!(error.kind(), ErrorKind::NoCode { .. });
+        let most = if is_missing_code { 1 } else { MOST_TRIALS };
+        if self.blames_erratum || self.erratum_trials >= most {
             return;
         }
         self.erratum_trials += 1;
@@ -34,18 +36,19 @@ impl Report {
         let count =
             |errata| errors(part.clone(), errata).iter().filter(|it| it.offset() <= offset).count();
         let without = count(Errata::empty());
-        let mut errata = Errata::all().iter_names();
-        let Some((name, erratum)) = errata.find(|&(_, it)| count(it) < without) else {
-            return;
-        };
-        let mut cpus =
-            EXAMPLE_MODELS.into_iter().map(|model| Cpu { family: 6, model, stepping: 0 });
-        if let Some(cpu) = cpus.find(|cpu| cpu.errata().is_some_and(|it| it.contains(erratum))) {
+        let errata = Errata::all().iter_names().filter(|&(_, erratum)| count(erratum) < without);
+        let cpus = EXAMPLE_MODELS.map(|model| Cpu { family: 6, model, stepping: 0 });
+        let advice = errata.filter_map(|(name, erratum)| {
+            let has_it = |cpu: &&Cpu| cpu.errata().is_some_and(|errata| errata.contains(erratum));
+            Some(format!("erratum {name} (--cpu {} handles it)", cpus.iter().find(has_it)?))
+        });
+        let advice = advice.collect::<Vec<_>>().join(" or ");
+        if !advice.is_empty() {
             self.blames_erratum = true;
+            let offset = error.offset();
             self.note(format!(
-                "the error at offset {:#x} has the pattern of erratum {name}; name the recording \
-                 processor with --cpu FAMILY/MODEL, or try --cpu {cpu}",
-                error.offset()
+                "the error at offset {offset:#x} has the pattern of {advice}; name the recording \
+                 processor as family/model"
             ));
         }
     }

@@ -4,7 +4,7 @@ mod errata;
 mod unmapped;
 
 use crate::{Input, RawTrace, flags::IntendedPlace};
-use libipt::{Errata, Error, ErrorKind, packet::PacketReader};
+use libipt::{Errata, Error, ErrorKind, Query, packet::PacketReader};
 use libipt_recording::{
     AddressSpace, CodeFile, Problem,
     perf::{Gap, PerfData, Source, Stream},
@@ -16,7 +16,7 @@ use unmapped::Unmapped;
 /// A hostile file can have something new to say in every record.
 const MOST_NOTES: usize = 200;
 
-/// Gathers what was lost or looks wrong. [`run`](crate::run) prints it to standard error.
+/// Gathers what was lost or looks wrong. [`run`](crate::run()) prints it to standard error.
 #[derive(Debug, Default)]
 pub struct Report {
     strict: bool,
@@ -204,11 +204,8 @@ impl Report {
             let which = if *count == 1 { "" } else { "the first " };
             let place = place(first.offset(), *source);
             let mut line = format!("{}: {text}, {which}at {place}", counted(*count, "error"));
-            if let kind @ (ErrorKind::Mismatch { .. }
-            | ErrorKind::BadInstruction { .. }
-            | ErrorKind::EndlessLoop { .. }) = first.kind()
-            {
-                line += &format!(": {kind}");
+            if suggests_wrong_image(first) {
+                line += &format!(": {}", first.kind());
             }
             lines.push(line);
         }
@@ -254,9 +251,13 @@ fn place(offset: u64, source: Option<Source>) -> String {
 }
 
 fn suggests_wrong_image(error: &Error) -> bool {
-    use ErrorKind as K;
-    matches!(error.kind(), K::Mismatch { .. } | K::BadInstruction { .. } | K::EndlessLoop { .. })
-        || matches!(error.kind(), K::ReturnStackEmpty | K::BadCompressedReturn)
+    match error.kind() {
+        // Where the trace itself ends or is damaged, the code is not to blame.
+        ErrorKind::Mismatch { found, .. } => found != Query::Nothing,
+        ErrorKind::BadInstruction { .. } | ErrorKind::EndlessLoop { .. } => true,
+        ErrorKind::ReturnStackEmpty | ErrorKind::BadCompressedReturn => true,
+        _ => false,
+    }
 }
 
 /// `1 error`, `2 errors`.

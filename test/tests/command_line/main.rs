@@ -1,0 +1,9 @@
+//! ptdump, ptseg and ptxed as a user runs them.
+//!
+//! After an intended change of text, `INSTA_UPDATE=always cargo test` rewrites the snapshots.
+
+mod diagnostics;
+mod ptdump;
+mod ptxed;
+mod streams;
+mod support;
