@@ -77,7 +77,6 @@ impl<'a> Job<'a> {
     }
 
     /// Tells `timeline` of every call. The inner error is the timeline's own.
-    #[expect(dead_code, reason = "for `ptstat export`")]
     pub(crate) fn feed(self, timeline: &mut dyn Timeline) -> Result<io::Result<Findings>, Failure> {
         let mut stacks = Stacks::new(TimelineFeed::new(timeline));
         let (_, findings) = self.run(&mut stacks)?;

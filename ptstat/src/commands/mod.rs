@@ -2,6 +2,7 @@
 
 mod calls;
 mod count;
+mod export;
 mod flops;
 mod hot_spots;
 mod inclusive;
@@ -20,6 +21,7 @@ Examples:
   ptstat count -e PAPI_BR_CN,PAPI_BR_TKN --by function perf.data
                                              exact counters
   ptstat flops --function dgemm perf.data    MFLOPS of one function
+  ptstat export -o flame.svg perf.data       a flame graph
   ptstat mix --elf prog trace.pt             a raw trace and its code
   ptstat help sample                         the flags of a command";
 
@@ -34,6 +36,7 @@ pub(crate) enum Flags {
     Mix(mix::Flags),
     Top(top::Flags),
     Calls(calls::Flags),
+    Export(export::Flags),
     List(list::Flags),
 }
 
@@ -47,6 +50,7 @@ impl Flags {
             Self::Mix(flags) => mix::run(flags, output, report),
             Self::Top(flags) => top::run(flags, output, report),
             Self::Calls(flags) => calls::run(flags, output, report),
+            Self::Export(flags) => export::run(flags, output, report),
             Self::List(flags) => list::run(flags, output, report),
         }
     }
