@@ -4,6 +4,7 @@
 
 mod differential;
 mod disassembly;
+mod fuzz;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 
@@ -17,6 +18,8 @@ enum Task {
     Differential(differential::Args),
     /// Compare ptxed's instruction text with a table of another disassembler's
     Disassembly(disassembly::Args),
+    /// Feed damaged input to everything that parses
+    Fuzz(fuzz::Args),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Args),
 }
@@ -25,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Differential(args) => differential::run(args),
         Task::Disassembly(args) => disassembly::run(args),
+        Task::Fuzz(args) => fuzz::run(args),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         Task::Record(args) => record::run(args),
     }

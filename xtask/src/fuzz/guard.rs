@@ -1,0 +1,125 @@
+//! Ends the process at the first fault. The first line on standard error then tells it from other
+//! faults, and the rest has the details.
+#![allow(unsafe_code, reason = "an allocator, and the processor time")]
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    backtrace::Backtrace,
+    fmt::Display,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+/// What one input may have allocated at a time. No input is much over a megabyte.
+const MEMORY: usize = 512 << 20;
+
+/// Threads that wait for each other use no processor time, so the wall clock counts too: this
+/// many times less, since the machine may be busy.
+const WALL_CLOCK_SLACK: u32 = 15;
+
+static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Watches over checks.
+pub(crate) struct Guard {
+    /// The processor time and the instant at which the current check began.
+    started: Arc<Mutex<Option<(Duration, Instant)>>>,
+}
+
+impl Guard {
+    /// From now on, a panic on any thread is a fault.
+    pub(crate) fn install(patience: u64) -> Self {
+        std::panic::set_hook(Box::new(|panic| {
+            let place = panic.location().map(ToString::to_string).unwrap_or_default();
+            fail(format_args!("panic at {place}"), panic);
+        }));
+        let guard = Self { started: Arc::default() };
+        let (started, patience) = (Arc::clone(&guard.started), Duration::from_secs(patience));
+        std::thread::spawn(move || {
+            loop {
+                std::thread::sleep(Duration::from_millis(100));
+                if let Some((used, since)) = *started.lock().unwrap()
+                    && (processor_time() - used > patience
+                        || since.elapsed() > patience * WALL_CLOCK_SLACK)
+                {
+                    fail("hang", format_args!("no end after {:.0?}", since.elapsed()));
+                }
+            }
+        });
+        guard
+    }
+
+    /// Runs `check`, whose error is a wrong result: a title, and details on further lines.
+    pub(crate) fn watch(&self, check: impl FnOnce() -> Result<(), String>) {
+        *self.started.lock().unwrap() = Some((processor_time(), Instant::now()));
+        LIMIT.store(ALLOCATED.load(Relaxed) + MEMORY, Relaxed);
+        if let Err(difference) = check() {
+            fail(format_args!("disagreement: {difference}"), "");
+        }
+        LIMIT.store(usize::MAX, Relaxed);
+        *self.started.lock().unwrap() = None;
+    }
+}
+
+fn fail(title: impl Display, details: impl Display) -> ! {
+    LIMIT.store(usize::MAX, Relaxed);
+    eprintln!("{title}\n{details}");
+    let backtrace = Backtrace::capture();
+    if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
+        eprintln!("{backtrace}");
+    }
+    std::process::exit(1)
+}
+
+/// Of all threads together.
+fn processor_time() -> Duration {
+    // SAFETY: zeros are a valid `timespec`, and the call writes nothing else.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn count(size: usize) {
+    if ALLOCATED.fetch_add(size, Relaxed).saturating_add(size) > LIMIT.load(Relaxed) {
+        fail("runaway allocation", format_args!("{size} more bytes exceed {} MiB", MEMORY >> 20));
+    }
+}
+
+// SAFETY: every call goes on to the system's allocator unchanged, and `count` does not unwind.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size());
+        // SAFETY: the contract is the caller's.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size());
+        // SAFETY: the contract is the caller's.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        ALLOCATED.fetch_sub(layout.size(), Relaxed);
+        count(size);
+        // SAFETY: the contract is the caller's.
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        ALLOCATED.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the contract is the caller's.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}

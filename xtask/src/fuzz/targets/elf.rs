@@ -1,0 +1,86 @@
+//! The one part is an ELF file.
+
+use super::{Parts, Verdict, perf_data, printable, sample};
+use crate::mutate::{self, few, one_in, pick};
+use fastrand::Rng;
+use libipt_recording::{AddressSpace, CodeFile, Elf, symbols::Symbolizer};
+use object::{
+    Endianness,
+    elf::FileHeader64,
+    read::elf::{FileHeader, SectionHeader},
+};
+use std::{ops::Range, process::Command, sync::LazyLock};
+
+/// Each makes a library of a test program: with a PLT, a mangled name and some form of DWARF.
+const BUILDS: [&[&str]; 3] = [
+    &["-gdwarf-4", "-Dmain=_ZN4demo3runIJiPKcEEEvRKSt6vectorIS2_SaIS2_EEDpT_"],
+    &["-g", "-Dmain=_RINvNtC3std3mem8align_ofjE", "-fno-plt"],
+    &["-g", "-gz"],
+];
+
+static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let built = BUILDS.map(|flags| {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        let library = folder.path().join("library");
+        let mut cc = Command::new("cc");
+        cc.current_dir(libipt_tests::workspace_root().join("test/programs"));
+        cc.args(["-O2", "-shared", "-fPIC", "tail_calls.c", "-o"]).arg(&library).args(flags);
+        // Only x86-64 Linux can build it; the samples are enough to go on with.
+        cc.output().ok().and_then(|_| std::fs::read(library).ok())
+    });
+    ["hello", "matmul"].map(sample).into_iter().chain(built.into_iter().flatten()).collect()
+});
+
+pub(super) fn make(rng: &mut Rng) -> Parts {
+    let mut file = pick(rng, &FILES);
+    let regions = regions(&file).expect("the file is not damaged yet");
+    // Changes to one table add up to more than changes all over.
+    let favourite = pick(rng, &regions);
+    for _ in 0..=few(rng) {
+        let region = if rng.bool() { favourite.clone() } else { pick(rng, &regions) };
+        mutate::field(rng, &mut file[region]);
+    }
+    match rng.u8(..30) {
+        0 => file[4] = 1, // 32-bit
+        1 => file[5] = 2, // big-endian
+        2..6 => mutate::anything(rng, &mut file),
+        _ => {}
+    }
+    vec![file]
+}
+
+/// The file header, the program headers, and the header and content of each section.
+fn regions(file: &[u8]) -> Option<Vec<Range<usize>>> {
+    let header = FileHeader64::<Endianness>::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    let segments = (header.e_phoff(endian), 56 * u64::from(header.e_phnum(endian)));
+    let mut regions = vec![(0, 64), segments, segments, segments];
+    for (index, section) in (0..).zip(header.section_headers(endian, file).ok()?) {
+        regions.push((header.e_shoff(endian) + 64 * index, 64));
+        regions.extend(section.file_range(endian));
+    }
+    Some(regions.into_iter().map(|(start, size)| start as usize..(start + size) as usize).collect())
+}
+
+pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
+    let elf = match Elf::parse(CodeFile::from_bytes("/file", file.to_vec())) {
+        Ok(elf) => elf,
+        Err(error) => return printable("an error", error),
+    };
+    let mut space = AddressSpace::new();
+    space.map_elf(&elf, one_in(rng, 3).then(|| mutate::number(rng, 0x40_0000)));
+    let (image, symbolizer) = (space.image(), Symbolizer::new(&perf_data::search()));
+    for range in image.ranges() {
+        let addresses = range.clone().step_by(rng.usize(5..40)).take(200);
+        for address in addresses.chain([*range.end()]) {
+            image.read(libipt::image::AddressSpace::ANY, address, &mut [0; 15]);
+            let location = space.locate(address).ok_or("code in the image is in no mapping")?;
+            if let Some(symbol) = symbolizer.symbol(location) {
+                symbol.is_called("main");
+                printable("a symbol", symbol)?;
+            }
+            symbolizer.source_line(location).map_or(Ok(()), |line| printable("a line", line))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! One module for each parser. Its `make` builds the parts of an input, and its `check` tries them.
+
+mod elf;
+mod flow;
+mod packets;
+mod perf_data;
+mod planted;
+mod ptt;
+mod reading;
+mod sideband;
+
+use crate::input::Input;
+use clap::ValueEnum;
+use fastrand::Rng;
+use std::fmt;
+
+type Parts = Vec<Vec<u8>>;
+
+/// The error describes a wrong result: a title, and details on further lines.
+type Verdict = Result<(), String>;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Target {
+    /// Parsing, encoding, the search for PSBs, time and events
+    Packets,
+    /// The walker against the fast loop and threads, on any code
+    Flow,
+    /// A perf.data, from opening it to its last instruction
+    PerfData,
+    /// Sideband files, listed and applied to a trace
+    Sideband,
+    /// Segments, symbols and source lines
+    Elf,
+    /// The compiler of .ptt files
+    Ptt,
+    /// Faults on purpose, for the fuzzer's own test
+    #[value(hide = true)]
+    Planted,
+}
+
+impl Target {
+    pub(crate) const REAL: &[Self] =
+        &[Self::Packets, Self::Flow, Self::PerfData, Self::Sideband, Self::Elf, Self::Ptt];
+
+    pub(crate) fn input(self, seed: u64, number: u64) -> Input {
+        let rng = &mut Rng::with_seed(Rng::with_seed(seed).u64(..) ^ number);
+        let parts = match self {
+            Self::Packets => packets::make(rng),
+            Self::Flow => flow::make(rng),
+            Self::PerfData => perf_data::make(rng),
+            Self::Sideband => sideband::make(rng),
+            Self::Elf => elf::make(rng),
+            Self::Ptt => ptt::make(rng),
+            Self::Planted => planted::make(number),
+        };
+        Input { choices: rng.u64(..), parts }
+    }
+
+    pub(crate) fn check(self, input: &Input) -> Verdict {
+        let (rng, parts) = (&mut Rng::with_seed(input.choices), &input.parts);
+        match self {
+            Self::Packets => packets::check(rng, &parts[0]),
+            Self::Flow => flow::check(rng, &parts[0], &parts[1..]),
+            Self::PerfData => perf_data::check(rng, &parts[0]),
+            Self::Sideband => sideband::check(rng, &parts[0], &parts[1], &parts[2..]),
+            Self::Elf => elf::check(rng, &parts[0]),
+            Self::Ptt => ptt::check(&parts[0]),
+            Self::Planted => planted::check(&parts[0]),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+fn same<T: PartialEq + fmt::Debug>(title: &str, one: T, other: T) -> Verdict {
+    if one == other { Ok(()) } else { Err(format!("{title}\n{one:x?}\n{other:x?}")) }
+}
+
+/// Text from an input must not be able to steer a terminal.
+fn printable(what: &str, text: impl fmt::Display) -> Verdict {
+    let text = text.to_string();
+    match text.contains(|c: char| c.is_control() && !matches!(c, '\n' | '\t')) {
+        true => Err(format!("{what} has a control character\n{text:?}")),
+        false => Ok(()),
+    }
+}
+
+/// The number in the first eight bytes of a part, and the rest.
+fn split_number(part: &[u8]) -> (u64, &[u8]) {
+    part.split_first_chunk().map_or((0, part), |(first, rest)| (u64::from_le_bytes(*first), rest))
+}
+
+fn with_number(number: u64, rest: &[u8]) -> Vec<u8> {
+    [&number.to_le_bytes(), rest].concat()
+}
+
+fn sample(name: &str) -> Vec<u8> {
+    std::fs::read(samples().join(name)).expect("the sample exists")
+}
+
+fn samples() -> std::path::PathBuf {
+    libipt_tests::workspace_root().join("samples")
+}
