@@ -2,6 +2,7 @@
 //!
 //! Each task is a module with an `Args` struct and a `run` function.
 
+mod bench;
 mod differential;
 mod disassembly;
 mod fuzz;
@@ -14,6 +15,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure speed and memory, beside libipt and iptr
+    Bench(bench::Args),
     /// Decode generated traces with Intel's libipt and with our decoder, and compare
     Differential(differential::Args),
     /// Compare ptxed's instruction text with a table of another disassembler's
@@ -26,6 +29,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Bench(args) => bench::run(args),
         Task::Differential(args) => differential::run(args),
         Task::Disassembly(args) => disassembly::run(args),
         Task::Fuzz(args) => fuzz::run(args),
