@@ -4,7 +4,6 @@ use super::{
     Detail, Options,
     fast::{Paths, Table},
     graph::Graph,
-    options::MAX_CACHE_SIZE,
 };
 
 #[derive(Debug)]
@@ -18,10 +17,9 @@ pub(super) struct Cache {
 }
 
 impl Cache {
-    pub(super) fn new(mut options: Options) -> Self {
-        options.cache_size = options.cache_size.min(MAX_CACHE_SIZE);
-        options.track_time |= options.report_time || options.ticks;
-        let table = Table::new(options.detail == Detail::Transitions);
+    pub(super) fn new(options: Options) -> Self {
+        let options = options.settled();
+        let table = Table::new(options.detail == Detail::Transitions, options.cache_size / 3);
         let (graph, paths) = (Graph::new(options), Paths::default());
         Self { id: crate::unique_id(), options, graph, table, paths }
     }
@@ -39,11 +37,14 @@ impl Cache {
     /// Whether even a run that has begun must stop.
     #[inline]
     pub(super) fn is_overfull(&self) -> bool {
-        self.graph.len() > MAX_CACHE_SIZE / 32
+        self.graph.size() > self.options.cache_size + (16 << 20)
     }
 
-    /// Starts afresh. Code that is still hot is soon learnt again.
+    /// Starts afresh, in the same memory. Code that is still hot is soon learnt again.
     pub(super) fn clear(&mut self) {
-        *self = Self::new(self.options);
+        self.id = crate::unique_id();
+        self.graph.clear();
+        self.table.clear();
+        self.paths.clear();
     }
 }

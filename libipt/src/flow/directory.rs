@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 const PAGE_SIZE: u64 = 1 << 10;
 const BUCKETS_PER_PAGE: usize = 64;
 const RECENT_PAGES: usize = 1 << 10;
+const NO_PAGE: (u64, ContextId, u32) = (u64::MAX, 0, 0);
 
 /// Maps addresses to blocks. A hash map would scatter neighbouring addresses, and miss the CPU's
 /// cache for nearly every new block; here they share a cache line.
@@ -22,12 +23,19 @@ pub(super) struct Directory {
 
 impl Default for Directory {
     fn default() -> Self {
-        let recent_pages = Box::new([(u64::MAX, 0, 0); RECENT_PAGES]);
+        let recent_pages = Box::new([NO_PAGE; RECENT_PAGES]);
         Self { pages: FxHashMap::default(), recent_pages, buckets: Vec::new(), chains: Vec::new() }
     }
 }
 
 impl Directory {
+    pub(super) fn clear(&mut self) {
+        self.pages.clear();
+        self.recent_pages.fill(NO_PAGE);
+        self.buckets.clear();
+        self.chains.clear();
+    }
+
     pub(super) fn size(&self) -> usize {
         size_of_val(&self.buckets[..]) + size_of_val(&self.chains[..]) + 32 * self.pages.len()
     }

@@ -84,17 +84,28 @@ impl Graph {
             places: Vec::new(),
             calls: Vec::new(),
             by_address: Directory::default(),
-            recent_targets: vec![(0, ContextId::MAX, 0); RECENT_TARGETS]
-                .try_into()
-                .expect("the same length"),
+            recent_targets: vec![(0, 0, 0); RECENT_TARGETS].try_into().expect("the same length"),
             partial: FxHashMap::default(),
             contexts: Vec::new(),
             by_identity: FxHashMap::default(),
             last_context: None,
             scratch: Vec::new(),
         };
-        graph.add(0, 0); // so that no block has index zero
+        graph.clear();
         graph
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.nodes.clear();
+        self.places.clear();
+        self.calls.clear();
+        self.by_address.clear();
+        self.recent_targets.fill((0, ContextId::MAX, 0));
+        self.partial.clear();
+        self.contexts.clear();
+        self.by_identity.clear();
+        self.last_context = None;
+        self.add(0, 0); // so that no block has index zero
     }
 
     pub(super) fn len(&self) -> usize {

@@ -24,8 +24,8 @@ pub struct Options {
     pub end_on_call: bool,
     /// End blocks after direct jumps too.
     pub end_on_jump: bool,
-    /// About how many bytes each thread may fill with what it learns about code. Larger values
-    /// than the default of 96 MiB have no effect.
+    /// About how many bytes each thread may fill with what it learns about code. The decoder
+    /// allows at most 96 MiB to one thread, 56 MiB to each of two, and 40 MiB to each of more.
     pub cache_size: usize,
 }
 
@@ -41,14 +41,25 @@ impl Default for Options {
             iflags: false,
             end_on_call: false,
             end_on_jump: false,
-            cache_size: MAX_CACHE_SIZE,
+            cache_size: usize::MAX,
         }
     }
 }
 
-pub(super) const MAX_CACHE_SIZE: usize = 96 << 20;
-
 impl Options {
+    /// The options as they take effect.
+    pub(super) fn settled(mut self) -> Self {
+        // The least is what a large compiler needs to run without forgetting.
+        let most_mib = match self.threads {
+            0 | 1 => 96,
+            2 => 56,
+            _ => 40,
+        };
+        self.cache_size = self.cache_size.min(most_mib << 20);
+        self.track_time |= self.report_time || self.ticks;
+        self
+    }
+
     pub(super) fn uses_fast_loop(&self) -> bool {
         self.detail != Detail::Blocks && !self.ticks
     }

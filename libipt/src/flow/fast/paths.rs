@@ -37,6 +37,11 @@ impl Default for Paths {
 }
 
 impl Paths {
+    pub(in crate::flow) fn clear(&mut self) {
+        self.bounds.truncate(1);
+        self.hops.clear();
+    }
+
     #[inline]
     pub(in crate::flow) fn len(&self) -> usize {
         self.bounds.len() - 1

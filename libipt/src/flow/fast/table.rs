@@ -7,13 +7,8 @@ use super::{
 };
 use crate::flow::Transition;
 
-/// The slots that a key may be in. The hot loop looks only at a key's home; the others keep what
-/// was pushed out of there.
-const WAYS: usize = 4;
-
-/// From this size on, the table forgets instead of growing.
-const MAX_ENTRIES: usize = 1 << 20;
-
+/// A key is in its home, or in the other slot of that cache line. The hot loop looks only at the
+/// home; the other slot keeps what was pushed out of there.
 #[derive(Debug)]
 pub(in crate::flow) struct Table {
     pub(super) entries: Slab<Entry>,
@@ -21,19 +16,30 @@ pub(in crate::flow) struct Table {
     pub(super) ids: Slab<u32>,
     pub(super) shift: u32,
     insertions: usize,
+    /// At this many entries, the table forgets instead of growing.
+    max_capacity: usize,
 }
 
 impl Table {
-    pub(in crate::flow) fn new(with_ids: bool) -> Self {
-        Self::with_capacity(1 << 8, with_ids)
+    /// An empty table that may grow to about `max_size` bytes.
+    pub(in crate::flow) fn new(with_ids: bool, max_size: usize) -> Self {
+        const MIN_CAPACITY: usize = 1 << 6;
+        let max_capacity = 1 << (max_size / size_of::<Entry>()).max(MIN_CAPACITY).ilog2();
+        Self::with_capacity(MIN_CAPACITY, max_capacity, with_ids)
     }
 
-    fn with_capacity(capacity: usize, with_ids: bool) -> Self {
+    pub(in crate::flow) fn clear(&mut self) {
+        self.entries.fill(Entry::default());
+        self.insertions = 0;
+    }
+
+    fn with_capacity(capacity: usize, max_capacity: usize, with_ids: bool) -> Self {
         Self {
             entries: Slab::zeroed(capacity),
             ids: Slab::zeroed(if with_ids { capacity } else { 0 }),
             shift: u64::BITS - capacity.ilog2(),
             insertions: 0,
+            max_capacity,
         }
     }
 
@@ -61,24 +67,26 @@ impl Table {
     #[inline]
     pub(super) fn find(&mut self, key: Key) -> Option<usize> {
         let (home, entries) = (Self::home(key, self.shift), &*self.entries);
-        let way = (0..WAYS).find(|way| entries[home ^ way].key() == key)?;
-        self.swap(home, home ^ way);
+        let slot = [home, home ^ 1].into_iter().find(|&slot| entries[slot].key() == key)?;
+        self.swap(home, slot);
         Some(home)
     }
 
     /// Adds the transition that was `built` for `key`, and returns its slot.
     pub(super) fn insert(&mut self, key: Key, built: &Builder, id: Transition) -> usize {
         let capacity = self.entries.len();
-        if self.insertions > capacity / 8 * 7 && capacity < MAX_ENTRIES {
-            // Fresh pages are costly, so the table fills up well and grows seldom.
-            self.grow(if capacity < 1 << 18 { 4 } else { 2 } * capacity);
+        if self.insertions > capacity / 8 * 5 && capacity < self.max_capacity {
+            // Fresh pages are costly, so the table grows seldom.
+            let factor = if capacity < 1 << 18 { 4 } else { 2 };
+            self.grow(self.max_capacity.min(factor * capacity));
         }
         self.put(Entry::new(key, built), id.0)
     }
 
     #[cold]
     fn grow(&mut self, capacity: usize) {
-        let old = std::mem::replace(self, Self::with_capacity(capacity, self.has_ids()));
+        let larger = Self::with_capacity(capacity, self.max_capacity, self.has_ids());
+        let old = std::mem::replace(self, larger);
         for (slot, entry) in old.entries.iter().enumerate().filter(|(_, entry)| !entry.is_free()) {
             self.put(*entry, old.ids.get(slot).copied().unwrap_or(0));
         }
@@ -86,9 +94,10 @@ impl Table {
 
     #[inline]
     fn put(&mut self, entry: Entry, id: u32) -> usize {
-        let (home, entries) = (Self::home(entry.key(), self.shift), &*self.entries);
-        let free = (0..WAYS).find(|way| entries[home ^ way].is_free());
-        self.swap(home, home ^ free.unwrap_or(1 + self.insertions % (WAYS - 1)));
+        let home = Self::home(entry.key(), self.shift);
+        if !self.entries[home].is_free() {
+            self.swap(home, home ^ 1);
+        }
         self.insertions += 1;
         self.entries[home] = entry;
         if let Some(slot) = self.ids.get_mut(home) {
