@@ -9,7 +9,7 @@ use libipt::{
     code::{Class, Instruction},
     flow::{Block, Decoder},
 };
-use libipt_recording::AddressSpace;
+use libipt_recording::CodeSpace;
 
 /// One instruction of a block.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ impl Op {
 pub(crate) struct Code {
     pub(crate) functions: Functions,
     /// The mappings of the blocks that are asked about.
-    pub(crate) space: AddressSpace,
+    pub(crate) space: CodeSpace,
     forms: Forms,
     ops: Lists<Op>,
     instructions: Vec<Instruction>,

@@ -12,7 +12,7 @@ use libipt::{
     flow::{Block, Step, Transition},
 };
 use libipt_cli::{Output, Session};
-use libipt_recording::{AddressSpace, Context, Item, Loss, Reader, perf::Source};
+use libipt_recording::{CodeSpace, Context, Item, Loss, Reader, perf::Source};
 use rustc_hash::FxHashMap;
 
 /// What is known about a recording once it has been shown.
@@ -306,8 +306,8 @@ impl Driver {
 
 /// Whether one space is an unchanged clone of the other: those share their mappings in memory.
 #[inline]
-fn is_same(a: &AddressSpace, b: &AddressSpace) -> bool {
-    let identity = |space: &AddressSpace| {
+fn is_same(a: &CodeSpace, b: &CodeSpace) -> bool {
+    let identity = |space: &CodeSpace| {
         space.mappings().next().map(|mapping| std::ptr::from_ref(mapping.start.file))
     };
     identity(a) == identity(b)

@@ -1,7 +1,7 @@
 //! Which function an address belongs to.
 
 use crate::profile::Function;
-use libipt_recording::{AddressSpace, symbols::Symbolizer};
+use libipt_recording::{CodeSpace, symbols::Symbolizer};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -80,7 +80,7 @@ impl Functions {
         self.wanted = Some(name.into());
     }
 
-    pub(crate) fn place(&mut self, space: &AddressSpace, ip: u64) -> Place {
+    pub(crate) fn place(&mut self, space: &CodeSpace, ip: u64) -> Place {
         let location = space.locate(ip);
         let symbol = location.and_then(|location| self.symbolizer.symbol(location));
         let file = location.map_or(0, |location| Arc::as_ptr(location.file).addr());

@@ -3,7 +3,7 @@
 use crate::{disassembly::Disassembler, flags::Layout};
 use libipt::code::Instruction;
 use libipt_cli::{Report, Text};
-use libipt_recording::{AddressSpace, symbols::Symbolizer};
+use libipt_recording::{CodeSpace, symbols::Symbolizer};
 
 const ADDRESS_WIDTH: usize = 16;
 const BYTES_WIDTH: usize = 45;
@@ -29,12 +29,7 @@ impl Renderer {
         Self { layout, disassembler, symbolizer, has_rendered, has_symbol, has_source }
     }
 
-    pub(crate) fn line(
-        &mut self,
-        instruction: &Instruction,
-        space: &AddressSpace,
-        text: &mut Text,
-    ) {
+    pub(crate) fn line(&mut self, instruction: &Instruction, space: &CodeSpace, text: &mut Text) {
         self.has_rendered = true;
         text.line(|line| {
             line.hex16(instruction.ip());
@@ -59,7 +54,7 @@ impl Renderer {
         text.push("\n");
     }
 
-    fn names(&mut self, ip: u64, space: &AddressSpace, mut padding: usize, text: &mut Text) {
+    fn names(&mut self, ip: u64, space: &CodeSpace, mut padding: usize, text: &mut Text) {
         let Some(location) = space.locate(ip) else { return };
         let mut column = |name: &dyn std::fmt::Display| {
             write!(text, "{:1$}  {name}", "", std::mem::take(&mut padding));

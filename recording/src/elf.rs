@@ -8,7 +8,7 @@ use object::{
 };
 use std::{path::Path, sync::Arc};
 
-/// A 32-bit or 64-bit ELF file, to be [mapped](crate::AddressSpace::map_elf) as a loader would.
+/// A 32-bit or 64-bit ELF file, to be [mapped](crate::CodeSpace::map_elf) as a loader would.
 #[derive(Clone, Debug)]
 pub struct Elf {
     file: Arc<CodeFile>,

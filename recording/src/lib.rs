@@ -23,8 +23,8 @@
 //! | To | Use |
 //! |---|---|
 //! | Decode with events, threads and gaps, or at full speed | [`Reader`] |
-//! | Decode a raw trace | [`Input::raw`], with an [`AddressSpace`] made of [`Elf`] files or any [`CodeFile`] |
-//! | Find the file and offset behind an address | [`Reader::space`], [`AddressSpace::locate`] |
+//! | Decode a raw trace | [`Input::raw`], with a [`CodeSpace`] made of [`Elf`] files or any [`CodeFile`] |
+//! | Find the file and offset behind an address | [`Reader::space`], [`CodeSpace::locate`] |
 //! | See what a perf.data holds, or get at its packets | [`perf::PerfData`] |
 //! | Read libipt's sideband files | [`sideband`] |
 
@@ -49,5 +49,5 @@ pub use elf::{Elf, Segment};
 pub use error::Error;
 pub use files::{map_file, spool};
 pub use reader::{Context, Input, Item, Loss, Reader, Selection};
-pub use space::{AddressSpace, Location, Mapping};
+pub use space::{CodeSpace, Location, Mapping};
 pub use timebase::Timebase;

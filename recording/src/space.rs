@@ -11,9 +11,9 @@ use std::{
 /// The code mappings of one process at one time. Clones are cheap and independent.
 ///
 /// ```
-/// use libipt_recording::{AddressSpace, CodeFile};
+/// use libipt_recording::{CodeSpace, CodeFile};
 ///
-/// let mut space = AddressSpace::new();
+/// let mut space = CodeSpace::new();
 /// space.map(0x1000, CodeFile::from_bytes("first", [0x90; 0x40]), 0x10, u64::MAX);
 /// space.map(0x1008, CodeFile::from_bytes("patch", [0xcc]), 0, 1);
 ///
@@ -23,7 +23,7 @@ use std::{
 /// assert!(space.locate(0x1030).is_none());
 /// ```
 #[derive(Clone, Debug, Default)]
-pub struct AddressSpace(Arc<Version>);
+pub struct CodeSpace(Arc<Version>);
 
 #[derive(Clone, Debug, Default)]
 struct Version {
@@ -59,7 +59,7 @@ impl Mapping<'_> {
     }
 }
 
-impl AddressSpace {
+impl CodeSpace {
     /// A space in which nothing is mapped.
     pub fn new() -> Self {
         Self::default()

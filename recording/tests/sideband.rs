@@ -6,7 +6,7 @@ use libipt::{
     packet::{CompressedIp::*, Packet},
 };
 use libipt_recording::{
-    AddressSpace, Input, Item, Reader, Selection,
+    CodeSpace, Input, Item, Reader, Selection,
     sideband::{Format, Role, Settings, Sideband, Style},
 };
 
@@ -97,7 +97,7 @@ fn a_switch_waits_until_the_trace_leaves_user_code() {
 
     let mut format = Format::default();
     (format.warnings, format.switches) = (true, true);
-    let input = Input::with_sideband(trace, Config::default(), AddressSpace::new(), sideband);
+    let input = Input::with_sideband(trace, Config::default(), CodeSpace::new(), sideband);
     let lines = Reader::new(&input, Options::default(), &Selection::default()).map(|it| match it {
         Item::Sideband(note) => note.display(&format).to_string(),
         Item::Step(Step::Block(block)) => format!("{} run\n", block.instruction_count()),

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{Failure, Report, Text};
 use clap::{Arg, ArgAction, ArgMatches, builder::TypedValueParser};
-use libipt_recording::{AddressSpace, CodeFile, Elf};
+use libipt_recording::{CodeFile, CodeSpace, Elf};
 use std::{
     collections::HashMap,
     ffi::OsStr,
@@ -48,7 +48,7 @@ pub(crate) struct IntendedPlace {
     pub(crate) path: PathBuf,
     pub(crate) typed: String,
     pub(crate) taken_as: u64,
-    pub(crate) space: AddressSpace,
+    pub(crate) space: CodeSpace,
 }
 
 ordered_group!(ImageFlags);
@@ -81,8 +81,8 @@ impl ImageFlags {
     }
 
     /// Opens the files and maps them. What `--verbose` lists goes to `text`.
-    pub fn load(&self, text: &mut Text, report: &mut Report) -> Result<AddressSpace, Failure> {
-        let mut space = AddressSpace::new();
+    pub fn load(&self, text: &mut Text, report: &mut Report) -> Result<CodeSpace, Failure> {
+        let mut space = CodeSpace::new();
         // A memory dump is often named hundreds of times, each time with another range.
         let mut raw_files = HashMap::<&Path, Arc<CodeFile>>::new();
         let mut verbose = false;
@@ -97,7 +97,7 @@ impl ImageFlags {
                     }
                     let file = &raw_files[path];
                     let size = range.cut(&file.bytes().cloned().unwrap_or_default())?.len() as u64;
-                    let map = |space: &mut AddressSpace, address| {
+                    let map = |space: &mut CodeSpace, address| {
                         space.map(address, Arc::clone(file), range.from.unwrap_or(0), size);
                     };
                     map(&mut space, base.address);
@@ -136,11 +136,7 @@ impl ElfFile {
     }
 
     /// Opens the file and maps it into `space`.
-    pub(crate) fn load(
-        &self,
-        space: &mut AddressSpace,
-        report: &mut Report,
-    ) -> Result<Elf, Failure> {
+    pub(crate) fn load(&self, space: &mut CodeSpace, report: &mut Report) -> Result<Elf, Failure> {
         let elf = Elf::open(&self.path).map_err(|error| {
             let suffix = split_suffix(self.path.as_os_str()).filter(|_| !self.path.exists());
             match suffix.filter(|(_, base)| bare_hex(base).is_some()) {
@@ -172,9 +168,9 @@ impl Base {
     }
 
     /// If the base lacks `0x`, tells the report where `map` would have put the file with it.
-    fn remember_if_bare(&self, path: &Path, map: impl Fn(&mut AddressSpace, u64), to: &mut Report) {
+    fn remember_if_bare(&self, path: &Path, map: impl Fn(&mut CodeSpace, u64), to: &mut Report) {
         if let Some(intended) = bare_hex(&self.typed).filter(|&hex| hex != self.address) {
-            let mut space = AddressSpace::new();
+            let mut space = CodeSpace::new();
             map(&mut space, intended);
             let (typed, taken_as) = (self.typed.clone(), self.address);
             to.suspect_base(IntendedPlace { path: path.into(), typed, taken_as, space });

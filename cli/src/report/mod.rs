@@ -6,7 +6,7 @@ mod unmapped;
 use crate::{Input, RawTrace, flags::IntendedPlace};
 use libipt::{Errata, Error, ErrorKind, Query, packet::PacketReader};
 use libipt_recording::{
-    AddressSpace, CodeFile, Problem,
+    CodeFile, CodeSpace, Problem,
     perf::{Gap, PerfData, Source, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
@@ -67,7 +67,7 @@ impl Report {
     }
 
     /// Counts an error that came while following the code in `space`.
-    pub fn flow_error(&mut self, error: &Error, space: &AddressSpace) {
+    pub fn flow_error(&mut self, error: &Error, space: &CodeSpace) {
         self.error(error);
         if let ErrorKind::NoCode { ip } = error.kind() {
             self.unmapped.add(ip, space);

@@ -2,7 +2,7 @@
 
 use super::counted;
 use crate::flags::IntendedPlace;
-use libipt_recording::{AddressSpace, CodeFile, Problem};
+use libipt_recording::{CodeFile, CodeSpace, Problem};
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
 /// Addresses this close together are most likely in one file.
@@ -20,7 +20,7 @@ pub(super) struct Unmapped {
     /// Errors that had no room in the two maps.
     elsewhere: u64,
     /// What was mapped at the first error in `ranges`.
-    loaded: Option<AddressSpace>,
+    loaded: Option<CodeSpace>,
     suspect_bases: Vec<IntendedPlace>,
     /// Which of those would have had the code.
     wrong_base: Option<usize>,
@@ -54,7 +54,7 @@ impl Unmapped {
         self.suspect_bases.push(place);
     }
 
-    pub(super) fn add(&mut self, ip: u64, space: &AddressSpace) {
+    pub(super) fn add(&mut self, ip: u64, space: &CodeSpace) {
         let file = space.locate(ip).map(|location| location.file);
         let Some((file, problem)) = file.and_then(|file| Some((file, file.problem()?))) else {
             return self.add_outside_files(ip, space);
@@ -72,7 +72,7 @@ impl Unmapped {
         }
     }
 
-    fn add_outside_files(&mut self, ip: u64, space: &AddressSpace) {
+    fn add_outside_files(&mut self, ip: u64, space: &CodeSpace) {
         self.loaded.get_or_insert_with(|| space.clone());
         let would_hold = |place: &IntendedPlace| place.space.locate(ip).is_some();
         self.wrong_base =
@@ -132,7 +132,7 @@ impl Unmapped {
     }
 }
 
-fn describe_loaded(space: &AddressSpace) -> String {
+fn describe_loaded(space: &CodeSpace) -> String {
     /// The segments of one file lie no further apart than this.
     const PAGE: u64 = 4096;
     let mut ranges: Vec<RangeInclusive<u64>> = Vec::new();

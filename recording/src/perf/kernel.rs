@@ -1,7 +1,7 @@
 //! The kernel's code, from a copy of kcore or from vmlinux.
 
 use super::{CodeSearch, Contents, history::RecordedFile, search::Hunt};
-use crate::{AddressSpace, CodeFile, Elf, Problem, files::resolve_within, space::Span};
+use crate::{CodeFile, CodeSpace, Elf, Problem, files::resolve_within, space::Span};
 use std::{path::Path, sync::Arc};
 
 /// perf names the kernel's mapping after this and a symbol, whose address it gives as the offset.
@@ -13,9 +13,9 @@ pub(super) fn name_in_build_ids(name: &[u8]) -> &[u8] {
 }
 
 /// The kernel's part of every address space, and the files that it is made of.
-pub(super) fn load(search: &CodeSearch, data: &Contents) -> (AddressSpace, Vec<Arc<CodeFile>>) {
+pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<CodeFile>>) {
     let history = &data.history;
-    let (mut space, mut files) = (AddressSpace::new(), Vec::new());
+    let (mut space, mut files) = (CodeSpace::new(), Vec::new());
     let unnamed = RecordedFile { name: KERNEL.to_vec(), build_id: None, in_kernel: true };
     let main = history.kernel.iter().find(|it| history.files[it.file].name.starts_with(KERNEL));
     let recorded = main.map_or(&unnamed, |span| &history.files[span.file]);

@@ -2,7 +2,7 @@
 
 use super::{Contents, history::RecordedFile};
 use crate::{
-    AddressSpace, BuildId, CodeFile, Problem,
+    BuildId, CodeFile, CodeSpace, Problem,
     files::{path_of, resolve_within},
     text::printable,
 };
@@ -26,7 +26,7 @@ pub struct CodeSearch {
     /// A copy of `/proc/kcore`. By default it is the one in the recording's `kcore_dir`.
     pub kcore: Option<PathBuf>,
     /// Code to lay over every process, such as a dump of what a JIT compiler made.
-    pub extra: AddressSpace,
+    pub extra: CodeSpace,
 }
 
 impl Default for CodeSearch {
@@ -37,7 +37,7 @@ impl Default for CodeSearch {
             build_id_cache: cache.or_else(|| Some(env::home_dir()?.join(".debug"))),
             vmlinux: None,
             kcore: None,
-            extra: AddressSpace::new(),
+            extra: CodeSpace::new(),
         }
     }
 }

@@ -5,7 +5,7 @@ use super::{
     history::{FileId, GenerationId},
     kernel, search,
 };
-use crate::{AddressSpace, CodeFile};
+use crate::{CodeFile, CodeSpace};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -19,17 +19,17 @@ const MAX_CACHED_MAPPINGS: usize = 500_000;
 pub(crate) struct Spaces {
     pub(crate) data: PerfData,
     search: CodeSearch,
-    kernel: AddressSpace,
+    kernel: CodeSpace,
     kernel_files: Vec<Arc<CodeFile>>,
     /// The space of a process about which nothing is known.
-    bare: AddressSpace,
+    bare: CodeSpace,
     files: Vec<OnceLock<Arc<CodeFile>>>,
     cache: Mutex<Cache>,
 }
 
 #[derive(Default)]
 struct Cache {
-    spaces: HashMap<GenerationId, AddressSpace>,
+    spaces: HashMap<GenerationId, CodeSpace>,
     mappings: usize,
 }
 
@@ -59,7 +59,7 @@ impl Spaces {
         self.kernel_files.first().is_some_and(|kernel| Arc::ptr_eq(kernel, file))
     }
 
-    pub(crate) fn get(&self, generation: Option<GenerationId>) -> AddressSpace {
+    pub(crate) fn get(&self, generation: Option<GenerationId>) -> CodeSpace {
         let Some(wanted) = generation else { return self.bare.clone() };
         let generations = &self.data.0.history.generations;
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);

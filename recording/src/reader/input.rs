@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::{
-    AddressSpace,
+    CodeSpace,
     perf::{CodeSearch, PerfData, Piece, Source, spaces::Spaces},
     sideband::Sideband,
 };
@@ -19,13 +19,13 @@ pub struct Input {
 
 #[derive(Clone)]
 pub(super) enum Kind {
-    Raw { piece: Piece, space: AddressSpace, sideband: Sideband },
+    Raw { piece: Piece, space: CodeSpace, sideband: Sideband },
     Perf(Arc<Spaces>),
 }
 
 impl Input {
     /// A raw trace of the code in `space`.
-    pub fn raw(trace: impl Into<Trace>, config: Config, space: AddressSpace) -> Self {
+    pub fn raw(trace: impl Into<Trace>, config: Config, space: CodeSpace) -> Self {
         Self::with_sideband(trace, config, space, Sideband::new())
     }
 
@@ -33,7 +33,7 @@ impl Input {
     pub fn with_sideband(
         trace: impl Into<Trace>,
         config: Config,
-        space: AddressSpace,
+        space: CodeSpace,
         sideband: Sideband,
     ) -> Self {
         Self { config, kind: Kind::Raw { piece: Piece::whole(trace.into()), space, sideband } }

@@ -10,7 +10,7 @@ mod view;
 pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 
-use crate::{AddressSpace, CodeFile, Error, Problem};
+use crate::{CodeFile, CodeSpace, Error, Problem};
 use libipt::{
     code::Instruction,
     event::EventKind,
@@ -124,7 +124,7 @@ impl Reader {
 
     /// The mappings with which the last step or error was decoded.
     #[inline]
-    pub fn space(&self) -> &AddressSpace {
+    pub fn space(&self) -> &CodeSpace {
         &self.merge.lane.view.space
     }
 

@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::{
-    AddressSpace,
+    CodeSpace,
     perf::{
         Source, Thread,
         history::{GenerationId, History},
@@ -16,7 +16,7 @@ use crate::{
 #[derive(Clone, Default)]
 pub(super) struct View {
     pub(super) context: Context,
-    pub(super) space: AddressSpace,
+    pub(super) space: CodeSpace,
     pub(super) generation: Option<GenerationId>,
     /// The number of the thread's turn on the CPU.
     pub(super) turn: usize,

@@ -2,7 +2,7 @@
 
 use super::{Fault, Note, NoteKind, Notes, Role, Settings, Sideband, Warning};
 use crate::{
-    AddressSpace, CodeFile,
+    CodeFile, CodeSpace,
     files::path_of,
     record::{AUX_TRUNCATED, Body, Lineage, Mmap, Record},
     text::printable,
@@ -17,7 +17,7 @@ use std::{
 /// A process between two execs.
 struct Process {
     pid: u32,
-    space: AddressSpace,
+    space: CodeSpace,
     abi: Option<Abi>,
 }
 
@@ -117,7 +117,7 @@ impl Effects {
     }
 
     /// The process that the trace is in, once there has been a switch.
-    pub(crate) fn current(&self) -> Option<(u32, &AddressSpace)> {
+    pub(crate) fn current(&self) -> Option<(u32, &CodeSpace)> {
         let process = &self.processes[self.current?];
         Some((process.pid, &process.space))
     }
@@ -198,7 +198,7 @@ impl Effects {
         Ok(None)
     }
 
-    fn create(&mut self, pid: u32, space: AddressSpace) -> usize {
+    fn create(&mut self, pid: u32, space: CodeSpace) -> usize {
         self.by_pid.insert(pid, self.processes.len());
         self.processes.push(Process { pid, space, abi: None });
         self.processes.len() - 1

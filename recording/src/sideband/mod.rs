@@ -26,7 +26,7 @@ pub use format::{Format, Style};
 pub use note::{Fault, Note, NoteKind, Warning};
 pub use schedule::Notes;
 
-use crate::{AddressSpace, text::printable};
+use crate::{CodeSpace, text::printable};
 use libipt::Bytes;
 use std::{ffi::OsString, path::PathBuf, sync::Arc};
 
@@ -34,7 +34,7 @@ use std::{ffi::OsString, path::PathBuf, sync::Arc};
 #[derive(Clone, Debug, Default)]
 pub struct Sideband {
     files: Vec<Arc<File>>,
-    kernel: AddressSpace,
+    kernel: CodeSpace,
 }
 
 /// Whose records a file holds.
@@ -118,7 +118,7 @@ impl Sideband {
     }
 
     /// The kernel's code, with which every process starts.
-    pub fn kernel_mut(&mut self) -> &mut AddressSpace {
+    pub fn kernel_mut(&mut self) -> &mut CodeSpace {
         &mut self.kernel
     }
 

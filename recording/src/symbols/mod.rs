@@ -1,10 +1,10 @@
 //! Function names and source lines for places in code files.
 //!
 //! ```
-//! use libipt_recording::{AddressSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
+//! use libipt_recording::{CodeSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
 //!
 //! # if !cfg!(target_os = "linux") { return Ok(()) }
-//! let mut space = AddressSpace::new();
+//! let mut space = CodeSpace::new();
 //! space.map_elf(&Elf::open(std::env::current_exe()?)?, Some(0x40_0000));
 //! let symbolizer = Symbolizer::new(&CodeSearch::default());
 //!

@@ -6,7 +6,7 @@ use libipt::{
     packet::{CompressedIp::Full, Packet, Tnt},
 };
 use libipt_recorder::perf::{Kcore, Mapping, PerfData as Writer, Setup};
-use libipt_recording::{AddressSpace, Elf, Input, Problem, Reader, Selection, perf::PerfData};
+use libipt_recording::{CodeSpace, Elf, Input, Problem, Reader, Selection, perf::PerfData};
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
 /// Where [`elf`] puts the code in its file.
@@ -164,7 +164,7 @@ fn an_elf_file_maps_at_its_own_addresses_or_at_a_base() {
     root.write("program", &elf(1, 0x40_0123, &program(3)));
     let elf = Elf::open(root.path().join("program")).unwrap();
     for (base, start) in [(None, 0x40_0123), (Some(0), 0x40_0123), (Some(0x5000), 0x5000)] {
-        let mut space = AddressSpace::new();
+        let mut space = CodeSpace::new();
         space.map_elf(&elf, base);
         assert_eq!(space.image().ranges(), [start..=start + 3]);
         assert_eq!(space.locate(start + 2).unwrap().offset, CODE_OFFSET + 2);

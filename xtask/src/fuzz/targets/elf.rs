@@ -3,7 +3,7 @@
 use super::{Parts, Verdict, perf_data, printable, sample};
 use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
-use libipt_recording::{AddressSpace, CodeFile, Elf, symbols::Symbolizer};
+use libipt_recording::{CodeFile, CodeSpace, Elf, symbols::Symbolizer};
 use object::{
     Endianness,
     elf::FileHeader64,
@@ -67,7 +67,7 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
         Ok(elf) => elf,
         Err(error) => return printable("an error", error),
     };
-    let mut space = AddressSpace::new();
+    let mut space = CodeSpace::new();
     space.map_elf(&elf, one_in(rng, 3).then(|| mutate::number(rng, 0x40_0000)));
     let (image, symbolizer) = (space.image(), Symbolizer::new(&perf_data::search()));
     for range in image.ranges() {

@@ -6,7 +6,7 @@ use super::{
 use crate::mutate::{self, few, mostly, one_in, pick};
 use fastrand::Rng;
 use libipt_recording::{
-    AddressSpace, Input,
+    CodeSpace, Input,
     sideband::{Role, Settings, Sideband},
 };
 
@@ -99,5 +99,5 @@ pub(super) fn check(rng: &mut Rng, trace: &[u8], layout: &[u8], files: &[Vec<u8>
         printable("a note", note.display(&format))?;
     }
     let (trace, config) = (trace.to_vec(), packets::any_config(rng));
-    reading::check(rng, &Input::with_sideband(trace, config, AddressSpace::new(), sideband))
+    reading::check(rng, &Input::with_sideband(trace, config, CodeSpace::new(), sideband))
 }
