@@ -40,6 +40,7 @@ impl Case {
     pub fn varied(mut self, rng: &mut Rng) -> Self {
         let mut one_in = |count| rng.u8(..count) == 0;
         self.options.resync_on_error = one_in(2);
+        self.options.resync_cautiously = one_in(2);
         self.options.track_time = !one_in(4);
         self.options.report_time = one_in(3);
         self.options.ticks = one_in(20);

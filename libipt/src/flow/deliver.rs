@@ -12,6 +12,13 @@ impl Stream {
     pub(super) fn deliver(&mut self, event: &Event) -> Result<Step, ErrorKind> {
         let event = self.apply(*event)?;
         self.advance();
+        let header_goes_on = matches!(self.next, Next::Event(next) if next.is_status_update);
+        if event.is_status_update
+            && !header_goes_on
+            && std::mem::take(&mut self.walk.is_stack_suspect)
+        {
+            self.walk.stack = Default::default();
+        }
         self.check_trigger()?;
         Ok(Step::Event(event))
     }

@@ -11,6 +11,10 @@ pub struct Options {
     pub threads: usize,
     /// After an error, go on at the next address that the trace names, not at the next PSB.
     pub resync_on_error: bool,
+    /// Makes `resync_on_error` safe where libipt's is not. It forgets the open calls, whose returns
+    /// may lie in the part that is passed over, so that no later return goes to a stale address,
+    /// and does so again at the next PSB. And it passes over addresses without code, so that a stay in missing code is one error.
+    pub resync_cautiously: bool,
     /// Follow the time; on at first. Without it events have no time, and CYC packets cost less.
     pub track_time: bool,
     /// Yield [`Step::Time`](super::Step::Time) before code whenever the time has changed.
@@ -35,6 +39,7 @@ impl Default for Options {
             detail: Detail::Blocks,
             threads: 1,
             resync_on_error: false,
+            resync_cautiously: false,
             track_time: true,
             report_time: false,
             ticks: false,

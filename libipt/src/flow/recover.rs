@@ -29,6 +29,9 @@ impl Stream {
         self.last_error_ip = ip;
         if options.resync_on_error {
             self.state = State::Resyncing(offset);
+            if options.resync_cautiously {
+                (self.walk.stack, self.walk.is_stack_suspect) = (Default::default(), true);
+            }
         } else {
             self.search_after(offset);
         }
@@ -108,6 +111,10 @@ impl Stream {
                     self.resync_at_header(since, options);
                     break;
                 }
+                Next::Event(event) if options.resync_cautiously && self.leads_nowhere(&event) => {
+                    self.advance();
+                    continue;
+                }
                 Next::Event(event) => {
                     let consumed = self.consumed;
                     if self.resync_at(&event) {
@@ -131,6 +138,14 @@ impl Stream {
             let event = Event { kind, ip: None, stamp, offset, is_status_update: false };
             self.queued = Some(Ok(Step::Event(event)));
         }
+    }
+
+    /// Whether `event` is a TIP to an address without code. Once the alarm is due, the image may be
+    /// about to change.
+    fn leads_nowhere(&self, event: &Event) -> bool {
+        let (EventKind::Tip, Some(ip)) = (event.kind, event.ip) else { return false };
+        self.alarm.is_none_or(|alarm| alarm > event.stamp.ticks)
+            && self.code.image.region(self.code.space, ip).is_none()
     }
 
     fn resync_at_header(&mut self, since: u64, options: &Options) {

@@ -70,6 +70,8 @@ pub(super) struct Walk {
     pub(super) is_on: bool,
     pub(super) is_speculative: bool,
     pub(super) stack: ReturnStack,
+    /// There was an error since the last PSB+, so the stack must not outlast the next.
+    pub(super) is_stack_suspect: bool,
     pub(super) last_block: Option<Extent>,
     /// Set while events that the last instruction caused are being delivered: their kinds so far.
     pub(super) causes: Option<Causes>,

@@ -86,6 +86,10 @@ impl Merge {
         starts: &[Start],
     ) -> Self {
         options.track_time |= input.needs_time() || selection.has_window();
+        if input.perf_data().is_some() {
+            // Some code is nearly always missing, and must not cost the rest of its PSB segment.
+            (options.resync_on_error, options.resync_cautiously) = (true, true);
+        }
         let nothing = Stream::new(Bytes::default(), &input.config, Image::new());
         let mut merge = Self {
             decoder: Decoder::new(nothing, options),

@@ -171,3 +171,25 @@ fn an_elf_file_maps_at_its_own_addresses_or_at_a_base() {
     }
     assert!(Elf::open(root.path().join("two")).is_err());
 }
+
+#[test]
+fn decoding_goes_on_after_missing_code_and_trusts_no_call_from_before() {
+    let root = Root::new();
+    // 0x2000: call rax; nop; syscall. 0x2005: ret.
+    root.write("caller", &[0xff, 0xd0, 0x90, 0x0f, 0x05, 0xc3]);
+    let mut writer = started(Setup::default());
+    writer.mmap(at(7, 0, 200), &mapping("/caller", 0x2000));
+    let header = [Packet::Psb, Packet::Tsc(1000), Packet::PsbEnd, MODE_64];
+    let branches = [
+        Packet::TipPge(Full(0x2000)),
+        Packet::Tip(Full(0x9000)), // into missing code,
+        Packet::Tip(Full(0x9100)), // which stays there, and then calls the `ret`
+        Packet::Tip(Full(0x2005)),
+        Packet::Tnt8(Tnt { bits: 1, len: 1 }),
+        Packet::Tip(Full(0x1000)),
+        Packet::TipPgd(Full(0)),
+    ];
+    writer.trace(at(7, 0, 9000), [encode(&header), encode(&branches)].concat());
+    let listing = root.list(&writer);
+    assert_eq!(listing.split_once("] ").unwrap().1, "2000*1 error 2005*1 error 1000*2");
+}
