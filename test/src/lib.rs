@@ -10,3 +10,8 @@ mod tools;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use programs::{RecordedProgram, record_program};
 pub use tools::{tool, tool_path, workspace_root};
+
+/// The examples in the manual are doc tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/library.md")]
+struct LibraryPage;

@@ -27,7 +27,9 @@ impl Stream {
         self.walk.has_just_branched = false;
         self.walk.loop_guard = Default::default();
         self.last_error_ip = ip;
-        if options.resync_on_error {
+        // Past a damaged packet there are no events to look through.
+        let is_hopeless = options.resync_cautiously && matches!(self.next, Next::Failed(_));
+        if options.resync_on_error && !is_hopeless {
             self.state = State::Resyncing(offset);
             if options.resync_cautiously {
                 (self.walk.stack, self.walk.is_stack_suspect) = (Default::default(), true);
@@ -125,6 +127,11 @@ impl Stream {
                     continue;
                 }
                 Next::Failed(error) => error.kind,
+                Next::End { .. } if options.resync_cautiously => {
+                    self.coverage.skipped_bytes += offset.saturating_sub(since);
+                    (self.state, self.walk.is_on) = (State::Walking, false);
+                    return;
+                }
                 Next::End { .. } => ErrorKind::Truncated,
             };
             self.coverage.skipped_bytes += offset.saturating_sub(since);

@@ -150,8 +150,11 @@ impl PacketReader {
     pub(super) fn bytes_at(&mut self, offset: u64) -> &[u8] {
         if !(self.window.start..self.window.end()).contains(&offset) {
             let Some(window) = self.trace.window_at(offset) else { return &[] };
-            self.window = window;
             let behind = offset.saturating_sub(KEPT_BEHIND);
+            if std::mem::replace(&mut self.window, window).bytes.is_empty() {
+                // A reader that starts in the middle has touched nothing before.
+                self.released = self.released.map(|_| behind);
+            }
             if let Some(released) = self.released.as_mut().filter(|released| **released < behind) {
                 self.trace.release(*released..behind);
                 *released = behind;

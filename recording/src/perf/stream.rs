@@ -74,13 +74,20 @@ impl Stream {
 
 /// The first TSC packet from the first PSB at or after `offset`, if one comes soon.
 pub(crate) fn first_tsc(trace: &Trace, offset: u64) -> Option<u64> {
+    next_psb(trace, offset)?.1
+}
+
+/// The offset of that PSB too.
+pub(crate) fn next_psb(trace: &Trace, offset: u64) -> Option<(u64, Option<u64>)> {
     const PACKETS: usize = 4096;
     let mut packets = PacketReader::new(trace.clone(), Errata::empty());
-    packets.sync_within(offset..u64::MAX)?;
-    std::iter::from_fn(|| packets.read().ok()?).take(PACKETS).find_map(|packet| match packet {
+    let psb = packets.sync_within(offset..u64::MAX)?;
+    let mut packets = std::iter::from_fn(|| packets.read().ok()?).take(PACKETS);
+    let tsc = packets.find_map(|packet| match packet {
         Packet::Tsc(tsc) => Some(tsc),
         _ => None,
-    })
+    });
+    Some((psb, tsc))
 }
 
 impl Source {

@@ -11,7 +11,10 @@ use super::{
     problems::Problems,
     view::{Occasion, View},
 };
-use crate::{perf::stream::first_tsc, sideband::Effects};
+use crate::{
+    perf::stream::{first_tsc, next_psb},
+    sideband::Effects,
+};
 use libipt::{
     Bytes,
     event::{Event, EventKind},
@@ -37,6 +40,8 @@ pub(super) struct Lane {
     pub(super) start: Start,
     pub(super) view: View,
     now: u64,
+    /// The offset and the time of a PSB ahead, as last looked up.
+    next_psb: Option<(u64, Option<u64>)>,
     /// Tracing was on after the last event.
     is_on: bool,
     /// While another lane has the decoder: the stream, and the step at which it gave way.
@@ -227,10 +232,7 @@ impl Merge {
             _ => return Some(Item::Step(step)),
         };
         self.could_give_way |= is_break || turn != self.lane.view.turn;
-        let key = (self.lane.now, self.lane.number);
-        if !self.could_give_way || self.waiting.peek().is_none_or(|next| key < next.0) {
-            return Some(Item::Step(step));
-        }
+        let Some(key) = self.place_in_queue() else { return Some(Item::Step(step)) };
         let step_offset = self.decoder.step_offset();
         let nothing = Stream::new(Bytes::default(), &Default::default(), Image::new());
         let stream = self.decoder.swap_stream(nothing);
@@ -240,6 +242,23 @@ impl Merge {
         self.waiting.push(Reverse(key));
         self.is_running = false;
         None
+    }
+
+    /// The time and number with which the lane waits, if it must give way now.
+    fn place_in_queue(&mut self) -> Option<(u64, usize)> {
+        let Reverse(first) = *self.waiting.peek().filter(|_| self.could_give_way)?;
+        let (lane, offset) = (&mut self.lane, self.decoder.stream().offset());
+        if (lane.now, lane.number) < first {
+            return None;
+        }
+        // One damaged timing packet must not hold back all the rest of the stream, so the lane
+        // waits no longer than until the time of its next PSB.
+        if lane.next_psb.is_none_or(|(at, _)| at < offset) {
+            let trace = self.input.pieces(lane.number)[lane.start.piece].trace();
+            lane.next_psb = next_psb(trace, offset).or(Some((u64::MAX, None)));
+        }
+        let latest = lane.next_psb.and_then(|(_, tsc)| tsc).unwrap_or(u64::MAX);
+        Some((lane.now.min(latest), lane.number)).filter(|&key| key > first)
     }
 
     /// Returns whether another thread could have run just before `event`.
