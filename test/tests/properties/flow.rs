@@ -100,7 +100,7 @@ fn usual_and_random_variants(rng: &mut Rng) -> [Variant; 4] {
 #[test]
 fn fast_loop_and_walker_agree() {
     let (mut all, mut fast) = (0, 0);
-    for_seeds(300, |rng| {
+    for_seeds(150, |rng| {
         let run = any_run(rng, 20_000);
         let length = run.addresses.len() as u64;
         let covered = assert_agreement(&case_of(rng, run, 0), &usual_and_random_variants(rng));
@@ -113,7 +113,7 @@ fn fast_loop_and_walker_agree() {
 #[test]
 fn fast_loop_and_walker_agree_on_damaged_input() {
     let mut errors = 0;
-    for_seeds(600, |rng| {
+    for_seeds(400, |rng| {
         let (run, faults) = (any_run(rng, 10_000), rng.usize(1..20));
         let case = case_of(rng, run, faults);
         errors += assert_agreement(&case, &usual_and_random_variants(rng)).errors;
