@@ -340,5 +340,5 @@ fn the_picture_in_the_docs_is_up_to_date() {
     command.current_dir(workspace_root()).args(["export", "-f", "svg", "--sysroot", "samples"]);
     command.args(["--title", "100×100 matrix multiplication", "samples/matmul.perf.data"]);
     let kept = fs::read_to_string(workspace_root().join("docs/matmul-flame.svg")).unwrap();
-    assert!(text(&mut command) == kept, "make it again with the command in docs/ptstat.md");
+    assert!(text(&mut command) == kept, "make it again with the command in docs/ptstat-export.md");
 }
