@@ -6,7 +6,6 @@
 //! use libipt_recording::perf::{CodeSearch, PerfData};
 //! use libipt_recording::{Input, Reader, Selection};
 //!
-//! # std::env::set_current_dir("..")?;
 //! let mut search = CodeSearch::default();
 //! search.sysroot = Some("samples".into()); // not needed on the machine that recorded
 //! let input = Input::perf(&PerfData::open("samples/hello.perf.data")?, search);

@@ -5,7 +5,9 @@
 mod bench;
 mod differential;
 mod disassembly;
+mod dist;
 mod fuzz;
+mod install_check;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 
@@ -21,8 +23,12 @@ enum Task {
     Differential(differential::Args),
     /// Compare ptxed's instruction text with a table of another disassembler's
     Disassembly(disassembly::Args),
+    /// Write man pages and shell completions for every tool
+    Dist(dist::Args),
     /// Feed damaged input to everything that parses
     Fuzz(fuzz::Args),
+    /// Install the tools from git and from their packages, and run them outside the checkout
+    InstallCheck(install_check::Args),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Args),
 }
@@ -32,7 +38,9 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(args) => bench::run(args),
         Task::Differential(args) => differential::run(args),
         Task::Disassembly(args) => disassembly::run(args),
+        Task::Dist(args) => dist::run(args),
         Task::Fuzz(args) => fuzz::run(args),
+        Task::InstallCheck(args) => install_check::run(args),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         Task::Record(args) => record::run(args),
     }

@@ -1,0 +1,116 @@
+//! Installs the tools in both supported ways, and runs them where the checkout cannot help.
+
+use anyhow::{Context, ensure};
+use libipt_tests::workspace_root;
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+const TOOLS: [&str; 4] = ["ptdump", "ptxed", "pttc", "ptstat"];
+const LIBRARIES: [&str; 3] = ["libipt-decoder", "libipt-recording", "libipt-cli"];
+
+/// Command lines, and something that each prints. The first is the README's example.
+const EXAMPLES: [(&str, &str); 5] = [
+    ("ptxed --sysroot samples --symbols samples/matmul.perf.data", "matmul+0x"),
+    ("ptdump samples/hello.pt", "psbend"),
+    ("ptseg samples/hello.pt:0x20", "0x0"),
+    ("ptstat count --sysroot samples samples/hello.perf.data", "31"),
+    ("pttc test.ptt", ".exp"),
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Build without optimization, which is several times quicker
+    #[arg(long)]
+    debug: bool,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let (scratch, workspace) = (scratch.path(), workspace_root());
+    let install = |root: &str| {
+        let mut command = cargo(scratch);
+        command.args(["install", "--locked", "--root", root]).args(args.debug.then_some("--debug"));
+        command
+    };
+
+    // This is the last commit; the packages below have uncommitted changes too.
+    let head = Command::new("git").current_dir(workspace).args(["rev-parse", "HEAD"]).output()?;
+    let (url, head) = (format!("file://{}", workspace.display()), String::from_utf8(head.stdout)?);
+    succeed(install("from-git").args(["--git", &url, "--rev", head.trim()]).args(TOOLS))?;
+    try_examples(&scratch.join("from-git"))?;
+
+    succeed(cargo(workspace).args(["package", "--workspace", "--allow-dirty", "--no-verify"]))?;
+    for name in LIBRARIES.into_iter().chain(TOOLS) {
+        let archive = build_folder().join(format!("package/{}.crate", unpacked(name)));
+        // Fresh times, or cargo might take an earlier build for this one.
+        succeed(Command::new("tar").current_dir(scratch).arg("-xmzf").arg(archive))?;
+        for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
+            ensure!(scratch.join(unpacked(name)).join(file).is_file(), "{name} has no {file}");
+        }
+    }
+    // The unpacked libraries stand in for published ones.
+    let patches = LIBRARIES.map(|name| format!("{name}.path = {:?}\n", unpacked(name)));
+    fs::create_dir(scratch.join(".cargo"))?;
+    fs::write(
+        scratch.join(".cargo/config.toml"),
+        format!("[patch.crates-io]\n{}", patches.concat()),
+    )?;
+    for name in TOOLS {
+        // This notes the stand-ins in the package's lock file, and keeps all other versions.
+        succeed(cargo(&scratch.join(unpacked(name))).args(["update", "--workspace"]))?;
+        succeed(install("from-crates").args(["--path", &unpacked(name)]))?;
+    }
+    try_examples(&scratch.join("from-crates"))?;
+    println!("the tools work when installed from git and from their packages");
+    Ok(())
+}
+
+fn unpacked(package: &str) -> String {
+    format!("{package}-{}", env!("CARGO_PKG_VERSION"))
+}
+
+fn build_folder() -> PathBuf {
+    workspace_root().join("target/install-check")
+}
+
+fn cargo(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(folder).env("CARGO_TARGET_DIR", build_folder());
+    // Packages lack the workspace's profiles. With equal ones, dependencies are built only once.
+    command.env("CARGO_PROFILE_RELEASE_LTO", "thin");
+    command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0").env("CARGO_PROFILE_DEV_DEBUG", "false");
+    command
+}
+
+fn succeed(command: &mut Command) -> anyhow::Result<()> {
+    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(status.success(), "{command:?} failed");
+    Ok(())
+}
+
+/// Runs the tools that are installed in `root`, from there.
+fn try_examples(root: &Path) -> anyhow::Result<()> {
+    succeed(Command::new("cp").arg("-R").arg(workspace_root().join("samples")).arg(root))?;
+    fs::write(
+        root.join("test.ptt"),
+        "org 0x1000\nbits 64\nnop\n; @pt psb()\n; @pt .exp(ptdump)\n",
+    )?;
+    for (line, expected) in EXAMPLES {
+        let (tool, arguments) = line.split_once(' ').expect("each example has arguments");
+        let mut command = Command::new(root.join("bin").join(tool));
+        command.args(arguments.split(' ')).current_dir(root).env_clear().stdout(Stdio::piped());
+        let mut child = command.spawn().with_context(|| format!("{tool} is not installed"))?;
+        let (mut lines, mut is_found) = (0, false);
+        for printed in BufReader::new(child.stdout.take().expect("it is piped")).lines() {
+            (lines, is_found) = (lines + 1, is_found || printed?.contains(expected));
+        }
+        ensure!(child.wait()?.success(), "`{line}` failed");
+        ensure!(is_found, "`{line}` did not print {expected:?}");
+        println!("{line}: {lines} lines");
+    }
+    Ok(())
+}
