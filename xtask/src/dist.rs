@@ -1,7 +1,10 @@
 //! Man pages and shell completions, made from the definitions that `--help` shows.
 
 use clap_complete::Shell;
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -42,10 +45,26 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
                 subfolder(name)?,
             )?;
         }
-        clap_mangen::generate_to(tool, subfolder("man/man1")?)?;
+        let mut tool = tool.disable_help_subcommand(true);
+        tool.build();
+        write_pages(&tool, &subfolder("man/man1")?)?;
     }
     println!("wrote man pages and completions to {}", args.folder.display());
     Ok(())
+}
+
+/// A page for `command`, and one for each subcommand.
+fn write_pages(command: &clap::Command, folder: &Path) -> anyhow::Result<()> {
+    let source = concat!("Intel PT toolkit ", env!("CARGO_PKG_VERSION"));
+    let (man, mut page) = (clap_mangen::Man::new(command.clone()).source(source), Vec::new());
+    man.render(&mut page)?;
+    // The text that ends the help is laid out in columns already.
+    let page = String::from_utf8(page)?
+        .replace(".SH EXTRA\nExamples:\n", ".SH EXAMPLES\n.nf\n")
+        .replace(".SH EXTRA\n", ".SH NOTES\n.nf\n");
+    fs::write(folder.join(man.get_filename()), page)?;
+    let mut shown = command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set());
+    shown.try_for_each(|subcommand| write_pages(subcommand, folder))
 }
 
 #[test]

@@ -71,7 +71,8 @@ fn fail(title: impl Display, details: impl Display) -> ! {
     if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
         eprintln!("{backtrace}");
     }
-    std::process::exit(1)
+    // As after a panic; no tool exits with this.
+    std::process::exit(101)
 }
 
 /// Of all threads together.

@@ -17,9 +17,12 @@ use std::{
     fs::File,
     io::{Seek, Write},
     path::{Path, PathBuf},
+    process::ExitCode,
     time::{Duration, Instant},
 };
 use targets::Target;
+
+const PATIENCE: u64 = 20;
 
 const EXAMPLES: &str = "Examples:
   cargo xtask fuzz --runs 300
@@ -43,7 +46,7 @@ struct Args {
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Seconds of processor time after which one input counts as a hang
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(long, value_name = "N", default_value_t = PATIENCE)]
     patience: u64,
     /// Where failing inputs are saved
     #[arg(long, value_name = "FOLDER", default_value = "target/fuzz")]
@@ -69,8 +72,15 @@ impl Args {
     }
 }
 
-fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
+fn main() -> anyhow::Result<ExitCode> {
+    // A tool must give up before the worker that waits for it does.
+    match targets::tools::run_if_named(PATIENCE / 2) {
+        Some(status) => Ok(status),
+        None => run(&Args::parse()).map(|()| ExitCode::SUCCESS),
+    }
+}
+
+fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(cfg!(debug_assertions), "this build checks nothing; use `cargo xtask fuzz`");
     if let Some(folder) = &args.replay {
         let input = Input::load(folder).with_context(|| folder.display().to_string())?;
@@ -79,11 +89,11 @@ fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     if let Some(progress) = &args.worker {
-        return work(&args, progress);
+        return work(args, progress);
     }
     let mut faults = 0;
     for &target in if args.targets.is_empty() { Target::REAL } else { &args.targets } {
-        faults += supervisor::fuzz(target, &args)?;
+        faults += supervisor::fuzz(target, args)?;
     }
     ensure!(faults == 0, "{faults} inputs failed");
     Ok(())

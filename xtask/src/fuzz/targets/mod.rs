@@ -8,6 +8,7 @@ mod planted;
 mod ptt;
 mod reading;
 mod sideband;
+pub(crate) mod tools;
 
 use crate::input::Input;
 use clap::ValueEnum;
@@ -33,14 +34,23 @@ pub(crate) enum Target {
     Elf,
     /// The compiler of .ptt files
     Ptt,
+    /// ptdump, ptxed and ptstat as a whole
+    Tools,
     /// Faults on purpose, for the fuzzer's own test
     #[value(hide = true)]
     Planted,
 }
 
 impl Target {
-    pub(crate) const REAL: &[Self] =
-        &[Self::Packets, Self::Flow, Self::PerfData, Self::Sideband, Self::Elf, Self::Ptt];
+    pub(crate) const REAL: &[Self] = &[
+        Self::Packets,
+        Self::Flow,
+        Self::PerfData,
+        Self::Sideband,
+        Self::Elf,
+        Self::Ptt,
+        Self::Tools,
+    ];
 
     pub(crate) fn input(self, seed: u64, number: u64) -> Input {
         let rng = &mut Rng::with_seed(Rng::with_seed(seed).u64(..) ^ number);
@@ -51,6 +61,7 @@ impl Target {
             Self::Sideband => sideband::make(rng),
             Self::Elf => elf::make(rng),
             Self::Ptt => ptt::make(rng),
+            Self::Tools => tools::make(rng),
             Self::Planted => planted::make(number),
         };
         Input { choices: rng.u64(..), parts }
@@ -65,6 +76,7 @@ impl Target {
             Self::Sideband => sideband::check(rng, &parts[0], &parts[1], &parts[2..]),
             Self::Elf => elf::check(rng, &parts[0]),
             Self::Ptt => ptt::check(&parts[0]),
+            Self::Tools => tools::check(rng, &parts[0], &parts[1..]),
             Self::Planted => planted::check(&parts[0]),
         }
     }
