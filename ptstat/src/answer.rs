@@ -125,7 +125,7 @@ impl<'a> Answer<'a> {
 
     /// Ends with the gaps and errors.
     pub(crate) fn finish(mut self, findings: &Findings) -> Result<(), Failure> {
-        let Findings { gaps, overflows, errors, skipped_bytes, .. } = *findings;
+        let Findings { gaps, overflows, errors, skipped_bytes, is_cut_short, .. } = *findings;
         let losses = [
             ("gaps", gaps),
             ("overflows", overflows),
@@ -133,6 +133,7 @@ impl<'a> Answer<'a> {
             ("skipped_bytes", skipped_bytes),
         ];
         losses.iter().for_each(|(key, count)| self.json(key, || json!(count)));
+        self.json("truncated", || json!(is_cut_short));
         if let Some(output) = self.paragraph() {
             write!(output, "{}", counted(gaps, "gap"));
             if overflows != 0 {
@@ -142,7 +143,8 @@ impl<'a> Answer<'a> {
             if skipped_bytes != 0 {
                 write!(output, ", {} of trace skipped", counted(skipped_bytes, "byte"));
             }
-            let is_whole = gaps == 0 && errors == 0;
+            output.push(if is_cut_short { ", truncated" } else { "" });
+            let is_whole = gaps == 0 && errors == 0 && !is_cut_short;
             output.push(if is_whole { "\n" } else { ": what ran there is not counted\n" });
         }
         let notes = std::mem::take(&mut self.notes);

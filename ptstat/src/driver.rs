@@ -12,7 +12,10 @@ use libipt::{
     flow::{Block, Step, Transition},
 };
 use libipt_cli::{Output, Session};
-use libipt_recording::{CodeSpace, Context, Item, Loss, Reader, perf::Source};
+use libipt_recording::{
+    CodeSpace, Context, Item, Loss, Reader,
+    perf::{Defect, PerfData, Source},
+};
 use rustc_hash::FxHashMap;
 
 /// What is known about a recording once it has been shown.
@@ -24,10 +27,22 @@ pub(crate) struct Findings {
     pub(crate) gaps: u64,
     pub(crate) overflows: u64,
     pub(crate) skipped_bytes: u64,
+    /// The end of the recording is missing.
+    pub(crate) is_cut_short: bool,
     /// These three are only known to an analysis that needs clocks.
     pub(crate) time_unit: Option<TimeUnit>,
     pub(crate) time_span: Option<(u64, u64)>,
     pub(crate) has_cycles: bool,
+}
+
+impl Findings {
+    pub(crate) fn before_decoding(data: Option<&PerfData>) -> Self {
+        use Defect::{Damaged, Truncated, Unfinished};
+        let mut defects = data.iter().flat_map(|data| data.defects());
+        let is_cut_short =
+            defects.any(|it| matches!(it, Truncated { .. } | Unfinished { .. } | Damaged { .. }));
+        Self { is_cut_short, ..Self::default() }
+    }
 }
 
 /// What tells threads apart: their ids or, failing that, the stream.
@@ -70,7 +85,7 @@ impl Driver {
         let names = threads.iter().map(|it| ((it.pid, it.tid), it.name.to_string()));
         Self {
             code: Code::new(Functions::new(session.symbolizer())),
-            findings: Findings::default(),
+            findings: Findings::before_decoding(session.input().perf_data()),
             scale: needs_clocks.then(|| Scale::of(session)),
             is_selective,
             thread_numbers: FxHashMap::default(),
@@ -117,6 +132,10 @@ impl Driver {
         self.settle(stage);
         stage.analysis.forget(reader.decoder());
         self.findings.skipped_bytes = reader.skipped_bytes();
+        // The streams of a perf.data may end anywhere.
+        let is_raw = reader.context().source.is_none();
+        self.findings.is_cut_short |=
+            is_raw && reader.decoder().stream().coverage().cut_off_at.is_some();
     }
 
     #[inline]

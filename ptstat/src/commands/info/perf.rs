@@ -15,7 +15,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub(super) fn gaps(data: &PerfData, report: &mut Report) -> Findings {
     let pieces = data.streams().iter().flat_map(Stream::pieces);
     let gaps = pieces.filter_map(|piece| piece.gap_after()).inspect(|&gap| report.gap(gap));
-    Findings { gaps: gaps.count() as u64, ..Findings::default() }
+    Findings { gaps: gaps.count() as u64, ..Findings::before_decoding(Some(data)) }
 }
 
 pub(super) fn describe(data: &PerfData, answer: &mut Answer) {

@@ -29,6 +29,7 @@ impl Survey {
                 Ok(None) => break,
                 Err(error) if error.kind() == ErrorKind::Truncated => {
                     report.cut_off(error.offset());
+                    survey.findings.is_cut_short = true;
                     break;
                 }
                 Err(error) => {
