@@ -1,0 +1,10 @@
+//! Tests of ptstat.
+
+mod commands;
+mod plain;
+mod properties;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod recorded;
+mod stacks;
+mod support;
+mod time;
