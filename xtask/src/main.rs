@@ -8,6 +8,7 @@ mod disassembly;
 mod dist;
 mod fuzz;
 mod install_check;
+mod outcomes;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod record;
 
@@ -29,6 +30,8 @@ enum Task {
     Fuzz(fuzz::Args),
     /// Install the tools from git and from their packages, and run them outside the checkout
     InstallCheck(install_check::Args),
+    /// Check ptstat's taken and not-taken counts against the TNT bits of the workloads
+    Outcomes(outcomes::Args),
     #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
     Record(record::Args),
 }
@@ -41,6 +44,7 @@ fn main() -> anyhow::Result<()> {
         Task::Dist(args) => dist::run(args),
         Task::Fuzz(args) => fuzz::run(args),
         Task::InstallCheck(args) => install_check::run(args),
+        Task::Outcomes(args) => outcomes::run(args),
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         Task::Record(args) => record::run(args),
     }
