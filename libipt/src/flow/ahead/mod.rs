@@ -22,6 +22,9 @@ use piece::{Job, PIECE_SIZE, Piece};
 use pool::Pool;
 use std::{collections::VecDeque, sync::Arc};
 
+/// The most pieces that are passed over at a time.
+const MAX_BACK_OFF: u64 = 1 << 10;
+
 /// A stream's share in working ahead.
 #[derive(Debug)]
 pub(super) struct Lead {
@@ -38,6 +41,12 @@ pub(super) struct Lead {
 impl Lead {
     pub(super) fn new() -> Self {
         Self { stream_id: crate::unique_id(), index: None, piece: None, ordered: 0, back_off: 0 }
+    }
+
+    /// Passes over the pieces from `index` on: about twice as many as the last time.
+    fn back_off_from(&mut self, index: u64) {
+        self.ordered = self.ordered.max(index + self.back_off);
+        self.back_off = MAX_BACK_OFF.min(2 * self.back_off + 1);
     }
 }
 
@@ -91,10 +100,7 @@ impl Ahead {
         lead.ordered = lead.ordered.max(index + 1);
         match lead.piece.take() {
             Some(piece) if piece.has_paid() => lead.back_off = 0,
-            Some(_) => {
-                lead.ordered = lead.ordered.max(index + self.reach + lead.back_off.min(1 << 10));
-                lead.back_off = 2 * lead.back_off + 1;
-            }
+            Some(_) => lead.back_off_from(index + self.reach),
             None => {}
         }
 
@@ -120,5 +126,17 @@ impl Ahead {
         // Streams that have been set aside must not hold memory without bound.
         let surplus = self.orders.len().saturating_sub(4 * self.reach as usize);
         self.orders.drain(..surplus);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn backing_off_has_a_limit() {
+        let mut lead = Lead::new();
+        (0..100).for_each(|_| lead.back_off_from(7));
+        assert_eq!(lead.ordered, 7 + MAX_BACK_OFF);
     }
 }
