@@ -155,6 +155,11 @@ impl LoopGuard {
         Self { mark: Some(ip), steps: 0 }
     }
 
+    /// An address that the walk has been at.
+    pub(super) fn mark(&self) -> Option<u64> {
+        self.mark
+    }
+
     #[inline]
     pub(super) fn returns_to(&mut self, ip: u64) -> bool {
         let is_back = self.mark == Some(ip);

@@ -179,7 +179,7 @@ impl Stream {
                 self.walk.causes = Some(Causes::default());
                 Ok(None)
             }
-            Exit::Next if !is_counted && self.walk.loop_guard.returns_to(self.walk.ip) => {
+            Exit::Next if !is_counted && self.has_come_round(extent) => {
                 Err(ErrorKind::EndlessLoop { ip: self.walk.ip })
             }
             _ => exit.error(extent).map_or(Ok(None), Err),
@@ -187,6 +187,25 @@ impl Stream {
         result.unwrap_or_else(|kind| {
             self.queued = Some(Err(self.fail(kind, &cache.options)));
             None
+        })
+    }
+
+    /// Whether the walk has been here before, with no trace used since.
+    fn has_come_round(&mut self, block: &Extent) -> bool {
+        // A block that is cut for its length may end elsewhere on every lap, so look inside it.
+        let passes_mark = block.count == u16::MAX
+            && self.walk.loop_guard.mark().is_some_and(|mark| {
+                self.way_from(block.ip).take(block.count.into()).skip(1).any(|ip| ip == mark)
+            });
+        passes_mark || self.walk.loop_guard.returns_to(self.walk.ip)
+    }
+
+    /// The addresses that the code leads to without help from the trace, `start` included.
+    fn way_from(&self, start: u64) -> impl Iterator<Item = u64> {
+        let mut fetcher = self.code.fetcher();
+        std::iter::successors(Some(start), move |&ip| {
+            let shape = fetcher.shape(ip).ok().filter(|shape| !shape.class.needs_trace())?;
+            Some(shape.target(ip))
         })
     }
 
@@ -206,13 +225,58 @@ impl Stream {
         else {
             return;
         };
-        let mut fetcher = self.code.fetcher();
-        let way = std::iter::successors(Some(self.walk.ip), |&ip| {
-            let shape = fetcher.shape(ip).ok().filter(|shape| !shape.class.needs_trace())?;
-            Some(shape.target(ip))
-        });
-        if !way.take(REACH + 1).any(|ip| ip == abort) {
+        if !self.way_from(self.walk.ip).take(REACH + 1).any(|ip| ip == abort) {
             self.walk.ip = abort;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        Config, ErrorKind,
+        flow::{Decoder, Options, Step, Stream},
+        image::Image,
+        packet::{CompressedIp::Full, Packet},
+    };
+
+    const START: u64 = 0x1000;
+
+    /// The blocks before the first error and that error, for `nops` followed by `tail`.
+    fn walk(nops: usize, tail: &[u8], goal: &[Packet]) -> (usize, Option<ErrorKind>) {
+        let mut image = Image::new();
+        image.map(START, [&vec![0x90; nops], tail].concat());
+        let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
+        let mut trace = Vec::new();
+        for packet in
+            [Packet::Psb, mode, Packet::Fup(Full(START)), Packet::PsbEnd].iter().chain(goal)
+        {
+            packet.encode(&mut trace).unwrap();
+        }
+        let stream = Stream::new(trace, &Config::default(), image);
+        let mut blocks = 0;
+        for step in Decoder::new(stream, Options::default()).take(30) {
+            match step {
+                Ok(step) => blocks += usize::from(matches!(step, Step::Block(_))),
+                Err(error) => return (blocks, Some(error.kind())),
+            }
+        }
+        (blocks, None)
+    }
+
+    #[test]
+    fn a_loop_longer_than_a_block_is_noticed_within_a_few_laps() {
+        let jump_back = [&[0xe9][..], &(-100_005_i32).to_le_bytes()].concat();
+        for goal in [Packet::Tip(Full(0x42)), Packet::TipPgd(Full(0x42))] {
+            let (_, error) = walk(100_000, &jump_back, &[goal]);
+            assert!(matches!(error, Some(ErrorKind::EndlessLoop { .. })), "{goal:?}: {error:?}");
+        }
+    }
+
+    #[test]
+    fn long_straight_code_is_no_loop() {
+        for goal in [Packet::Tip(Full(0x42)), Packet::TipPgd(Full(0x42))] {
+            assert_eq!(walk(5 * 65_535, &[0xff, 0xe0], &[goal]), (6, None));
         }
     }
 }
