@@ -199,3 +199,79 @@ impl Piece {
         Self { first, last, bytes, section: self.section }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: AddressSpace = AddressSpace { cr3: Some(0x1000), vmcs: None };
+    const SECOND: AddressSpace = AddressSpace { cr3: Some(0x2000), vmcs: None };
+    const GUEST: AddressSpace = AddressSpace { cr3: Some(0x1000), vmcs: Some(0x7000) };
+
+    fn read(image: &Image, space: AddressSpace, address: u64) -> Vec<u8> {
+        let mut buffer = [0; 16];
+        let size = image.read(space, address, &mut buffer);
+        buffer[..size].to_vec()
+    }
+
+    #[test]
+    fn a_later_section_replaces_what_it_overlaps() {
+        let mut image = Image::new();
+        image.map(10, [1, 2, 3]);
+        image.map(13, [4]);
+        image.map(14, [5, 6, 7]);
+        image.map(12, [0; 3]);
+        assert_eq!(read(&image, AddressSpace::ANY, 10), [1, 2, 0, 0, 0, 6, 7]);
+        assert_eq!(image.ranges(), [10..=16]);
+    }
+
+    #[test]
+    fn the_latest_of_the_sections_that_match_the_address_space_is_visible() {
+        let mut image = Image::new();
+        image.map(10, [1; 4]);
+        image.map_in(FIRST, 11, [2; 2]);
+        image.map_in(SECOND, 12, [3; 3]);
+        image.map_in(GUEST, 10, [4]);
+        assert_eq!(read(&image, FIRST, 10), [4, 2, 2, 1]);
+        assert_eq!(read(&image, SECOND, 10), [1, 1, 3, 3, 3]);
+        assert_eq!(read(&image, AddressSpace { vmcs: Some(0x8000), ..GUEST }, 10), [1, 2, 2, 1]);
+        assert_eq!(read(&image, AddressSpace::ANY, 10), [4, 2, 3, 3, 3]);
+    }
+
+    #[test]
+    fn unmapping_cuts_a_hole_into_every_address_space() {
+        let mut image = Image::new();
+        image.map(10, [1, 2, 3, 4]);
+        image.map_in(FIRST, 12, [5]);
+        image.unmap(11..=12);
+        assert_eq!(image.ranges(), [10..=10, 13..=13]);
+        assert_eq!(read(&image, FIRST, 10), [1]);
+        assert_eq!(read(&image, FIRST, 13), [4]);
+    }
+
+    #[test]
+    fn only_a_change_makes_a_new_version_and_clones_keep_the_old() {
+        let mut image = Image::new();
+        image.map(10, [1]);
+        let old = image.clone();
+        image.map(10, []);
+        image.unmap(11..=20);
+        assert_eq!(image.version(), old.version());
+        image.unmap(10..=10);
+        assert_ne!(image.version(), old.version());
+        assert_eq!((image.ranges(), old.ranges()), (vec![], vec![10..=10]));
+    }
+
+    #[test]
+    fn a_section_ends_at_the_highest_address() {
+        let mut image = Image::new();
+        image.map(u64::MAX - 1, [1, 2, 3]);
+        image.map_in(FIRST, u64::MAX, [4, 5]);
+        assert_eq!(image.ranges(), [u64::MAX - 1..=u64::MAX]);
+        assert_eq!(read(&image, FIRST, u64::MAX - 1), [1, 4]);
+        image.map(0, [6]);
+        assert_eq!(read(&image, SECOND, u64::MAX - 1), [1, 2, 6]);
+        image.unmap(0..=u64::MAX);
+        assert_eq!(image.ranges(), []);
+    }
+}

@@ -110,3 +110,74 @@ impl PacketReader {
         at
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Bytes, Errata, Trace};
+    use std::iter::from_fn;
+
+    /// Runs with these numbers of pairs, each after `gap` bytes of padding.
+    fn runs(gap: usize, pairs: &[usize]) -> Vec<u8> {
+        pairs.iter().flat_map(|&pairs| [vec![0; gap], PSB[..2].repeat(pairs)]).flatten().collect()
+    }
+
+    /// Readers of `bytes` in windows of every size.
+    fn readers(bytes: &[u8]) -> impl Iterator<Item = PacketReader> {
+        (1..=bytes.len()).map(|size| {
+            let trace = Trace::from_parts(bytes.chunks(size).map(Bytes::from));
+            PacketReader::new(trace, Errata::empty())
+        })
+    }
+
+    #[test]
+    fn each_long_enough_run_has_one_psb_at_its_end_in_both_directions() {
+        for gap in 1..=8 {
+            let pairs = [8, 7, 11, 16, 8, 7];
+            let bytes = runs(gap, &pairs);
+            let psbs = [1, 3, 4, 5].map(|count| runs(gap, &pairs[..count]).len() as u64 - SIZE);
+            for mut reader in readers(&bytes) {
+                let forward: Vec<u64> = from_fn(|| reader.sync_forward()).take(9).collect();
+                assert_eq!((&forward[..], reader.offset()), (&psbs[..], psbs[3]), "gap {gap}");
+
+                reader.seek(bytes.len() as u64);
+                let mut backward: Vec<u64> = from_fn(|| reader.sync_backward()).take(9).collect();
+                backward.reverse();
+                assert_eq!((&backward[..], reader.offset()), (&psbs[..], psbs[0]), "gap {gap}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_forward_search_starts_15_bytes_back() {
+        for mut reader in readers(&runs(3, &[8, 0])) {
+            reader.seek(3 + 16);
+            assert_eq!(reader.sync_forward(), None);
+            reader.seek(3 + 15);
+            assert_eq!(reader.sync_forward(), Some(3));
+        }
+    }
+
+    #[test]
+    fn a_backward_search_needs_a_whole_word_of_the_psb_behind_it() {
+        for psb in 0..=8_u64 {
+            let enough = psb.next_multiple_of(8) + 8;
+            for mut reader in readers(&runs(psb as usize, &[8, 0])) {
+                reader.seek(enough - 1);
+                assert_eq!(reader.sync_backward(), None);
+                reader.seek(enough);
+                assert_eq!(reader.sync_backward(), Some(psb));
+            }
+        }
+    }
+
+    #[test]
+    fn a_run_belongs_to_the_range_that_holds_its_psb() {
+        for mut reader in readers(&runs(0, &[11])) {
+            assert_eq!(reader.sync_within(0..6), None);
+            assert_eq!(reader.sync_within(7..100), None);
+            assert_eq!(reader.sync_within(0..7), Some(6));
+            assert_eq!(reader.sync_within(6..7), Some(6));
+        }
+    }
+}
