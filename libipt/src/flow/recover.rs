@@ -160,13 +160,17 @@ impl Stream {
         if psb > self.synced_at {
             self.coverage.skipped_bytes += psb.saturating_sub(since);
             self.events.reader.sync_to(psb);
+            // Only a search forgets the block from which errors take their address.
+            let last_block = self.walk.last_block;
             self.synchronise(options);
+            self.walk.last_block = last_block;
         } else {
             self.search_after(self.offset()); // starting there is what has just failed
         }
     }
 
-    /// Returns whether the walk can go on at `event`, the next one; otherwise uses it up.
+    /// Returns whether the walk can go on at `event`, the next one. An event at which it cannot is
+    /// used up.
     fn resync_at(&mut self, event: &Event) -> bool {
         use EventKind as Kind;
         let (ip, is_on) = match (event.kind, event.ip) {
@@ -187,6 +191,13 @@ impl Stream {
             (Kind::ExecMode(_) | Kind::Transaction { .. }, ip)
             | (Kind::InterruptFlag(_) | Kind::Interrupt { .. }, ip) => {
                 (ip.unwrap_or(self.walk.ip), ip.is_some())
+            }
+            // Unlike the other events that follow an instruction, libipt delivers this one first.
+            (Kind::Iret, Some(ip)) if self.walk.is_on => {
+                self.queued = Some(Ok(Step::Event(*event)));
+                self.advance();
+                self.walk.since_anchor = Some(0);
+                (ip, true)
             }
             (Kind::Trigger { .. }, _) | (_, None) => {
                 self.salvage(event);
