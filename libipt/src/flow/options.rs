@@ -13,7 +13,8 @@ pub struct Options {
     pub resync_on_error: bool,
     /// Makes `resync_on_error` safe where libipt's is not. It forgets the open calls, whose returns
     /// may lie in the part that is passed over, so that no later return goes to a stale address,
-    /// and does so again at the next PSB. And it passes over addresses without code, so that a stay in missing code is one error.
+    /// and does so again at the next PSB. And it passes over addresses without code, so that a
+    /// stay in missing code is one error.
     pub resync_cautiously: bool,
     /// Follow the time; on at first. Without it events have no time, and CYC packets cost less.
     pub track_time: bool,
