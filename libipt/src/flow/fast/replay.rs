@@ -24,7 +24,11 @@ pub(in crate::flow) fn follow(tracks: &mut [&mut Track], table: &Table) -> usize
         fn follow_bmi(tracks: &mut [&mut Track], table: &Table) -> usize {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             follow_some(tracks, table, |entry| {
-                _mm_prefetch::<_MM_HINT_T0>((&raw const *entry).cast())
+                #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
+                // SAFETY: a prefetch is only a hint, and the entry is live.
+                unsafe {
+                    _mm_prefetch::<_MM_HINT_T0>((&raw const *entry).cast());
+                }
             })
         }
         // SAFETY: the processor has the features, which is all that the function requires.
