@@ -1,6 +1,7 @@
 //! The `ptdump` tool, which lists the packets of an Intel PT trace, and `ptseg`.
 //!
-//! This library only exists to build the tools. Programs read packets with `libipt::packet`.
+//! Internal: this library only exists to build the tools, and nothing in it is a stable API.
+//! Programs read packets with `libipt::packet`.
 
 mod describe;
 mod dumper;

@@ -1,6 +1,7 @@
 //! The `ptxed` tool, which lists the instructions that an Intel PT trace recorded.
 //!
-//! This library only exists to build the tool. Programs follow a trace with `libipt::flow`.
+//! Internal: this library only exists to build the tool, and nothing in it is a stable API.
+//! Programs follow a trace with `libipt::flow`.
 
 mod check;
 mod disassembly;

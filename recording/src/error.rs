@@ -13,6 +13,7 @@ pub enum Error {
     /// The file does not start as a perf.data does.
     NotPerfData,
     /// The perf.data ends or is damaged before its first trace.
+    #[non_exhaustive]
     Damaged {
         /// The offset in the file.
         offset: u64,
@@ -20,11 +21,13 @@ pub enum Error {
         reason: &'static str,
     },
     /// The perf.data holds no Intel PT event.
+    #[non_exhaustive]
     NoIntelPt {
         /// The names of the events that it does hold.
         events: Vec<String>,
     },
     /// The input has more of something than is supported.
+    #[non_exhaustive]
     TooMany {
         /// What there is too much of.
         what: &'static str,

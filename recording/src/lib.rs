@@ -26,6 +26,9 @@
 //! | Find the file and offset behind an address | [`Reader::space`], [`CodeSpace::locate`] |
 //! | See what a perf.data holds, or get at its packets | [`perf::PerfData`] |
 //! | Read libipt's sideband files | [`sideband`] |
+//! | Name the function or source line at an address | [`symbols`] |
+//!
+//! Items that this documentation does not show are internal to the tools, and may change.
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
@@ -46,7 +49,9 @@ mod timebase;
 pub use code_file::{BuildId, CodeFile, Problem};
 pub use elf::{Elf, Segment};
 pub use error::Error;
-pub use files::{map_file, spool};
+#[doc(hidden)] // internal to the tools, and not a stable API
+pub use files::map_file;
+pub use files::spool;
 pub use reader::{Context, Input, Item, Loss, Reader, Selection};
 pub use space::{CodeSpace, Location, Mapping};
 pub use timebase::Timebase;

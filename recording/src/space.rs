@@ -87,7 +87,7 @@ impl CodeSpace {
     }
 
     /// Lays the mappings of `other` over these.
-    pub fn overlay(&mut self, other: &Self) {
+    pub(crate) fn overlay(&mut self, other: &Self) {
         other.0.mappings.iter().for_each(|span| self.insert(span.clone()));
     }
 

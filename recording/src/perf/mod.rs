@@ -135,11 +135,6 @@ impl fmt::Display for Defect {
 }
 
 impl PerfData {
-    /// Whether a file that starts with these bytes is a perf.data. Eight bytes are enough.
-    pub fn recognises(start: &[u8]) -> bool {
-        start.starts_with(header::MAGIC)
-    }
-
     /// Opens a perf.data file, or the directory that `perf record --kcore` makes.
     ///
     /// # Errors
@@ -258,6 +253,7 @@ impl PerfData {
 
     /// Takes the file's pages out of resident memory; they stay readable. A reader does that
     /// behind itself within a [`Piece`], so call this now and then when passing many small ones.
+    #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn release_memory(&self) {
         self.0.storage.iter().for_each(Bytes::evict);
     }

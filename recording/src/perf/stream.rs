@@ -20,6 +20,7 @@ pub struct Stream {
 
 /// What a [`Stream`] followed. It displays as `cpu 3` or `thread 1234`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
 pub enum Source {
     /// A CPU, whichever thread it ran.
     Cpu(u32),

@@ -39,6 +39,7 @@ pub struct Sideband {
 
 /// Whose records a file holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Role {
     /// The traced CPU's: its context switches apply to the trace.
     Primary,

@@ -43,6 +43,7 @@ impl Notes {
     }
 
     /// The next error that is due whatever the time, such as one in a file's first record.
+    #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn next_error(&mut self) -> Option<Note> {
         self.errors.pop_front()
     }

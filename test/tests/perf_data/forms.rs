@@ -139,6 +139,6 @@ fn a_recording_without_intel_pt_names_its_events() {
     let mut file = [&b"PERFILE2"[..], &16_u64.to_le_bytes(), &[64, 0, 0, 0, 0, 0, 72, 0]].concat();
     file.extend([0, 0, 0, 0, 64].into_iter().chain([0; 59]));
     let error = PerfData::from_bytes(file).unwrap_err();
-    assert!(matches!(&error, Error::NoIntelPt { events } if events == &["cycles"]));
+    assert!(matches!(&error, Error::NoIntelPt { events, .. } if events == &["cycles"]));
     assert!(error.to_string().contains("perf record -e intel_pt//"));
 }
