@@ -17,14 +17,13 @@ pub(crate) enum Content {
 /// How many bytes tell the formats apart that have a signature.
 pub(crate) const SIGNATURE_SIZE: usize = 8;
 
-const SIGNATURES: [(&[u8], Content); 9] = [
+const SIGNATURES: [(&[u8], Content); 8] = [
     (b"PERFILE2", Content::PerfData),
     (b"2ELIFREP", Content::PerfData),
     (b"\x7fELF", Content::Elf),
     (b"\x28\xb5\x2f\xfd", Content::Compressed("zstd", "zstdcat")),
     (b"\x1f\x8b\x08", Content::Compressed("gzip", "zcat")),
     (b"\xfd7zXZ\0", Content::Compressed("xz", "xzcat")),
-    (b"BZh91AY&", Content::Compressed("bzip2", "bzcat")),
     (b"\x04\x22\x4d\x18", Content::Compressed("lz4", "lz4cat")),
     (b"PK\x03\x04", Content::Compressed("zip", "unzip -p")),
 ];
@@ -36,6 +35,10 @@ impl Content {
         match SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature)) {
             Some(&(_, content)) => content,
             None if head.is_empty() => Self::Empty,
+            // The fourth byte is the level of compression.
+            None if matches!(head, [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..]) => {
+                Self::Compressed("bzip2", "bzcat")
+            }
             None if is_sideband(head) => Self::Sideband,
             None if is_text(head) => Self::Text,
             None => Self::Unknown,
@@ -82,6 +85,11 @@ fn is_sideband(mut head: &[u8]) -> bool {
         head = head.get(size..).unwrap_or_default();
     }
     whole_records > 0 && head.len() < 8
+}
+
+/// Whether the first record of `file`, if any, has a type as small as all of perf's are.
+pub(crate) fn could_be_sideband(file: &[u8]) -> bool {
+    file.first_chunk().is_none_or(|&kind| u32::from_le_bytes(kind) <= u16::MAX.into())
 }
 
 fn is_text(head: &[u8]) -> bool {

@@ -187,6 +187,24 @@ impl Input {
     }
 }
 
+impl RawTrace {
+    /// For a tool that only locates offsets: refuses what is clearly no trace, and warns of the
+    /// rest that is doubtful.
+    pub fn check_content(&self, has_psb: bool, report: &mut Report) -> Result<(), Failure> {
+        let (name, content) = (self.name.display(), Content::of(&self.head));
+        match content {
+            Content::PerfData => report.note(format!(
+                "{name}: this is a perf.data, read here as raw bytes; the offsets that ptdump and \
+                 ptxed print for it count within a stream, not the file"
+            )),
+            _ if has_psb && !content.rules_out_trace() => {}
+            Content::Unknown => report.note(format!("{name}: {}", content.explain())),
+            _ => return Err(Failure::file(&self.name, content.explain())),
+        }
+        Ok(())
+    }
+}
+
 /// Reads what `pipe` has ready, but at least enough to tell the formats apart.
 fn read_head(pipe: &mut impl Read) -> io::Result<Vec<u8>> {
     let (mut head, mut size) = (vec![0; HEAD_SIZE], 0);

@@ -189,6 +189,10 @@ impl Session {
             Input::Perf(perf) if is_whole => report.skipped_starts(&perf.data),
             Input::Perf(_) => {}
         }
+        for &(source, offset) in self.reader.cut_off_streams() {
+            report.set_source(source);
+            report.cut_off(offset);
+        }
         for (file, problem) in self.reader.problems() {
             report.problem(file, problem);
         }

@@ -1,8 +1,8 @@
 //! The `ptseg` tool.
 
 use libipt::{Errata, Trace, packet::PacketReader};
-use libipt_cli::{Failure, Output, flags::FileRange};
-use std::{fs::File, ops::Range, process::ExitCode};
+use libipt_cli::{Access, Failure, Input, Output, Report, flags::FileRange};
+use std::{ops::Range, process::ExitCode};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,22 +25,29 @@ pub fn command() -> clap::Command {
 
 /// Runs the tool.
 pub fn main() -> ExitCode {
-    libipt_cli::run(|flags: Flags, output, _| print_segment(&flags.place, output))
+    libipt_cli::run(|flags: Flags, output, report| print_segment(&flags.place, output, report))
 }
 
-fn print_segment(place: &FileRange, output: &mut Output) -> Result<(), Failure> {
+fn print_segment(
+    place: &FileRange,
+    output: &mut Output,
+    report: &mut Report,
+) -> Result<(), Failure> {
     let path = &place.path;
     let offset = place.offset().filter(|_| !path.as_os_str().is_empty()).ok_or_else(|| {
         Failure::Usage("expected a file and an offset, such as trace.pt:0x1234".into())
     })?;
-    let bytes = File::open(path).and_then(|file| libipt::Bytes::map(&file));
-    let bytes = bytes.map_err(|error| Failure::file(path, error))?;
-    let size = bytes.len() as u64;
-    if size == 0 || offset > size {
+    let Input::Raw(raw) = Input::open(&place.as_raw(), Access::Random, output, report)? else {
+        return Err(Failure::file(path, "this is a directory of perf's; expected a raw trace"));
+    };
+    let first_psb = PacketReader::new(raw.trace.clone(), Errata::empty()).sync_forward();
+    raw.check_content(first_psb.is_some(), report)?;
+    let size = raw.trace.size().unwrap_or(0);
+    if offset > size {
         let problem = format!("no offset {offset:#x} in a file of {size:#x} bytes");
         return Err(Failure::file(path, problem));
     }
-    let Range { start, end } = segment(bytes.into(), offset, size);
+    let Range { start, end } = segment(raw.trace, offset, size);
     // In an over-long run of PSB bytes, the PSB can start after the offset.
     let (inside, size) = (offset.wrapping_sub(start), end - start);
     writeln!(output, "{start:#x}-{end:#x} (offset: {inside:#x}, size: {size:#x})");

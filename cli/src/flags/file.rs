@@ -42,6 +42,11 @@ impl FileRange {
         self.from.filter(|_| self.to.is_none())
     }
 
+    /// All of the file, to be read as raw trace whatever it starts with.
+    pub fn as_raw(&self) -> Self {
+        Self { path: self.path.clone(), from: Some(0), to: None }
+    }
+
     pub(crate) fn has_range(&self) -> bool {
         self.from.is_some()
     }

@@ -150,10 +150,15 @@ impl ElfFile {
         space.map_elf(&elf, self.base.as_ref().map(|base| base.address));
 
         let name = self.path.display();
+        let size = elf.file().bytes().map_or(0, |bytes| bytes.len() as u64);
         if elf.segments().is_empty() {
             report.note(format!("{name} has no loadable segment; expected a program or library"));
-        } else if elf.segments().iter().any(|segment| !segment.in_file) {
-            report.note(format!("{name} is truncated: a segment starts past its end"));
+        } else if elf.segments().iter().any(|it| it.offset.saturating_add(it.size) > size) {
+            report
+                .note(format!("{name} is truncated: it ends at {size:#x}, before a segment does"));
+        }
+        if self.base.is_none() && elf.segments().iter().any(|segment| segment.address == 0) {
+            report.suspect_missing_base(&self.path);
         }
         if let Some(base) = &self.base {
             base.remember_if_bare(&self.path, |space, at| space.map_elf(&elf, Some(at)), report);

@@ -7,7 +7,7 @@ use super::{
     number,
     order::{in_order, ordered_group},
 };
-use crate::{Failure, Input, Report};
+use crate::{Failure, Input, Report, content::could_be_sideband};
 use clap::{Arg, ArgAction, ArgMatches, builder::ValueParser, parser::ValueSource};
 use libipt_recording::{
     map_file,
@@ -102,7 +102,15 @@ impl SidebandFlags {
                 }
                 Pevent::File(file, role) => {
                     let bytes = map_file(&file.path).map_err(|it| Failure::file(&file.path, it))?;
-                    sideband.add(&file.path.to_string_lossy(), file.cut(&bytes)?, role, &settings);
+                    let (name, bytes) = (file.path.to_string_lossy(), file.cut(&bytes)?);
+                    // Reading would take such a file for one cut-off record, and end in silence.
+                    if !could_be_sideband(&bytes) {
+                        report.loss(format!(
+                            "{name}: it does not start with a perf_event record; expected a \
+                             sideband file (a perf.data goes in place of the trace)"
+                        ));
+                    }
+                    sideband.add(&name, bytes, role, &settings);
                 }
                 Pevent::SampleType(value) => settings.sample_type = value,
                 Pevent::SampleConfig(id, value) => settings.sample_types_by_id.push((id, value)),

@@ -10,7 +10,7 @@ use libipt_recording::{
     perf::{Gap, PerfData, Source, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 use unmapped::Unmapped;
 
 /// A hostile file can have something new to say in every record.
@@ -191,6 +191,11 @@ impl Report {
 
     pub(crate) fn suspect_base(&mut self, place: IntendedPlace) {
         self.unmapped.suspect_base(place);
+    }
+
+    /// Remembers an ELF file that lies at address 0 for lack of a base.
+    pub(crate) fn suspect_missing_base(&mut self, path: &Path) {
+        self.unmapped.without_base.get_or_insert_with(|| path.into());
     }
 
     pub(crate) fn fails_strictly(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::counted;
 use crate::flags::IntendedPlace;
 use libipt_recording::{CodeFile, CodeSpace, Problem};
-use std::{collections::BTreeMap, ops::RangeInclusive};
+use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf};
 
 /// Addresses this close together are most likely in one file.
 const NEAR: u64 = 2 << 20;
@@ -24,6 +24,8 @@ pub(super) struct Unmapped {
     suspect_bases: Vec<IntendedPlace>,
     /// Which of those would have had the code.
     wrong_base: Option<usize>,
+    /// The first position-independent file that was given no base.
+    pub(super) without_base: Option<PathBuf>,
     pub(super) is_perf_data: bool,
 }
 
@@ -129,6 +131,12 @@ impl Unmapped {
                 .into(),
             None => "load the missing code with --elf FILE[:BASE] or --raw FILE:BASE".into(),
         });
+        if let Some(name) = self.without_base.as_ref().map(|path| path.display()) {
+            lines.push(format!(
+                "{name} is linked for address 0, as position-independent files are; give the \
+                 address at which it was loaded, as in --elf {name}:0x555555554000"
+            ));
+        }
     }
 }
 

@@ -12,7 +12,10 @@ use super::{
     view::{Occasion, View},
 };
 use crate::{
-    perf::stream::{first_tsc, next_psb},
+    perf::{
+        Source,
+        stream::{first_tsc, next_psb},
+    },
     sideband::Effects,
 };
 use libipt::{
@@ -77,6 +80,7 @@ pub(super) struct Merge {
     /// These count the finished pieces.
     pub(super) skipped_bytes: u64,
     pub(super) found_psb: bool,
+    pub(super) cut_off: Vec<(Source, u64)>,
     finished_bytes: u64,
     /// How far the parked streams have come, together.
     parked_bytes: u64,
@@ -110,6 +114,7 @@ impl Merge {
             earlier_step_offset: None,
             skipped_bytes: 0,
             found_psb: false,
+            cut_off: Vec::new(),
             finished_bytes: 0,
             parked_bytes: 0,
             released_bytes: 0,
@@ -333,6 +338,11 @@ impl Merge {
         self.is_running = false;
         self.skipped_bytes += coverage.skipped_bytes;
         self.found_psb |= coverage.first_psb.is_some();
+        // A gap may fall anywhere, and is reported itself.
+        if let (None, Some(data), Some(offset)) = (gap, self.input.perf_data(), coverage.cut_off_at)
+        {
+            self.cut_off.push((data.streams()[number].source(), offset));
+        }
         self.finished_bytes += finished.size();
         if self.finished_bytes - self.released_bytes > RELEASE_AFTER {
             self.released_bytes = self.finished_bytes;

@@ -10,7 +10,7 @@ mod view;
 pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 
-use crate::{CodeFile, CodeSpace, Error, Problem};
+use crate::{CodeFile, CodeSpace, Error, Problem, perf::Source};
 use libipt::{
     code::Instruction,
     event::EventKind,
@@ -117,6 +117,7 @@ impl Reader {
     }
 
     /// Like [`Decoder::step_offset`], which is wrong for the first step after a change of stream.
+    #[doc(hidden)] // internal to the tools, and not a stable API
     #[inline]
     pub fn step_offset(&self) -> u64 {
         self.merge.earlier_step_offset.unwrap_or_else(|| self.merge.decoder.step_offset())
@@ -148,6 +149,12 @@ impl Reader {
     /// Whether any stream has had a PSB so far. Without one, nothing can be decoded.
     pub fn found_psb(&self) -> bool {
         self.merge.found_psb || self.merge.unfinished().any(|it| it.coverage().first_psb.is_some())
+    }
+
+    /// The finished streams of a perf.data that end inside a packet or a PSB+ header, each with the
+    /// offset of that in its last piece.
+    pub fn cut_off_streams(&self) -> &[(Source, u64)] {
+        &self.merge.cut_off
     }
 
     /// The files of a perf.data that decoding has missed so far, each once: those in which an

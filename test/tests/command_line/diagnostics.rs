@@ -25,6 +25,16 @@ fn files_that_are_no_trace() {
     };
     assert_snapshot!(transcript("ptdump"));
     assert_eq!(transcript("ptxed"), transcript("ptdump").replace("ptdump", "ptxed"));
+
+    folder.write("t.bz2", b"BZh11AY&SY\x80");
+    assert!(folder.run("ptdump t.bz2").stderr.contains("bzip2-compressed"));
+    for file in files {
+        let expected = folder.run(&format!("ptdump {file}"));
+        let found = folder.run(&format!("ptseg -- {file}:0"));
+        assert_eq!(found.stderr, expected.stderr.replace("ptdump", "ptseg"));
+        assert_eq!(found.status, i32::from(file != "no-psb"), "{file}");
+    }
+    assert!(folder.run("ptseg hello.perf.data:0").stderr.contains("within a stream"));
 }
 
 #[test]
@@ -87,6 +97,35 @@ fn a_perf_data_cut_short_or_never_finished() {
         "ptxed --sysroot . -q --stat:insn --strict unfinished.data",
         "ptdump --quiet --strict cut.data",
     ]));
+}
+
+#[test]
+fn a_stream_that_ends_inside_a_packet() {
+    let folder = Folder::new();
+    folder.write("code", NOPS_AND_SYSCALL);
+    // The length is a multiple of eight, so that no padding completes the last packet.
+    let mut trace = segment(0x1000, &[DISABLE, TipPge(ip(0x1000))]);
+    trace.truncate(32);
+    let data = PerfData::wrap(Setup::default(), trace, &[Mapping::new("/code", 0, 0x1000, 0x1000)]);
+    folder.write("perf.data", data.to_file());
+    for tool in ["ptdump", "ptxed --sysroot ."] {
+        let outcome = folder.run(&format!("{tool} --strict perf.data"));
+        let summary = "truncated: it ends unfinished at offset 0x1c of cpu 0\n";
+        assert!(outcome.status == 3 && outcome.stderr.ends_with(summary), "{outcome:?}");
+    }
+}
+
+#[test]
+fn an_elf_file_that_is_cut_short_or_lacks_its_base() {
+    let folder = Folder::new();
+    let whole = elf(Abi::X64, 0, &NOPS_AND_SYSCALL);
+    folder.write("cut", &whole[..whole.len() - 1]);
+    folder.write("pie", whole);
+    folder.write("t.pt", segment(0x5000, &[DISABLE]));
+    assert!(folder.run("ptxed --elf cut:0x5000 t.pt").stderr.contains("cut is truncated"));
+    assert!(folder.run("ptxed --elf pie t.pt").stderr.contains("pie is linked for address 0"));
+    assert!(!folder.run("ptxed --elf pie:0x9000 t.pt").stderr.contains("linked"));
+    folder.stdout("ptxed --elf pie --elf pie:0x5000 t.pt");
 }
 
 #[test]
@@ -227,4 +266,38 @@ fn control_characters_in_names_do_not_reach_the_terminal() {
     let outcome = folder.run("ptxed perf.data");
     assert!(outcome.stderr.contains("evil"));
     assert!(![outcome.stdout, outcome.stderr].concat().contains('\x1b'));
+}
+
+#[test]
+fn ptstat_gives_the_same_advice() {
+    let folder = Folder::new();
+    let whole = write_threads(&folder).to_file();
+    folder.write("cut.data", &whole[..whole.len() - 9]);
+    folder.write("code", NOPS_AND_SYSCALL);
+    folder.write("branch", [0x90, 0x74, 0x00]);
+    folder.write("spin", [0xeb, 0xfe]);
+    folder.write("empty", []);
+    let trace = segment(0x1000, &[Tip(ip(0x2000))]);
+    folder.write("t.pt", &trace);
+    folder.write("cut.pt", &trace[..trace.len() - 2]);
+    folder.write("bdm70.pt", segment(0x1000, &[TipPge(ip(0x1000)), DISABLE]));
+    for (input, status, advice) in [
+        ("hello", 1, "this is an ELF file"),
+        ("empty", 1, "it is empty"),
+        (".", 1, "this is a directory"),
+        ("cut.pt --raw code:0x1000", 3, "truncated"),
+        ("cut.data --sysroot .", 3, "truncated"),
+        ("t.pt", 3, "no code at 0x1000"),
+        ("t.pt --raw code:1000", 3, "lacks 0x"),
+        ("t.pt --raw branch:0x1000", 3, "the code does not fit the trace"),
+        ("bdm70.pt --raw code:0x1000", 3, "BDM70"),
+        ("hello.pt --elf hello --from 1", 0, "--mtc-freq"),
+        ("t.pt --raw spin:0x1000", 3, "the loop at 0x1000"),
+    ] {
+        let outcome = folder.run(&format!("ptstat count --strict {input}"));
+        assert!(
+            outcome.status == status && outcome.stderr.contains(advice),
+            "{input}: {outcome:?}"
+        );
+    }
 }

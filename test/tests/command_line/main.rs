@@ -5,5 +5,6 @@
 mod diagnostics;
 mod ptdump;
 mod ptxed;
+mod sideband;
 mod streams;
 mod support;

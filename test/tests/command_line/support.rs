@@ -145,6 +145,33 @@ pub(crate) fn segment(start: u64, packets: &[Packet]) -> Vec<u8> {
     encode(&[&[Packet::Psb, MODE_64, Packet::Fup(ip(start)), Packet::PsbEnd], packets].concat())
 }
 
+/// The kinds of x86 ELF file.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Abi {
+    X64,
+    X32,
+    Ia32,
+}
+
+/// An ELF file whose only segment is `code`, linked for `address`.
+pub(crate) fn elf(abi: Abi, address: u64, code: &[u8]) -> Vec<u8> {
+    let (word, header, entry) = if abi == Abi::X64 { (8, 64, 56) } else { (4, 52, 32) };
+    let (machine, size) = (if abi == Abi::Ia32 { 3 } else { 62 }, code.len() as u64);
+    let mut file = vec![0x7f, b'E', b'L', b'F', word as u8 / 4, 1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut put = |width: usize, values: &[u64]| {
+        values.iter().for_each(|value| file.extend(&value.to_le_bytes()[..width]));
+    };
+    put(2, &[3, machine]);
+    put(4, &[1]);
+    put(word, &[address, header, 0]);
+    put(4, &[0]);
+    put(2, &[header, entry, 1, 0, 0, 0]);
+    // The type, and in a 64-bit file the flags, which a 32-bit one has later.
+    put(word, &[1, header + entry, address, address, size, size]);
+    file.resize((header + entry) as usize, 0);
+    [file, code.to_vec()].concat()
+}
+
 pub(crate) fn instruction_lines(listing: &str) -> impl DoubleEndedIterator<Item = &str> {
     listing.lines().filter(|line| !line.starts_with('['))
 }
