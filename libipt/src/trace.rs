@@ -78,6 +78,16 @@ impl Trace {
         }
     }
 
+    /// The first offset that can still be read: a pipe cannot go back.
+    pub(crate) fn first_kept(&self) -> u64 {
+        match &*self.0 {
+            Source::Parts(_) => 0,
+            Source::Pipe(pipe) => {
+                lock(&pipe.received).windows.front().map_or(0, |first| first.start)
+            }
+        }
+    }
+
     /// The window that holds the byte at `offset`, unless that is past the end or released.
     pub(crate) fn window_at(&self, offset: u64) -> Option<Window> {
         match &*self.0 {

@@ -13,7 +13,7 @@ use libipt::{
 };
 use libipt_cli::{Output, Session};
 use libipt_recording::{
-    CodeSpace, Context, Item, Loss, Reader,
+    Context, Item, Loss, Reader,
     perf::{Defect, PerfData, Source},
 };
 use rustc_hash::FxHashMap;
@@ -290,7 +290,7 @@ impl Driver {
     fn follow_context<A: Analysis>(&mut self, stage: &mut Stage<'_, A>) {
         let (context, space) = (stage.reader.context(), stage.reader.space());
         let key = context.thread.as_ref().map(|it| (it.pid, it.tid)).ok_or(context.source);
-        if self.current == Some((context.source, key)) && is_same(space, &self.code.space) {
+        if self.current == Some((context.source, key)) && space.is_same_version(&self.code.space) {
             return;
         }
         self.settle(stage);
@@ -321,13 +321,4 @@ impl Driver {
             threads.len() - 1
         })
     }
-}
-
-/// Whether one space is an unchanged clone of the other: those share their mappings in memory.
-#[inline]
-fn is_same(a: &CodeSpace, b: &CodeSpace) -> bool {
-    let identity = |space: &CodeSpace| {
-        space.mappings().next().map(|mapping| std::ptr::from_ref(mapping.start.file))
-    };
-    identity(a) == identity(b)
 }

@@ -110,7 +110,9 @@ impl CodeSpace {
         self.0.image.get_or_init(build).clone()
     }
 
-    pub(crate) fn is_same_version(&self, other: &Self) -> bool {
+    /// Whether `other` is a clone of this space, and neither has changed since.
+    #[inline]
+    pub fn is_same_version(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 

@@ -25,7 +25,7 @@ impl PacketReader {
     /// Moves to the first PSB that starts in `range` and returns its offset. Without one, the
     /// reader stays.
     pub fn sync_within(&mut self, range: std::ops::Range<u64>) -> Option<u64> {
-        let first = self.find_pattern(range.start, range.end)?;
+        let first = self.find_pattern(range.start.max(self.trace().first_kept()), range.end)?;
         let psb = self.end_of_run(first, range.end.saturating_add(SIZE)) - SIZE;
         (psb < range.end).then(|| self.sync_to(psb))
     }

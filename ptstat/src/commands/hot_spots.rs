@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 /// With more instructions than this, the colder half is forgotten.
-const MOST_SITES: usize = 900_000;
+const MOST_SITES: usize = 3_600_000;
 
 /// One instruction.
 #[derive(Clone, Copy, Debug, Default)]

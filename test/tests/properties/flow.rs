@@ -3,8 +3,11 @@
 use crate::for_seeds;
 use fastrand::Rng;
 use libipt::{
+    Config, Trace,
     event::EventKind,
     flow::{Decoder, Detail, Options, Step, Stream},
+    image::Image,
+    packet::{CompressedIp::Full, Packet, Tnt},
 };
 use libipt_tests::{
     agreement::{Case, Covered, Variant, compare},
@@ -172,4 +175,44 @@ fn damage_costs_its_own_segments_and_at_most_the_next() {
             assert_same(&decoded[decoded.len() - after.len()..], after);
         }
     });
+}
+
+/// The steps of `packets` on the code `syscall; jz; jz`.
+fn steps_of(packets: &[Packet], options: Options, piped: bool) -> Vec<Result<Step, libipt::Error>> {
+    let mut bytes = Vec::new();
+    packets.iter().for_each(|packet| packet.encode(&mut bytes).unwrap());
+    let trace = if piped { Trace::from_reader(std::io::Cursor::new(bytes)) } else { bytes.into() };
+    let (mut config, mut image) = (Config::default(), Image::new());
+    config.clock.nominal_freq = 4;
+    image.map(0x1000, [0x0f, 0x05, 0x74, 0x00, 0x74, 0x00]);
+    Decoder::new(Stream::new(trace, &config, image), options).collect()
+}
+
+fn header() -> Vec<Packet> {
+    let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
+    let start = Packet::Fup(Full(0x1000));
+    vec![Packet::Psb, Packet::Tsc(1000), Packet::Cbr(2), mode, start, Packet::PsbEnd]
+}
+
+const TAKEN: Packet = Packet::Tnt8(Tnt { bits: 1, len: 1 });
+
+#[test]
+fn time_that_passes_before_a_deferred_tip_is_reported() {
+    let paging = Packet::Pip { cr3: 0x1000, non_root: false };
+    let rest = vec![paging, TAKEN, Packet::Cyc(10), Packet::Tip(Full(0x1002)), TAKEN];
+    for detail in [Detail::Blocks, Detail::Counts] {
+        let mut options = Options::default();
+        (options.detail, options.report_time) = (detail, true);
+        let steps = steps_of(&[header(), rest.clone()].concat(), options, false);
+        assert!(steps.contains(&Ok(Step::Time(1020))), "{detail:?}");
+    }
+}
+
+#[test]
+fn a_pipe_recovers_from_an_error_that_lies_megabytes_back() {
+    let far = [vec![TAKEN], vec![Packet::Mtc(0); 2 << 20], vec![TAKEN]].concat();
+    let packets = [header(), far, header(), vec![Packet::Tip(Full(0x1002))]].concat();
+    let from_memory = steps_of(&packets, Options::default(), false);
+    assert_eq!(from_memory.last(), Some(&Ok(Step::EndOfTrace)));
+    assert_eq!(steps_of(&packets, Options::default(), true), from_memory);
 }

@@ -36,16 +36,26 @@ pub(super) struct Lead {
     ordered: u64,
     /// How many pieces to pass over if the next does not pay.
     back_off: u64,
+    /// The pieces before this were ordered before the last back-off, and do not add to it.
+    on_trial_from: u64,
 }
 
 impl Lead {
     pub(super) fn new() -> Self {
-        Self { stream_id: crate::unique_id(), index: None, piece: None, ordered: 0, back_off: 0 }
+        Self {
+            stream_id: crate::unique_id(),
+            index: None,
+            piece: None,
+            ordered: 0,
+            back_off: 0,
+            on_trial_from: 0,
+        }
     }
 
     /// Passes over the pieces from `index` on: about twice as many as the last time.
     fn back_off_from(&mut self, index: u64) {
         self.ordered = self.ordered.max(index + self.back_off);
+        self.on_trial_from = self.ordered;
         self.back_off = MAX_BACK_OFF.min(2 * self.back_off + 1);
     }
 }
@@ -99,6 +109,7 @@ impl Ahead {
         let is_first = lead.index.replace(index).is_none();
         lead.ordered = lead.ordered.max(index + 1);
         match lead.piece.take() {
+            Some(_) if index < lead.on_trial_from => {}
             Some(piece) if piece.has_paid() => lead.back_off = 0,
             Some(_) => lead.back_off_from(index + self.reach),
             None => {}

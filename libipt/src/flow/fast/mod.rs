@@ -97,6 +97,8 @@ impl Stream {
         let may_run = options.uses_fast_loop() && self.consumed >= self.pace.walk_until;
         let first = match self.next {
             _ if !may_run || !self.events.is_idle() => return None,
+            // After a deferred TIP the clock is ahead of the TNT, and the walker must report that.
+            Next::Event(event) if event.stamp != self.events.timing.stamp() => return None,
             Next::Event(Event { kind: EventKind::Tnt(tnt), .. }) => Branches::Outcomes(tnt),
             Next::Event(Event { kind: EventKind::Tip, ip, .. }) => Branches::Target(ip?),
             _ => return None,
