@@ -92,6 +92,21 @@ pub(crate) fn could_be_sideband(file: &[u8]) -> bool {
     file.first_chunk().is_none_or(|&kind| u32::from_le_bytes(kind) <= u16::MAX.into())
 }
 
+/// The offset of the record inside which a sideband file ends, if it does.
+pub(crate) fn cut_off_record(file: &[u8]) -> Option<usize> {
+    let mut offset = 0;
+    // Zeros end a file as they do perf's buffer.
+    while file[offset..].iter().take(4).any(|&byte| byte != 0) {
+        let Some(&[.., low, high]) = file[offset..].first_chunk::<8>() else { return Some(offset) };
+        match usize::from(u16::from_le_bytes([low, high])) {
+            ..8 => return None, // reading reports that as an error
+            size if size > file.len() - offset => return Some(offset),
+            size => offset += size,
+        }
+    }
+    None
+}
+
 fn is_text(head: &[u8]) -> bool {
     // The last character may be cut off.
     let is_utf8 = str::from_utf8(head).map_or_else(|error| error.error_len().is_none(), |_| true);

@@ -7,7 +7,10 @@ use super::{
     number,
     order::{in_order, ordered_group},
 };
-use crate::{Failure, Input, Report, content::could_be_sideband};
+use crate::{
+    Failure, Input, Report,
+    content::{could_be_sideband, cut_off_record},
+};
 use clap::{Arg, ArgAction, ArgMatches, builder::ValueParser, parser::ValueSource};
 use libipt_recording::{
     map_file,
@@ -108,6 +111,10 @@ impl SidebandFlags {
                         report.loss(format!(
                             "{name}: it does not start with a perf_event record; expected a \
                              sideband file (a perf.data goes in place of the trace)"
+                        ));
+                    } else if let Some(offset) = cut_off_record(&bytes) {
+                        report.loss(format!(
+                            "{name}: the sideband is truncated: it ends inside the record at {offset:#x}"
                         ));
                     }
                     sideband.add(&name, bytes, role, &settings);

@@ -87,3 +87,17 @@ fn another_kind_of_file_is_not_taken_for_sideband_in_silence() {
         assert!(outcome.status == 3 && outcome.stderr.contains(&advice), "{outcome:?}");
     }
 }
+
+#[test]
+fn a_file_that_ends_inside_a_record() {
+    let folder = Folder::new();
+    folder.write("t.pt", segment(0x1000, &[DISABLE]));
+    folder.write("sb", [itrace_start(), itrace_start(), vec![0; 3]].concat());
+    folder.stdout("ptdump --strict --pevent sb t.pt");
+    for end in [17, 31] {
+        let outcome = folder.run(&format!("ptdump --sb --strict --pevent sb:0-{end} t.pt"));
+        assert_eq!(outcome.stdout.matches("ITRACE_START").count(), 1);
+        let summary = "truncated: it ends inside the record at 0x10\n";
+        assert!(outcome.status == 3 && outcome.stderr.ends_with(summary), "{outcome:?}");
+    }
+}
