@@ -74,6 +74,16 @@ fn two_byte(encoding: &Encoding) -> (Class, Role) {
     }
 }
 
+/// Whether the two functions above say anything of some instruction with this opcode.
+pub(super) const fn may_have_class(is_two_byte: bool, opcode: u8) -> bool {
+    if is_two_byte {
+        matches!(opcode, 0x01 | 0x05 | 0x07 | 0x22 | 0x34 | 0x35 | 0x80..=0x8f | 0xae | 0xc7)
+    } else {
+        matches!(opcode, 0x70..=0x7f | 0x9a | 0xa1 | 0xc2 | 0xc3 | 0xca..=0xcf)
+            || matches!(opcode, 0xe0..=0xe3 | 0xe8..=0xeb | 0xf1 | 0xff)
+    }
+}
+
 /// The opcode extension in the ModRM byte.
 fn extension(encoding: &Encoding) -> u8 {
     encoding.modrm >> 3 & 7

@@ -38,7 +38,7 @@ pub(super) struct Encoding {
 //   w  imm16             e  imm16, imm8              v  imm16, imm32 or imm64
 //   j  rel16 or rel32    f  far pointer              o  memory offset
 //   p  (a prefix)        x  (an escape)              !  reserved opcode map
-const ONE_BYTE: &[u8; 256] = b"\
+pub(super) const ONE_BYTE: &[u8; 256] = b"\
     mmmmbz..mmmmbz.x\
     mmmmbz..mmmmbz..\
     mmmmbzp.mmmmbzp.\
@@ -55,7 +55,7 @@ const ONE_BYTE: &[u8; 256] = b"\
     mmmmbx..mmmmmmmm\
     bbbbbbbbjjfb....\
     p.pp..tT......mm";
-const TWO_BYTE: &[u8; 256] = b"\
+pub(super) const TWO_BYTE: &[u8; 256] = b"\
     mmmm.........m.B\
     mmmmmmmmmmmmmmmm\
     rrrr....mmmmmmmm\

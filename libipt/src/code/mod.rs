@@ -15,6 +15,7 @@
 mod classify;
 mod fetch;
 mod length;
+mod plain;
 
 pub(crate) use fetch::{Code, Identity};
 
@@ -118,6 +119,14 @@ impl Shape {
     /// Decodes the instruction at the front of `bytes`.
     #[inline(always)]
     pub(crate) fn decode(bytes: &[u8], mode: Mode) -> Option<Self> {
+        match plain::size(bytes) {
+            Some(size) if mode == Mode::Bits64 => Some(Self { size, ..Self::default() }),
+            _ => Self::decode_fully(bytes, mode),
+        }
+    }
+
+    #[inline(never)]
+    fn decode_fully(bytes: &[u8], mode: Mode) -> Option<Self> {
         length::measure(bytes, mode).map(|encoding| classify::classify(&encoding, bytes, mode))
     }
 

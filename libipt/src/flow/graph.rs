@@ -233,6 +233,16 @@ impl Graph {
         }
     }
 
+    /// The length of the block `id` and the block after it, if it is conditional, has no calls, and
+    /// has been followed this way before.
+    #[inline]
+    pub(super) fn known_branch(&self, id: NodeId, taken: bool) -> Option<(u16, NodeId)> {
+        let node = &self.nodes[id as usize];
+        let next = node.successors[usize::from(taken)];
+        (node.link == Link::Conditional && node.calls == 0 && next != 0)
+            .then_some((node.count, next))
+    }
+
     #[inline(never)]
     fn link(&mut self, id: NodeId, taken: bool) -> NodeId {
         let Place { last_ip, last, context, .. } = self.places[id as usize];

@@ -11,6 +11,7 @@
 mod crew;
 mod piece;
 mod pool;
+mod spawn;
 
 use super::{
     Options, Run, Stream,

@@ -3,6 +3,7 @@
 use super::{
     crew::{Claim, Crew, LANES},
     piece::{Job, Piece},
+    spawn::spawn_apart,
 };
 use crate::{
     flow::{Detail, Options, cache::Cache},
@@ -11,7 +12,6 @@ use crate::{
 use std::{
     collections::VecDeque,
     sync::{Arc, Condvar, Mutex, PoisonError, Weak},
-    thread,
 };
 
 /// The caller's thread takes every run over, which more workers than this would only wait for.
@@ -59,10 +59,7 @@ impl Pool {
         if has_work_to_spare && self.workers < self.most_workers() {
             self.workers += 1;
             let (shared, options) = (Arc::clone(&self.shared), self.options);
-            // If the system has no thread to give, the caller's does the work.
-            let _ = thread::Builder::new()
-                .name("pt-decode".into())
-                .spawn(move || shared.serve(options));
+            spawn_apart(self.workers, move || shared.serve(options));
         }
     }
 

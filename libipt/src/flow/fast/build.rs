@@ -61,7 +61,31 @@ impl Builder {
         let mut done = Effect::default();
         let mut now = Effect { next: key.node(), ..done };
         let (mut outcomes, len) = key.outcomes();
-        for hop in &mut self.hops {
+        // Takes note of a branch that used trace, and returns whether the transition ends there.
+        let ends_at = |now: &Effect, done: &mut Effect| {
+            if now.is_plain() || done.hops == 0 {
+                *done = *now;
+            }
+            let is_used_up = now.bits == len && !key.ends_before_tip();
+            now.takes_tip || now.pops || is_used_up || !now.is_plain()
+        };
+        loop {
+            // Most blocks are known conditional ones without a call, which need few checks.
+            let before = now.bits;
+            while now.bits < len
+                && let Some(hop) = self.hops.get_mut(usize::from(now.hops))
+                && let Some((count, next)) = graph.known_branch(now.next, outcomes >> 63 != 0)
+            {
+                *hop = Hop::new(now.next, Some(outcomes >> 63 != 0));
+                now.instructions += u32::from(count);
+                (now.next, now.hops, now.bits) = (next, now.hops + 1, now.bits + 1);
+                outcomes <<= 1;
+            }
+            if now.bits != before && ends_at(&now, &mut done) {
+                break;
+            }
+
+            let Some(hop) = self.hops.get_mut(usize::from(now.hops)) else { break };
             let id = now.next;
             let node = graph.node(id);
             if node.has_calls() {
@@ -96,11 +120,7 @@ impl Builder {
             }
             (now.bits, outcomes) = (now.bits + u8::from(!now.takes_tip), outcomes << 1);
 
-            if now.is_plain() || done.hops == 0 {
-                done = now;
-            }
-            let is_used_up = now.bits == len && !key.ends_before_tip();
-            if now.takes_tip || now.pops || is_used_up || !now.is_plain() {
+            if ends_at(&now, &mut done) {
                 break;
             }
         }

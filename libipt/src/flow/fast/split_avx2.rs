@@ -74,7 +74,7 @@ fn split_chunks<const COLLECT: bool>(batch: &mut Batch, input: &[u8]) {
         let outcome_masks = lookup([0, 2, 6, 14, 30, 62, 126, 0, 0, 0, 0, 0, 0, 0, 0, 0], lens);
         let bits_so_far = halves(running(lens, |a, b| _mm256_add_epi8(a, b)));
         let last_tnts = last_lens(lens, &mut last_tnt);
-        let (tnts, outcome_masks): ([u64; 4], [u64; 4]) = (cast(tnts), cast(outcome_masks));
+        let (tnts, outcome_masks): ([u64; 4], [u64; 4]) = (words(tnts), words(outcome_masks));
 
         for half in 0..2 {
             let base = _mm_set1_epi16((at + 16 * half) as i16);
@@ -99,8 +99,8 @@ fn split_chunks<const COLLECT: bool>(batch: &mut Batch, input: &[u8]) {
                 timings += lanes.count_ones() as usize;
             }
             for word in [2 * half, 2 * half + 1] {
-                let mask = outcome_masks[word].swap_bytes();
-                end.push_bits(bits, _pext_u64(tnts[word].swap_bytes(), mask), mask.count_ones());
+                let mask = outcome_masks[word];
+                end.push_bits(bits, _pext_u64(tnts[word], mask), mask.count_ones());
             }
         }
         (at, entry) = (at + 32, next_entry);
@@ -266,6 +266,13 @@ fn set_lanes(lanes: u32) -> __m128i {
 #[inline]
 fn store(array: &mut [u16; MAX_TIPS + 8], at: usize, words: __m128i) {
     array[at % MAX_TIPS..][..8].copy_from_slice(&cast::<__m128i, [u16; 8]>(words));
+}
+
+/// Eight bytes at a time, the first highest.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn words(bytes: __m256i) -> [u64; 4] {
+    cast(_mm256_shuffle_epi8(bytes, _mm256_xor_si256(LANES, _mm256_set1_epi8(7))))
 }
 
 #[inline]
