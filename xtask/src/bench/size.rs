@@ -44,23 +44,27 @@ pub(super) fn report(
     println!("| Copies of {}, all cores | Trace | Time | Peak resident |", workload.name);
     println!("|---|---|---|---|");
     let mut peak = 0.0_f64;
-    let mut row =
-        |title: &str, trace: &Path, mut command: Command| -> anyhow::Result<(f64, String)> {
-            let (seconds, megabytes, output) = measure::time_and_memory(&mut command)?;
-            let size = fs::metadata(trace)?.len() / 1_000_000;
-            println!("| {title} | {size} MB | {seconds:.2} s | {megabytes:.0} MB |");
-            peak = peak.max(megabytes);
-            Ok((seconds, output))
-        };
+    let mut row = |title: &str, trace: &Path, mut command: Command| -> anyhow::Result<String> {
+        let (seconds, megabytes, output) = measure::time_and_memory(&mut command)?;
+        let size = fs::metadata(trace)?.len() / 1_000_000;
+        println!("| {title} | {size} MB | {seconds:.2} s | {megabytes:.0} MB |");
+        peak = peak.max(megabytes);
+        Ok(output)
+    };
 
-    let (small_seconds, _) = row("counting a file", &small, count(image, &small))?;
-    let (large_seconds, from_file) = row("counting a file", &large, count(image, &large))?;
+    let ratio = |_| {
+        let seconds = |trace: &Path| measure::time(&mut count(image, trace)).map(|timed| timed.0);
+        Ok(seconds(&large)? / seconds(&small)?)
+    };
+    let growth = measure::median((0..3).map(ratio).collect::<anyhow::Result<_>>()?);
+    row("counting a file", &small, count(image, &small))?;
+    let from_file = row("counting a file", &large, count(image, &large))?;
     let mut cat = Command::new("cat").arg(&large).stdout(Stdio::piped()).spawn()?;
     let mut piped = count(image, Path::new("-"));
     piped.stdin(cat.stdout.take().context("cat has no output")?);
     let from_pipe = row("counting a pipe", &large, piped);
     cat.wait()?;
-    ensure!(from_pipe?.1 == from_file, "the pipe gives another count than the file");
+    ensure!(from_pipe? == from_file, "the pipe gives another count than the file");
     row("`ptstat mix`", &small, tool("ptstat", &["mix"], image, &small))?;
     row("`ptstat mix`", &large, tool("ptstat", &["mix"], image, &large))?;
 
@@ -68,12 +72,11 @@ pub(super) fn report(
         let (image, instructions) = write_ever_new_code(scratch.path(), &small, sections)?;
         let title =
             format!("counting {} million blocks that each run once", instructions / 1_000_000);
-        let (_, output) = row(&title, &small, count(&image, &small))?;
+        let output = row(&title, &small, count(&image, &small))?;
         ensure!(output == format!("insn: {instructions}.\n"), "wrong count: {output}");
     }
 
     let verdict = |is_met: bool| if is_met { "met" } else { "MISSED" };
-    let growth = large_seconds / small_seconds;
     println!("\nAt most {MEMORY_GOAL} MB resident: {}.", verdict(peak <= MEMORY_GOAL));
     println!("Ten times the trace takes {growth:.1} times as long: {}.", verdict(growth <= 10.0));
     Ok(())
