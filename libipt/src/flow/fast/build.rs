@@ -70,9 +70,11 @@ impl Builder {
             now.takes_tip || now.pops || is_used_up || !now.is_plain()
         };
         loop {
-            // Most blocks are known conditional ones without a call, which need few checks.
+            // Most blocks are known conditional ones without a call, which need few checks. The
+            // result must not depend on which are known, since a transition may be built twice.
             let before = now.bits;
             while now.bits < len
+                && now.is_plain()
                 && let Some(hop) = self.hops.get_mut(usize::from(now.hops))
                 && let Some((count, next)) = graph.known_branch(now.next, outcomes >> 63 != 0)
             {
