@@ -216,3 +216,21 @@ fn a_pipe_recovers_from_an_error_that_lies_megabytes_back() {
     assert_eq!(from_memory.last(), Some(&Ok(Step::EndOfTrace)));
     assert_eq!(steps_of(&packets, Options::default(), true), from_memory);
 }
+
+#[test]
+fn a_run_lists_all_its_blocks_after_three_open_calls() {
+    // Three calls over a `hlt`, each a block of its own; two `jz`; and a jump to the start.
+    let code = [[0xe8, 1, 0, 0, 0, 0xf4].repeat(3), vec![0x74, 0, 0x74, 0, 0xeb, 0xe8]].concat();
+    let (mut image, mut trace) = (Image::new(), Vec::new());
+    image.map(0x1000, code);
+    for packet in [header(), vec![TAKEN; 100]].concat() {
+        packet.encode(&mut trace).unwrap();
+    }
+    let mut options = Options::default();
+    (options.detail, options.end_on_call) = (Detail::Transitions, true);
+    let mut decoder = Decoder::new(Stream::new(trace, &Config::default(), image), options);
+    let run = decoder.find(|step| matches!(step, Ok(Step::Run(_)))).unwrap().unwrap();
+    let blocks = decoder.transitions().iter().flat_map(|&transition| decoder.blocks(transition));
+    assert_eq!(blocks.map(|block| block.instruction_count()).sum::<u64>(), 50 * 6 - 1);
+    assert_eq!(run.instruction_count(), 50 * 6 - 1);
+}
