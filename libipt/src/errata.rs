@@ -26,6 +26,9 @@ bitflags::bitflags! {
         const APL11 = 1 << 8;
         /// A FUP follows an OVF although tracing is off.
         const APL12 = 1 << 9;
+        /// A software interrupt emits a FUP with the next linear address, as if an interrupt had
+        /// come after it. Goldmont does this; the name is perf's.
+        const FUP_WITH_NLIP = 1 << 10;
     }
 }
 
@@ -56,7 +59,7 @@ impl Cpu {
             (6, 0x97 | 0x9a | 0xaa | 0xac | 0xb5 | 0xb7 | 0xba | 0xbd | 0xbf)
             | (6, 0xc5 | 0xc6 | 0xcc | 0xd5)
             | (18, 1 | 3) => core | E::APL11,
-            (6, 0x5c | 0x5f) => E::APL11 | E::APL12,
+            (6, 0x5c | 0x5f) => E::APL11 | E::APL12 | E::FUP_WITH_NLIP,
             (6, 0x7a | 0x86 | 0x96 | 0x9c | 0xaf | 0xb6 | 0xdd) => E::APL11,
             _ => return None,
         })

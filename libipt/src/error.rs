@@ -9,6 +9,7 @@ pub struct Error {
     pub(crate) kind: ErrorKind,
     pub(crate) ip: Option<u64>,
     pub(crate) phase: Phase,
+    pub(crate) is_consequence: bool,
 }
 
 /// What the decoder was doing when it met an [`Error`].
@@ -25,7 +26,7 @@ pub enum Phase {
 
 impl Error {
     pub(crate) fn at(offset: u64, kind: ErrorKind) -> Self {
-        Self { offset, kind, ip: None, phase: Phase::Decode }
+        Self { offset, kind, ip: None, phase: Phase::Decode, is_consequence: false }
     }
 
     /// The decoder's position in the trace.
@@ -47,6 +48,12 @@ impl Error {
     /// ptxed shows. Where one address is to blame, [`kind`](Self::kind) holds it.
     pub fn ip(&self) -> Option<u64> {
         self.ip
+    }
+
+    /// Whether an earlier error or overflow explains this one: it is a compressed return, and its
+    /// call may lie in what was lost since the last PSB. It is then no sign of wrong code.
+    pub fn is_consequence(&self) -> bool {
+        self.is_consequence
     }
 }
 
@@ -124,6 +131,9 @@ pub enum ErrorKind {
     ReturnStackEmpty,
     /// A return met a TNT bit that says "not taken".
     BadCompressedReturn,
+    /// A PSB+ header lost its PSBEND. Decoding goes on right after the header. Only a decoder that
+    /// resynchronises on errors reports this; for others it is [`BadContext`](Self::BadContext).
+    MissingPsbEnd,
 }
 
 impl ErrorKind {
@@ -150,6 +160,8 @@ impl ErrorKind {
             Self::EndlessLoop { .. } => "endless loop",
             Self::ReturnStackEmpty => "compressed return without call",
             Self::BadCompressedReturn => "bad compressed return",
+            // libipt does not tell this from other packets out of place.
+            Self::MissingPsbEnd => "psb header without psbend",
         }
     }
 }
@@ -193,6 +205,7 @@ impl fmt::Display for ErrorKind {
             }
             Self::ReturnStackEmpty => f.write_str("compressed return without a call"),
             Self::BadCompressedReturn => f.write_str("return recorded as not taken"),
+            Self::MissingPsbEnd => f.write_str("a PSB+ header lost its PSBEND"),
         }
     }
 }

@@ -37,7 +37,9 @@ impl<'a> Job<'a> {
     ) -> Result<Self, Failure> {
         let mut request = Request::default();
         request.options.detail = Detail::Transitions;
+        // A stale return address would count instructions that never ran.
         request.options.resync_on_error = true;
+        request.options.resync_cautiously = true;
         (request.options.track_time, request.options.report_time) = (clocks, clocks);
         let session = Session::open(flags, request, output, report)?;
         let is_selective = flags.selection.resolve(session.input(), true)? != Selection::default();

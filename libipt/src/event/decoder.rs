@@ -22,6 +22,8 @@ pub struct EventDecoder {
     pub(crate) last_psb: u64,
     /// Whether changes of the interrupt flag are events.
     pub(crate) reports_interrupt_flag: bool,
+    /// Whether a header without PSBEND ends where it stops looking like one, or is an error.
+    pub(crate) tolerates_lost_psbend: bool,
     /// The offset of the packet being decoded.
     pub(super) at: u64,
     /// Whether the packets so far say that tracing is on.
@@ -69,6 +71,7 @@ impl EventDecoder {
             config,
             last_psb: 0,
             reports_interrupt_flag: false,
+            tolerates_lost_psbend: false,
             at: 0,
             is_on: false,
             last_exec_mode: None,
@@ -91,6 +94,7 @@ impl EventDecoder {
         *self = Self {
             timing: self.timing.forgotten(),
             reports_interrupt_flag: self.reports_interrupt_flag,
+            tolerates_lost_psbend: self.tolerates_lost_psbend,
             is_synced: true,
             ..Self::with_reader(self.reader.clone(), std::mem::take(&mut self.config))
         };
@@ -243,7 +247,7 @@ impl EventDecoder {
     /// An event at the packet being decoded.
     #[inline]
     pub(super) fn event(&self, kind: EventKind, ip: Option<u64>) -> Event {
-        Event { kind, ip, stamp: self.timing.stamp(), offset: self.at, is_status_update: false }
+        Event::new(kind, ip, self.timing.stamp(), self.at)
     }
 
     /// Adds an event that is complete with the packet being decoded.

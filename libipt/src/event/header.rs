@@ -1,6 +1,10 @@
 //! PSB+: the packets from PSB to PSBEND, which restate what a decoder must know to start.
 
-use super::{Event, EventDecoder, EventKind, binding::MAX_WAITING, overflow::first_other};
+use super::{
+    Event, EventDecoder, EventKind,
+    binding::{MAX_WAITING, Until},
+    overflow::first_other,
+};
 use crate::{
     Errata, ErrorKind,
     code::Mode,
@@ -10,14 +14,21 @@ use crate::{
 impl EventDecoder {
     /// Decodes the header that the PSB just read opens.
     pub(super) fn psb(&mut self) -> Result<(), ErrorKind> {
-        if !self.waiting.is_empty() {
+        // The timer that asks for a PSB also runs while the core sleeps.
+        if !self.waiting.iter().all(|waiting| matches!(waiting.until, Until::ExStop | Until::Pwrx))
+        {
             return Err(ErrorKind::BadContext);
         }
         self.last_psb = self.at;
         self.last_ip = LastIp::default();
         let mut ip = None;
         let mut updates = Vec::new();
+        let lost_psbend = self.tolerates_lost_psbend.then(|| self.find_lost_psbend()).flatten();
         let last = loop {
+            if lost_psbend == Some(self.reader.offset()) {
+                self.at = self.reader.offset();
+                break Packet::PsbEnd;
+            }
             match self.read()?.ok_or(ErrorKind::Truncated)? {
                 packet @ (Packet::PsbEnd | Packet::Ovf) => break packet,
                 Packet::Fup(_) if self.bdm70_applies()? => {}
@@ -35,15 +46,40 @@ impl EventDecoder {
             None if last == Packet::Ovf => None, // the FUP may have been lost
             None => Some(EventKind::Disabled),
         };
+        let mut lacks_psbend = lost_psbend.is_some();
         for kind in state.into_iter().chain(updates) {
             let event = match kind {
                 EventKind::CoreBusRatio(_) | EventKind::Maintenance(_) => self.event(kind, None),
                 _ => self.event(kind, ip),
             };
             let is_status_update = !matches!(kind, EventKind::Maintenance(_));
-            self.ready.push_back(Event { is_status_update, ..event });
+            self.ready.push_back(Event { is_status_update, lacks_psbend, ..event });
+            lacks_psbend = false;
         }
         if last == Packet::Ovf { self.overflow() } else { Ok(()) }
+    }
+
+    /// Where the PSBEND of the header ahead belongs, if it was lost: before the first packet that
+    /// no header holds or, if that comes earlier, the first that states something a second time.
+    fn find_lost_psbend(&self) -> Option<u64> {
+        let mut scout = self.reader.scout();
+        let mut stated = Vec::new();
+        let mut first_repeat = None;
+        loop {
+            let (offset, packet) = first_other(&mut scout, |_| false).ok()??;
+            match packet {
+                Packet::PsbEnd | Packet::Ovf => return None,
+                Packet::Fup(_) | Packet::Pip { .. } | Packet::Vmcs(_) => {}
+                Packet::ModeExec { .. } | Packet::ModeTsx { .. } => {}
+                _ => return first_repeat.or(Some(offset)),
+            }
+            let kind = std::mem::discriminant(&packet);
+            if stated.contains(&kind) {
+                first_repeat.get_or_insert(offset);
+            } else {
+                stated.push(kind);
+            }
+        }
     }
 
     fn header_packet(

@@ -45,9 +45,16 @@ pub struct Event {
     pub(crate) stamp: Stamp,
     pub(crate) offset: u64,
     pub(crate) is_status_update: bool,
+    /// It is the first event of a PSB+ header that lost its PSBEND.
+    pub(crate) lacks_psbend: bool,
 }
 
 impl Event {
+    #[inline]
+    pub(crate) fn new(kind: EventKind, ip: Option<u64>, stamp: Stamp, offset: u64) -> Self {
+        Self { kind, ip, stamp, offset, is_status_update: false, lacks_psbend: false }
+    }
+
     /// What happened.
     #[inline]
     pub fn kind(&self) -> EventKind {

@@ -37,6 +37,13 @@ impl Timing {
         Self { calibration: Calibration::default(), clock: Clock::default(), ..self }
     }
 
+    /// An untracked clock has missed packets, so it knows no time until the next TSC.
+    pub(crate) fn set_tracked(&mut self, is_tracked: bool) {
+        if is_tracked != self.is_tracked {
+            *self = Self { is_tracked, ..self.forgotten() };
+        }
+    }
+
     #[inline]
     pub(crate) fn stamp(&self) -> Stamp {
         if !self.is_tracked {

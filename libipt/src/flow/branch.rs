@@ -122,8 +122,7 @@ impl Stream {
         self.walk.consumed_ticks = stamp.ticks;
         self.walk.since_anchor = Some(0);
         self.walk.has_just_branched = false;
-        let (kind, offset) = (EventKind::Tick, self.offset());
-        let tick = Event { kind, ip: Some(ip), stamp, offset, is_status_update: false };
+        let tick = Event::new(EventKind::Tick, Some(ip), stamp, self.offset());
         self.queued = Some(Ok(Step::Event(tick)));
     }
 }

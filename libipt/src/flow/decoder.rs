@@ -19,8 +19,9 @@ pub struct Decoder {
 
 impl Decoder {
     /// A decoder for `stream`.
-    pub fn new(stream: Stream, options: Options) -> Self {
+    pub fn new(mut stream: Stream, options: Options) -> Self {
         let cache = Cache::new(options);
+        stream.adopt(&cache.options);
         let ahead = Ahead::new(&cache.options);
         Self { stream, cache, track: Box::default(), ahead, must_clear: false, step_offset: 0 }
     }
@@ -32,7 +33,11 @@ impl Decoder {
     }
 
     /// Turns to `stream`, and returns the last one, which can be turned to again later.
-    pub fn swap_stream(&mut self, stream: Stream) -> Stream {
+    ///
+    /// The stream may come from a decoder with other options. If that did not track the time, the
+    /// stream has none until its next TSC packet.
+    pub fn swap_stream(&mut self, mut stream: Stream) -> Stream {
+        stream.adopt(&self.cache.options);
         std::mem::replace(&mut self.stream, stream)
     }
 
@@ -67,8 +72,8 @@ impl Decoder {
         })
     }
 
-    /// The transitions of the last step, a [`Step::Run`], in order. Empty unless the detail is
-    /// [`Detail::Transitions`](super::Detail::Transitions).
+    /// The transitions of the last step, in order. Empty unless that was a [`Step::Run`] and the
+    /// detail is [`Detail::Transitions`](super::Detail::Transitions).
     #[inline]
     pub fn transitions(&self) -> &[Transition] {
         self.track.transitions()
@@ -119,6 +124,7 @@ impl Iterator for Decoder {
 
     fn next(&mut self) -> Option<Self::Item> {
         let Self { stream, cache, track, ahead, .. } = self;
+        track.adopt_transitions(0);
         if std::mem::take(&mut self.must_clear) {
             ahead.stop_own_lanes(cache);
             cache.clear();

@@ -1,23 +1,35 @@
 //! What each event does to the walk when it is delivered.
 
-use super::{Options, Step, Stream, placement::Placement, scan::Extent, stream::Causes};
+use super::{
+    Options, Step, Stream,
+    placement::Placement,
+    scan::Extent,
+    stream::{Causes, LostCalls},
+};
 use crate::{
-    ErrorKind,
+    Error, ErrorKind,
     code::{Class, Mode},
     event::{Event, EventKind, Next},
 };
 
 impl Stream {
     /// Delivers the next event, which is `event`.
-    pub(super) fn deliver(&mut self, event: &Event) -> Result<Step, ErrorKind> {
+    pub(super) fn deliver(&mut self, event: &Event, options: &Options) -> Result<Step, ErrorKind> {
         let event = self.apply(*event)?;
         self.advance();
         let header_goes_on = matches!(self.next, Next::Event(next) if next.is_status_update);
-        if event.is_status_update
-            && !header_goes_on
-            && std::mem::take(&mut self.walk.is_stack_suspect)
-        {
-            self.walk.stack = Default::default();
+        if event.is_status_update && !header_goes_on {
+            // Going on after an error can misplace a few branches, whose calls must not last.
+            let lost_calls = std::mem::take(&mut self.walk.lost_calls);
+            if lost_calls == LostCalls::ToError && options.is_cautious() {
+                self.walk.stack = Default::default();
+            }
+        } else if event.kind == EventKind::Overflow {
+            self.walk.lose_calls(LostCalls::ToOverflow, options);
+        }
+        if event.lacks_psbend {
+            let error = Error::at(event.offset, ErrorKind::MissingPsbEnd);
+            self.queued = Some(Err(Error { ip: event.ip, ..error }));
         }
         self.check_trigger()?;
         Ok(Step::Event(event))
@@ -34,7 +46,7 @@ impl Stream {
         let block = self.walk.last_block.unwrap_or_default();
         let Placement::After(cause, _) = Placement::of(event) else {
             self.walk.ip = resume_address(&block);
-            return self.deliver(event);
+            return self.deliver(event, options);
         };
         let delivered = self.apply(*event)?;
         self.advance();

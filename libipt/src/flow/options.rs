@@ -66,6 +66,10 @@ impl Options {
         self
     }
 
+    pub(super) fn is_cautious(&self) -> bool {
+        self.resync_on_error && self.resync_cautiously
+    }
+
     pub(super) fn uses_fast_loop(&self) -> bool {
         self.detail != Detail::Blocks && !self.ticks
     }

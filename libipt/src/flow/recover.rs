@@ -2,7 +2,7 @@
 
 use super::{
     Options, Step, Stream,
-    stream::{State, Walk},
+    stream::{LostCalls, State, Walk},
 };
 use crate::{
     Error, ErrorKind, Phase,
@@ -21,6 +21,8 @@ impl Stream {
             ErrorKind::Mismatch { .. } => block.last_ip,
             _ => block.target(),
         });
+        let is_consequence =
+            kind == ErrorKind::ReturnStackEmpty && self.walk.lost_calls != LostCalls::None;
         self.walk.causes = None;
         self.walk.owes_empty_block = false;
         self.queued = None;
@@ -31,13 +33,11 @@ impl Stream {
         let is_hopeless = options.resync_cautiously && matches!(self.next, Next::Failed(_));
         if options.resync_on_error && !is_hopeless {
             self.state = State::Resyncing(offset);
-            if options.resync_cautiously {
-                (self.walk.stack, self.walk.is_stack_suspect) = (Default::default(), true);
-            }
+            self.walk.lose_calls(LostCalls::ToError, options);
         } else {
             self.search_after(offset);
         }
-        Error { offset, kind, ip, phase: Phase::Decode }
+        Error { offset, kind, ip, phase: Phase::Decode, is_consequence }
     }
 
     fn search_after(&mut self, offset: u64) {
@@ -46,7 +46,7 @@ impl Stream {
     }
 
     /// Synchronises to the next PSB.
-    pub(super) fn search(&mut self, options: &Options) {
+    pub(super) fn search(&mut self) {
         let reader = &mut self.events.reader;
         let found = match self.state {
             State::New(from) => reader.sync_within(from..self.search_limit),
@@ -58,7 +58,7 @@ impl Stream {
             _ => self.coverage.first_psb = found,
         }
         match found {
-            Some(_) => self.synchronise(options),
+            Some(_) => self.synchronise(),
             None => {
                 self.next = Next::End { offset: reached, inside_packet: false };
                 self.state = State::Done;
@@ -67,10 +67,8 @@ impl Stream {
     }
 
     /// Starts afresh at the PSB where the reader stands.
-    fn synchronise(&mut self, options: &Options) {
+    fn synchronise(&mut self) {
         self.synced_at = self.events.reader.offset();
-        self.events.timing.is_tracked = options.track_time;
-        self.events.reports_interrupt_flag = options.iflags;
         self.events.reset();
         self.walk = Walk::default();
         (self.code.mode, self.code.space) = (Mode::Unknown, AddressSpace::ANY);
@@ -96,7 +94,7 @@ impl Stream {
             _ => return,
         };
         self.search_after(offset);
-        self.queued = Some(Err(Error { offset, kind, ip: None, phase: Phase::Sync }));
+        self.queued = Some(Err(Error { phase: Phase::Sync, ..Error::at(offset, kind) }));
     }
 
     /// Looks through the events for a known address at which to go on, after an error at offset
@@ -110,7 +108,7 @@ impl Stream {
             let offset = self.offset();
             let kind = match self.next {
                 Next::Event(event) if event.is_status_update => {
-                    self.resync_at_header(since, options);
+                    self.resync_at_header(since);
                     break;
                 }
                 Next::Event(event) if options.resync_cautiously && self.leads_nowhere(&event) => {
@@ -137,12 +135,11 @@ impl Stream {
             self.coverage.skipped_bytes += offset.saturating_sub(since);
             self.search_after(offset);
             let ip = self.last_error_ip;
-            self.queued = Some(Err(Error { offset, kind, ip, phase: Phase::Resync }));
+            self.queued = Some(Err(Error { ip, phase: Phase::Resync, ..Error::at(offset, kind) }));
         }
         if self.state == State::Walking && !self.walk.is_on && self.queued.is_none() {
-            let (kind, offset) = (EventKind::Disabled, self.offset());
             let stamp = Stamp { ticks: self.event_ticks, is_absolute: false };
-            let event = Event { kind, ip: None, stamp, offset, is_status_update: false };
+            let event = Event::new(EventKind::Disabled, None, stamp, self.offset());
             self.queued = Some(Ok(Step::Event(event)));
         }
     }
@@ -155,14 +152,14 @@ impl Stream {
             && self.code.image.region(self.code.space, ip).is_none()
     }
 
-    fn resync_at_header(&mut self, since: u64, options: &Options) {
+    fn resync_at_header(&mut self, since: u64) {
         let psb = self.events.last_psb;
         if psb > self.synced_at {
             self.coverage.skipped_bytes += psb.saturating_sub(since);
             self.events.reader.sync_to(psb);
             // Only a search forgets the block from which errors take their address.
             let last_block = self.walk.last_block;
-            self.synchronise(options);
+            self.synchronise();
             self.walk.last_block = last_block;
         } else {
             self.search_after(self.offset()); // starting there is what has just failed

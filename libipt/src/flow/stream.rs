@@ -1,7 +1,7 @@
 //! The state of decoding one trace.
 
 use super::{
-    Step,
+    Options, Step,
     ahead::Lead,
     fast::Pace,
     placement::Cause,
@@ -70,8 +70,7 @@ pub(super) struct Walk {
     pub(super) is_on: bool,
     pub(super) is_speculative: bool,
     pub(super) stack: ReturnStack,
-    /// There was an error since the last PSB+, so the stack must not outlast the next.
-    pub(super) is_stack_suspect: bool,
+    pub(super) lost_calls: LostCalls,
     pub(super) last_block: Option<Extent>,
     /// Set while events that the last instruction caused are being delivered: their kinds so far.
     pub(super) causes: Option<Causes>,
@@ -85,6 +84,26 @@ pub(super) struct Walk {
     /// The time of the last event used up, TNT and TIP included.
     pub(super) consumed_ticks: u64,
     pub(super) loop_guard: LoopGuard,
+}
+
+/// Whether calls and returns have gone unseen since the last PSB+. The processor compresses no
+/// return whose call came before that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum LostCalls {
+    #[default]
+    None,
+    ToOverflow,
+    ToError,
+}
+
+impl Walk {
+    /// libipt keeps the stack, whose addresses may be stale from here on.
+    pub(super) fn lose_calls(&mut self, cause: LostCalls, options: &Options) {
+        self.lost_calls = self.lost_calls.max(cause);
+        if options.is_cautious() {
+            self.stack = ReturnStack::default();
+        }
+    }
 }
 
 /// A set of [`Cause`]s.
@@ -207,6 +226,13 @@ impl Stream {
     /// Which parts of the trace have not been decoded, so far.
     pub fn coverage(&self) -> Coverage {
         self.coverage
+    }
+
+    /// Reads packets as `options` ask from here on.
+    pub(super) fn adopt(&mut self, options: &Options) {
+        self.events.timing.set_tracked(options.track_time);
+        self.events.reports_interrupt_flag = options.iflags;
+        self.events.tolerates_lost_psbend = options.resync_on_error;
     }
 
     /// Uses up the next event.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Errata, Error, ErrorKind,
-    code::Role,
+    code::{Class, Role},
     event::{Event, EventKind, Next},
 };
 
@@ -31,7 +31,7 @@ impl Stream {
         while self.queued.is_none() {
             match self.state {
                 State::Walking | State::Done => break,
-                State::New(_) | State::Searching(_) => self.search(options),
+                State::New(_) | State::Searching(_) => self.search(),
                 State::Resyncing(since) => self.resync(since, options),
             }
         }
@@ -89,7 +89,9 @@ impl Stream {
             self.next = Next::Event(event);
         }
         self.check_trigger()?;
-        let Some(placement) = self.way_to(&event) else { return self.deliver(&event) };
+        let Some(placement) = self.way_to(&event) else {
+            return self.deliver(&event, &cache.options);
+        };
         if let Some(step) = self.time_step(cache) {
             return Ok(step);
         }
@@ -152,6 +154,7 @@ impl Stream {
         } else {
             scan(&self.code, ip, &cache.options, Some(&goal), |to| stack.push(to))
         };
+        let exit = self.fup_with_nlip(&extent, exit);
         let id = cache.graph.partial_node(&self.code, &extent);
         self.leave(&extent, exit, is_counted, cache);
         if exit == Exit::Arrived && matches!(placement, Placement::Disable(_)) {
@@ -215,6 +218,24 @@ impl Stream {
         event.kind == EventKind::AsyncDisabled { at: ip }
             && self.events.has_erratum(Errata::SKD022)
             && self.code.fetcher().shape(ip).is_ok_and(|shape| shape.role == Role::VmEntry)
+    }
+
+    /// FUP_WITH_NLIP: what looks like an interrupt after a far call is that call's own branch. The
+    /// walk cannot get past the call otherwise, so no real interrupt is mistaken for it.
+    fn fup_with_nlip(&mut self, block: &Extent, exit: Exit) -> Exit {
+        let applies = exit == Exit::Branch
+            && block.last.class == Class::FarCall
+            && self.events.has_erratum(Errata::FUP_WITH_NLIP);
+        let (true, Next::Event(event)) = (applies, &mut self.next) else { return exit };
+        let after = block.last.end(block.last_ip);
+        if event.kind == (EventKind::AsyncDisabled { at: after }) {
+            event.kind = EventKind::Disabled;
+            return Exit::Event;
+        }
+        if event.kind == (EventKind::AsyncBranch { from: after }) {
+            event.kind = EventKind::Tip;
+        }
+        exit
     }
 
     /// BDM64: the branch just before an abort may be recorded wrongly. If the walk cannot get

@@ -143,7 +143,8 @@ impl Parser {
             }
             0x22 => {
                 let [flags, states, ..] = payload(2)?.to_le_bytes();
-                let hardware = flags & 0x08 != 0;
+                // Processors and perf have this flag in bit 7, and libipt's pttc writes bit 3.
+                let hardware = flags & 0x88 != 0;
                 (Packet::Pwre { state: states >> 4, sub_state: states & 15, hardware }, 4)
             }
             0xa2 => {

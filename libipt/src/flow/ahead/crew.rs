@@ -66,7 +66,8 @@ impl Crew {
             && !cache.is_full()
             && let Some(claim) = claim()
         {
-            let Some(stream) = claim.job.stream() else { return true };
+            let Some(mut stream) = claim.job.stream() else { return true };
+            stream.adopt(&cache.options);
             let track = self.spare_tracks.pop().unwrap_or_default();
             let mut lane = Lane { claim, stream, track, start: None };
             if !lane.begin_run(cache) {

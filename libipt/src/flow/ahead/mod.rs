@@ -30,6 +30,8 @@ const MAX_BACK_OFF: u64 = 1 << 10;
 #[derive(Debug)]
 pub(super) struct Lead {
     stream_id: u64,
+    /// Runs depend on the options, so they serve only the decoder that ordered them.
+    decoder_id: u64,
     /// The piece that holds the stream's last PSB.
     index: Option<u64>,
     piece: Option<Piece>,
@@ -45,6 +47,7 @@ impl Lead {
     pub(super) fn new() -> Self {
         Self {
             stream_id: crate::unique_id(),
+            decoder_id: 0,
             index: None,
             piece: None,
             ordered: 0,
@@ -64,6 +67,7 @@ impl Lead {
 /// A decoder's share in working ahead.
 #[derive(Debug)]
 pub(super) struct Ahead {
+    decoder_id: u64,
     /// How many pieces ahead of a stream are ordered; zero if working ahead cannot pay.
     reach: u64,
     /// The jobs of all streams, oldest first.
@@ -78,7 +82,13 @@ impl Ahead {
         let pool = Pool::new(options);
         // Runs that end at every timing packet are too short to be worth recording.
         let reach = if options.report_time { 0 } else { 2 * LANES * (1 + pool.most_workers()) };
-        Self { reach: reach as u64, orders: VecDeque::new(), crew: Crew::default(), pool }
+        Self {
+            decoder_id: crate::unique_id(),
+            reach: reach as u64,
+            orders: VecDeque::new(),
+            crew: Crew::default(),
+            pool,
+        }
     }
 
     /// Must be called before the caller's cache is cleared.
@@ -95,6 +105,9 @@ impl Ahead {
         cache: &mut Cache,
         track: &mut Track,
     ) -> Option<Run> {
+        if stream.lead.decoder_id != self.decoder_id {
+            stream.lead = Lead { decoder_id: self.decoder_id, ..Lead::new() };
+        }
         let index = stream.events.last_psb / PIECE_SIZE;
         if self.reach > 0 && stream.lead.index != Some(index) {
             self.enter_piece(index, stream, cache);
