@@ -1,6 +1,7 @@
 //! Tests of ptstat.
 
 mod commands;
+mod missing_code;
 mod plain;
 mod properties;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
