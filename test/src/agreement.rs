@@ -6,7 +6,7 @@ use fastrand::Rng;
 use libipt::{
     Bytes, Config, Error, Trace,
     code::{Class, Mode},
-    flow::{Block, Coverage, Decoder, Detail, Options, Step, Stream},
+    flow::{Block, Coverage, Decoder, Detail, Options, Stats, Step, Stream},
     image::Image,
 };
 use std::{collections::VecDeque, io};
@@ -68,6 +68,8 @@ pub struct Variant {
     pub threads: usize,
     /// How much they may remember.
     pub cache_size: usize,
+    /// The fast loop does without AVX2 and BMI2.
+    pub portable: bool,
     /// How the trace arrives.
     pub delivery: Delivery,
 }
@@ -87,7 +89,7 @@ impl Variant {
     /// One thread, the default cache and the whole trace.
     pub fn plain(detail: Detail) -> Self {
         let cache_size = Options::default().cache_size;
-        Self { detail, threads: 1, cache_size, delivery: Delivery::Whole }
+        Self { detail, threads: 1, cache_size, portable: false, delivery: Delivery::Whole }
     }
 
     /// Any way of decoding.
@@ -100,12 +102,13 @@ impl Variant {
             cache_size: [0, 1 << 12, 1 << 16, 1 << 20, usize::MAX][rng.usize(..5)],
             delivery: [Delivery::Whole, Delivery::Parts(piece), Delivery::Pipe(piece)]
                 [rng.usize(..3)],
+            portable: rng.bool(),
         }
     }
 }
 
 /// What a comparison covered.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Covered {
     /// The instructions in the trace.
     pub instructions: u64,
@@ -113,6 +116,8 @@ pub struct Covered {
     pub on_fast_loop: u64,
     /// The errors in the trace.
     pub errors: u64,
+    /// How each variant went about it.
+    pub stats: Vec<Stats>,
 }
 
 /// Decodes `case` with the walker and with each of `variants`.
@@ -140,6 +145,7 @@ pub fn compare(case: &Case, variants: &[Variant]) -> Result<Covered, String> {
         }
     }
     covered.on_fast_loop = others.iter().map(|other| other.on_fast_loop).max().unwrap_or(0);
+    covered.stats = others.iter().map(|other| other.decoder.stats()).collect();
     Ok(covered)
 }
 
@@ -193,6 +199,7 @@ impl<'a> Session<'a> {
         let mut options = case.options;
         (options.detail, options.threads) = (variant.detail, variant.threads);
         options.cache_size = variant.cache_size;
+        options.portable = variant.portable;
         // The hint is wrong once an event has switched images, which must do no harm.
         let (images, alarms) = (case.images.clone(), case.alarms.clone());
         let hint = move |tsc| {

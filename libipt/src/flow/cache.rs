@@ -24,7 +24,7 @@ impl Cache {
         Self { id: crate::unique_id(), options, graph, table, paths }
     }
 
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.graph.size() + self.table.size() + self.paths.size()
     }
 

@@ -1,7 +1,8 @@
 //! The flow decoder that users hold.
 
 use super::{
-    Block, Options, Step, Stream, Transition, ahead::Ahead, cache::Cache, fast::Track, walk::Due,
+    Block, Options, Stats, Step, Stream, Transition, ahead::Ahead, cache::Cache, fast::Track,
+    walk::Due,
 };
 use crate::{Error, code::Instruction, image::Image};
 
@@ -15,6 +16,7 @@ pub struct Decoder {
     /// [`Step::CacheFull`] has been yielded.
     must_clear: bool,
     step_offset: u64,
+    stats: Stats,
 }
 
 impl Decoder {
@@ -23,7 +25,15 @@ impl Decoder {
         let cache = Cache::new(options);
         stream.adopt(&cache.options);
         let ahead = Ahead::new(&cache.options);
-        Self { stream, cache, track: Box::default(), ahead, must_clear: false, step_offset: 0 }
+        Self {
+            stream,
+            cache,
+            track: Box::default(),
+            ahead,
+            must_clear: false,
+            step_offset: 0,
+            stats: Stats::default(),
+        }
     }
 
     /// The stream being decoded, which knows the state after the last step.
@@ -56,6 +66,16 @@ impl Decoder {
     #[inline]
     pub fn step_offset(&self) -> u64 {
         self.step_offset
+    }
+
+    /// What the decoder has done so far.
+    pub fn stats(&self) -> Stats {
+        Stats {
+            blocks_read: self.cache.graph.blocks_read,
+            transitions_built: self.cache.table.transitions_built,
+            memory: self.cache.size(),
+            ..self.stats
+        }
     }
 
     /// The instructions of `block`.
@@ -123,11 +143,12 @@ impl Iterator for Decoder {
     type Item = Result<Step, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Self { stream, cache, track, ahead, .. } = self;
+        let Self { stream, cache, track, ahead, stats, .. } = self;
         track.adopt_transitions(0);
         if std::mem::take(&mut self.must_clear) {
             ahead.stop_own_lanes(cache);
             cache.clear();
+            stats.cache_clears += 1;
         } else if cache.is_full() {
             self.must_clear = true;
             return Some(Ok(Step::CacheFull));
@@ -138,9 +159,9 @@ impl Iterator for Decoder {
             Due::Step(step) => step,
             Due::FreeWalk => {
                 let run = stream.run_start(&cache.options).and_then(|start| {
-                    ahead
-                        .take_run(&start, stream, cache, track)
-                        .or_else(|| stream.run(&start, cache, track))
+                    ahead.take_run(&start, stream, cache, track, stats).or_else(|| {
+                        stream.run(&start, cache, track).inspect(|_| stats.runs_replayed += 1)
+                    })
                 });
                 Ok(run.map_or_else(|| stream.walk_free(cache), Step::Run))
             }

@@ -74,6 +74,7 @@ pub(super) struct Graph {
     by_identity: FxHashMap<Identity, ContextId>,
     last_context: Option<(Identity, ContextId)>,
     scratch: Vec<u64>,
+    pub(super) blocks_read: u64,
 }
 
 impl Graph {
@@ -90,6 +91,7 @@ impl Graph {
             by_identity: FxHashMap::default(),
             last_context: None,
             scratch: Vec::new(),
+            blocks_read: 0,
         };
         graph.clear();
         graph
@@ -210,6 +212,7 @@ impl Graph {
         let Place { ip, context, .. } = self.places[id as usize];
         let mut returns = std::mem::take(&mut self.scratch);
         returns.clear();
+        self.blocks_read += 1;
         let code = &self.contexts[context as usize];
         let (extent, exit) = scan(code, ip, &self.options, None, |to| returns.push(to));
         self.describe(id, &extent, exit);

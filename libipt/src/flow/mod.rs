@@ -87,11 +87,13 @@ mod placement;
 mod recover;
 mod return_stack;
 mod scan;
+mod stats;
 mod step;
 mod stream;
 mod walk;
 
 pub use decoder::Decoder;
 pub use options::{Detail, Options};
+pub use stats::Stats;
 pub use step::{Block, Run, Step, Transition};
 pub use stream::{Coverage, Stream};

@@ -32,6 +32,9 @@ pub struct Options {
     /// About how many bytes each thread may fill with what it learns about code. The decoder
     /// allows at most 96 MiB to one thread, 56 MiB to each of two, and 40 MiB to each of more.
     pub cache_size: usize,
+    /// Use no AVX2 or BMI2 code even if the processor has them, so that tests reach the rest.
+    #[doc(hidden)] // for tests, and not a stable API
+    pub portable: bool,
 }
 
 impl Default for Options {
@@ -48,6 +51,7 @@ impl Default for Options {
             end_on_call: false,
             end_on_jump: false,
             cache_size: usize::MAX,
+            portable: false,
         }
     }
 }

@@ -97,19 +97,30 @@ fn assert_agreement(case: &Case, variants: &[Variant]) -> Covered {
 
 fn usual_and_random_variants(rng: &mut Rng) -> [Variant; 4] {
     let [listed, counted] = [Detail::Transitions, Detail::Counts].map(Variant::plain);
-    [listed, counted, Variant::random(rng), Variant::random(rng)]
+    [
+        listed,
+        Variant { portable: rng.bool(), ..counted },
+        Variant::random(rng),
+        Variant::random(rng),
+    ]
 }
 
 #[test]
 fn fast_loop_and_walker_agree() {
-    let (mut all, mut fast) = (0, 0);
+    let (mut all, mut fast, mut clears) = (0, 0, 0);
     for_seeds(150, |rng| {
         let run = any_run(rng, 20_000);
         let length = run.addresses.len() as u64;
         let covered = assert_agreement(&case_of(rng, run, 0), &usual_and_random_variants(rng));
         assert_eq!((covered.instructions, covered.errors), (length, 0));
         (all, fast) = (all + covered.instructions, fast + covered.on_fast_loop);
+        let (listed, random) = (covered.stats[0], covered.stats[2]);
+        assert_eq!(listed.cache_clears, 0);
+        assert!(listed.blocks_read > 0 && listed.memory > 0, "{listed:?}");
+        assert!(listed.runs_replayed == 0 || listed.transitions_built > 0, "{listed:?}");
+        clears += random.cache_clears;
     });
+    assert!(clears > 0, "no cache was ever full");
     assert!(fast > all / 2, "the fast loop decoded only {fast} of {all} instructions");
 }
 
@@ -137,6 +148,7 @@ fn blocks_may_be_longer_than_their_counter() {
 
 #[test]
 fn threads_agree_on_long_traces() {
+    let mut from_workers = [0; 2];
     for_seeds(8, |rng| {
         let mut knobs = Knobs { longest_block: 10, ..Knobs::random(rng, 100_000) };
         let seed = rng.u64(..);
@@ -149,8 +161,76 @@ fn threads_agree_on_long_traces() {
         let threaded = |detail, threads| Variant { threads, ..Variant::plain(detail) };
         let random = Variant { threads: 4, cache_size: 1 << 18, ..Variant::random(rng) };
         let variants = [threaded(Detail::Transitions, 2), threaded(Detail::Counts, 3), random];
-        assert_agreement(&case_of(rng, run, faults), &variants);
+        let covered = assert_agreement(&case_of(rng, run, faults), &variants);
+        from_workers
+            .iter_mut()
+            .zip(covered.stats)
+            .for_each(|(sum, it)| *sum += it.runs_from_workers);
     });
+    assert!(!from_workers.contains(&0), "runs taken over from workers: {from_workers:?}");
+}
+
+/// Long enough for a dozen chunks of working ahead.
+fn long_plain_run() -> Generated {
+    let knobs =
+        Knobs { length: 14_000_000, longest_block: 4, psb_period: 8192, ..Knobs::default() };
+    let run = generate(1, &knobs);
+    assert!(run.trace.len() > 3 << 19, "only {} bytes", run.trace.len());
+    run
+}
+
+fn options(detail: Detail) -> Options {
+    let mut options = Options::default();
+    options.detail = detail;
+    options
+}
+
+#[test]
+fn most_runs_of_a_plain_trace_are_prefetched_even_on_one_thread() {
+    let run = long_plain_run();
+    let mut decoder = Decoder::new(run.stream(), options(Detail::Counts));
+    let count: u64 = decoder.by_ref().map(|step| step.unwrap().instruction_count()).sum();
+    let stats = decoder.stats();
+    assert_eq!((count, stats.runs_from_workers), (run.addresses.len() as u64, 0));
+    assert!(stats.runs_prefetched > 3 * stats.runs_replayed, "{stats:?}");
+}
+
+#[test]
+fn a_stream_can_move_to_a_decoder_with_other_options() {
+    let run = long_plain_run();
+    let nothing = || Stream::new([], &Config::default(), Image::new());
+    let mut split = options(Detail::Transitions);
+    (split.end_on_call, split.end_on_jump) = (true, true);
+    for first in [options(Detail::Counts), split] {
+        let mut decoder = Decoder::new(run.stream(), first);
+        let mut done = 0;
+        while decoder.stats().runs_prefetched < 3 {
+            done += decoder.next().unwrap().unwrap().instruction_count() as usize;
+        }
+        let mut second = Decoder::new(nothing(), options(Detail::Transitions));
+        second.swap_stream(decoder.swap_stream(nothing()));
+        let mut ips = Vec::new();
+        while ips.len() < 1_000_000 {
+            let blocks: Vec<_> = match second.next().unwrap().unwrap() {
+                Step::Block(block) => vec![block],
+                _ => second.transitions().iter().flat_map(|&it| second.blocks(it)).collect(),
+            };
+            ips.extend(blocks.iter().flat_map(|it| second.instructions(it)).map(|it| it.ip()));
+        }
+        assert_same(&ips, &run.addresses[done..][..ips.len()]);
+    }
+}
+
+#[test]
+fn only_a_run_has_transitions() {
+    let run = generate(1, &Knobs { interrupts: true, ..Knobs::default() });
+    let (mut decoder, mut runs) = (Decoder::new(run.stream(), options(Detail::Transitions)), 0);
+    while let Some(step) = decoder.next() {
+        let is_run = matches!(step, Ok(Step::Run(_)));
+        assert_eq!(!decoder.transitions().is_empty(), is_run, "{step:?}");
+        runs += u32::from(is_run);
+    }
+    assert!(runs > 1);
 }
 
 #[test]

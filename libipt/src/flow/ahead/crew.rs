@@ -23,6 +23,7 @@ const MAX_STEPS: usize = 1 << 14;
 pub(super) struct Crew {
     lanes: Vec<Lane>,
     spare_tracks: Vec<Box<Track>>,
+    pub(super) is_worker: bool,
     /// Where a worker thread publishes its transitions.
     pub(super) catalogue: Option<Arc<Mutex<Catalogue>>>,
 }
@@ -98,7 +99,7 @@ impl Crew {
             .map(|lane| (&mut *lane.track, &mut lane.stream.walk.stack))
             .unzip();
         loop {
-            let index = fast::follow(&mut tracks, &cache.table);
+            let index = fast::follow(&mut tracks, &cache.table, cache.options.portable);
             if !tracks[index].follow_carefully(cache, stacks[index]) {
                 return index;
             }
@@ -116,6 +117,7 @@ impl Crew {
         if let Some(catalogue) = &self.catalogue {
             lock(catalogue).catch_up(cache);
         }
+        lane.claim.piece.is_from_worker = self.is_worker;
         lane.claim.piece.cache_id = cache.id;
         lane.claim.piece.catalogue.clone_from(&self.catalogue);
         self.spare_tracks.push(lane.track);

@@ -14,7 +14,7 @@ mod pool;
 mod spawn;
 
 use super::{
-    Options, Run, Stream,
+    Options, Run, Stats, Stream,
     cache::Cache,
     fast::{RunStart, Track},
 };
@@ -104,6 +104,7 @@ impl Ahead {
         stream: &mut Stream,
         cache: &mut Cache,
         track: &mut Track,
+        stats: &mut Stats,
     ) -> Option<Run> {
         if stream.lead.decoder_id != self.decoder_id {
             stream.lead = Lead { decoder_id: self.decoder_id, ..Lead::new() };
@@ -114,6 +115,8 @@ impl Ahead {
         }
         let mut piece = stream.lead.piece.take()?;
         let run = piece.take_run(start, stream, cache, track);
+        stats.runs_prefetched += u64::from(run.is_some());
+        stats.runs_from_workers += u64::from(run.is_some() && piece.is_from_worker);
         stream.lead.piece = Some(piece);
         run
     }

@@ -88,6 +88,7 @@ pub(super) struct Piece {
     /// The cache whose indices the transitions have and, if that is another thread's, their blocks.
     pub(super) cache_id: u64,
     pub(super) catalogue: Option<Arc<Mutex<Catalogue>>>,
+    pub(super) is_from_worker: bool,
     /// The steps that the lane took, all of which the stream takes again.
     pub(super) steps: usize,
     /// The runs that the stream has passed, and the bytes of trace in those that it took.

@@ -99,6 +99,7 @@ impl Shared {
 
     fn serve(&self, options: Options) {
         let (mut cache, mut crew) = (Cache::new(options), Crew::default());
+        crew.is_worker = true;
         loop {
             crew.catalogue = (options.detail == Detail::Transitions).then(Arc::default);
             while !cache.is_full() {

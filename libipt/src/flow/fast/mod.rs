@@ -123,7 +123,7 @@ impl Stream {
             }
         };
         loop {
-            follow(&mut [track], &cache.table);
+            follow(&mut [track], &cache.table, cache.options.portable);
             if !track.follow_carefully(cache, &mut self.walk.stack) {
                 break;
             }
@@ -156,7 +156,14 @@ impl Stream {
         let parser = self.events.reader.parser();
         let input = self.events.reader.buffered();
         let input = &input[..limit.min(input.len())];
-        split::split(batch, input, self.pace.batch_size, parser, timing_packets);
+        split::split(
+            batch,
+            input,
+            self.pace.batch_size,
+            parser,
+            timing_packets,
+            cache.options.portable,
+        );
         let context = cache.graph.context(&self.code);
         track.begin(&mut cache.graph, context, start.ip);
     }

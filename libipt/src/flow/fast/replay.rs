@@ -16,9 +16,9 @@ use crate::flow::Transition;
 /// [`Track::follow_carefully`].
 #[allow(unsafe_code)]
 #[inline]
-pub(in crate::flow) fn follow(tracks: &mut [&mut Track], table: &Table) -> usize {
+pub(in crate::flow) fn follow(tracks: &mut [&mut Track], table: &Table, portable: bool) -> usize {
     #[cfg(target_arch = "x86_64")]
-    if super::has_x86_extensions() {
+    if !portable && super::has_x86_extensions() {
         /// The same code with shifts and byte swaps that take fewer instructions.
         #[target_feature(enable = "sse,bmi1,bmi2,movbe")]
         fn follow_bmi(tracks: &mut [&mut Track], table: &Table) -> usize {

@@ -18,10 +18,11 @@ pub(super) fn split(
     size: usize,
     parser: Parser,
     timing: TimingPackets,
+    portable: bool,
 ) {
     let input = &input[..input.len().min(size + OVERRUN)];
     #[cfg(target_arch = "x86_64")]
-    if timing != TimingPackets::Stop && super::has_x86_extensions() {
+    if timing != TimingPackets::Stop && !portable && super::has_x86_extensions() {
         // Take turns, since the vector code stops at any packet that it does not know.
         let mut turn = 32;
         while batch.end.size < size {
@@ -117,7 +118,7 @@ mod tests {
             fast.start(last_ip);
             plain.start(last_ip);
 
-            split(&mut fast, &input, 4096, parser, timing);
+            split(&mut fast, &input, 4096, parser, timing, false);
             split_portably(
                 &mut plain,
                 &input[..input.len().min(4096 + OVERRUN)],

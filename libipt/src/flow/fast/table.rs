@@ -16,6 +16,7 @@ pub(in crate::flow) struct Table {
     pub(super) ids: Slab<u32>,
     pub(super) shift: u32,
     insertions: usize,
+    pub(in crate::flow) transitions_built: u64,
     /// At this many entries, the table forgets instead of growing.
     max_capacity: usize,
 }
@@ -39,6 +40,7 @@ impl Table {
             ids: Slab::zeroed(if with_ids { capacity } else { 0 }),
             shift: u64::BITS - capacity.ilog2(),
             insertions: 0,
+            transitions_built: 0,
             max_capacity,
         }
     }
@@ -80,6 +82,7 @@ impl Table {
             let factor = if capacity < 1 << 18 { 4 } else { 2 };
             self.grow(self.max_capacity.min(factor * capacity));
         }
+        self.transitions_built += 1;
         self.put(Entry::new(key, built), id.0)
     }
 
@@ -87,6 +90,7 @@ impl Table {
     fn grow(&mut self, capacity: usize) {
         let larger = Self::with_capacity(capacity, self.max_capacity, self.has_ids());
         let old = std::mem::replace(self, larger);
+        self.transitions_built = old.transitions_built;
         for (slot, entry) in old.entries.iter().enumerate().filter(|(_, entry)| !entry.is_free()) {
             self.put(*entry, old.ids.get(slot).copied().unwrap_or(0));
         }

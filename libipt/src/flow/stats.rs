@@ -1,0 +1,22 @@
+//! How a decoder went about its work.
+
+/// What a [`Decoder`](super::Decoder) has done so far, for tests and tuning. Unlike its steps,
+/// these figures depend on the options, on timing and on the release.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The runs that the fast loop followed when their turn came.
+    pub runs_replayed: u64,
+    /// The runs that were decoded ahead of their turn, on any thread, and then taken over.
+    pub runs_prefetched: u64,
+    /// Those of them that a worker thread decoded.
+    pub runs_from_workers: u64,
+    /// The blocks that the caller's thread read from the code into its cache.
+    pub blocks_read: u64,
+    /// The transitions that it worked out and put there.
+    pub transitions_built: u64,
+    /// How often that cache was emptied; see [`Step::CacheFull`](super::Step::CacheFull).
+    pub cache_clears: u64,
+    /// About how many bytes the caches of all threads hold now.
+    pub memory: usize,
+}
