@@ -27,6 +27,7 @@ mod error;
 pub mod event;
 pub mod flow;
 pub mod image;
+mod mode;
 pub mod packet;
 pub mod time;
 mod trace;

@@ -81,7 +81,7 @@ impl Trace {
     /// The first offset that can still be read: a pipe cannot go back.
     pub(crate) fn first_kept(&self) -> u64 {
         match &*self.0 {
-            Source::Parts(_) => 0,
+            Source::Parts(windows) => windows.first().map_or(0, |first| first.start),
             Source::Pipe(pipe) => {
                 lock(&pipe.received).windows.front().map_or(0, |first| first.start)
             }
@@ -92,10 +92,20 @@ impl Trace {
     pub(crate) fn window_at(&self, offset: u64) -> Option<Window> {
         match &*self.0 {
             Source::Parts(windows) => {
-                windows.get(windows.partition_point(|window| window.end() <= offset)).cloned()
+                let window = windows.get(windows.partition_point(|window| window.end() <= offset));
+                window.filter(|window| window.start <= offset).cloned()
             }
             Source::Pipe(pipe) => pipe.window_at(offset),
         }
+    }
+
+    /// A trace with at least the bytes in `range`, at the same offsets, whose readers never wait.
+    /// For a pipe, this waits for those bytes.
+    pub(crate) fn received(&self, range: Range<u64>) -> Self {
+        let Source::Pipe(pipe) = &*self.0 else { return self.clone() };
+        let next = |last: &Window| (last.end() < range.end).then(|| pipe.window_at(last.end()))?;
+        let windows = std::iter::successors(pipe.window_at(range.start), next);
+        Self(Arc::new(Source::Parts(windows.collect())))
     }
 
     /// Frees the memory of the windows that end in `range`.

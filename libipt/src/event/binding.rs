@@ -1,7 +1,7 @@
 //! Events that wait for a later packet, and the packets that release them.
 
 use super::{Event, EventDecoder, EventKind, Stamp};
-use crate::{ErrorKind, code::Mode, packet::CompressedIp};
+use crate::{ErrorKind, mode::Mode, packet::CompressedIp};
 
 /// The most events that may wait at once.
 pub(super) const MAX_WAITING: usize = 14;

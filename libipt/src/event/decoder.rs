@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Config, Errata, Error, ErrorKind, Trace,
-    code::Mode,
+    mode::Mode,
     packet::{LastIp, Packet, PacketReader},
 };
 use std::collections::VecDeque;

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Errata, ErrorKind,
-    code::Mode,
+    mode::Mode,
     packet::{LastIp, Packet},
 };
 

@@ -33,7 +33,7 @@ pub(crate) use decoder::Next;
 pub(crate) use timing::{Stamp, Timing};
 
 use crate::{
-    code::Mode,
+    mode::Mode,
     packet::{Tnt, WakeReason},
 };
 

@@ -10,7 +10,7 @@ use super::{
 pub(super) struct Cache {
     /// Tells whose indices a transition has. Clearing makes a new one.
     pub(super) id: u64,
-    pub(super) options: Options,
+    options: Options,
     pub(super) graph: Graph,
     pub(super) table: Table,
     pub(super) paths: Paths,
@@ -22,6 +22,16 @@ impl Cache {
         let table = Table::new(options.detail == Detail::Transitions, options.cache_size / 3);
         let (graph, paths) = (Graph::new(options), Paths::default());
         Self { id: crate::unique_id(), options, graph, table, paths }
+    }
+
+    #[inline]
+    pub(super) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Keeps the fast loop from being used from here on.
+    pub(super) fn list_only_blocks(&mut self) {
+        self.options.detail = Detail::Blocks;
     }
 
     pub(super) fn size(&self) -> usize {

@@ -1,8 +1,12 @@
 //! The flow decoder that users hold.
 
 use super::{
-    Block, Options, Stats, Step, Stream, Transition, ahead::Ahead, cache::Cache, fast::Track,
-    walk::Due,
+    Block, Options, Run, Stats, Step, Stream, Transition,
+    ahead::Ahead,
+    cache::Cache,
+    fast::{self, Track},
+    run::RunStart,
+    stream::Turn,
 };
 use crate::{Error, code::Instruction, image::Image};
 
@@ -23,8 +27,8 @@ impl Decoder {
     /// A decoder for `stream`.
     pub fn new(mut stream: Stream, options: Options) -> Self {
         let cache = Cache::new(options);
-        stream.adopt(&cache.options);
-        let ahead = Ahead::new(&cache.options);
+        stream.adopt(cache.options());
+        let ahead = Ahead::new(cache.options());
         Self {
             stream,
             cache,
@@ -47,19 +51,19 @@ impl Decoder {
     /// The stream may come from a decoder with other options. If that did not track the time, the
     /// stream has none until its next TSC packet.
     pub fn swap_stream(&mut self, mut stream: Stream) -> Stream {
-        stream.adopt(&self.cache.options);
+        stream.adopt(self.cache.options());
         std::mem::replace(&mut self.stream, stream)
     }
 
     /// Looks code up in `image` from the next step on.
     pub fn set_image(&mut self, image: Image) {
-        self.stream.code.image = image;
+        self.stream.set_image(image);
     }
 
     /// Asks for one [`Step::Time`] before the first code of the stream whose branch or event has
     /// the time `tsc` or later. `None` withdraws the request.
     pub fn wake_at(&mut self, tsc: Option<u64>) {
-        self.stream.alarm = tsc;
+        self.stream.wake_at(tsc);
     }
 
     /// The stream's [offset](Stream::offset) at the start of the last step.
@@ -73,7 +77,7 @@ impl Decoder {
         Stats {
             blocks_read: self.cache.graph.blocks_read,
             transitions_built: self.cache.table.transitions_built,
-            memory: self.cache.size(),
+            memory: self.cache.size() + self.ahead.workers_memory(),
             ..self.stats
         }
     }
@@ -123,7 +127,7 @@ impl Decoder {
 
     /// Yields the instructions that ran, and the errors between them, without events.
     pub fn into_instructions(mut self) -> impl Iterator<Item = Result<Instruction, Error>> {
-        self.cache.options.detail = super::Detail::Blocks;
+        self.cache.list_only_blocks();
         let mut pending: Vec<Instruction> = Vec::new();
         std::iter::from_fn(move || {
             while pending.is_empty() {
@@ -137,39 +141,50 @@ impl Decoder {
             pending.pop().map(Ok)
         })
     }
+
+    /// Moves the stream over the run from `start`. `None` if the walker must take the next step.
+    #[inline]
+    fn run(&mut self, start: &RunStart) -> Option<Run> {
+        let Self { stream, cache, track, ahead, stats, .. } = self;
+        ahead.take_run(start, stream, cache, track, stats).or_else(|| {
+            let run = fast::run(stream, start, cache, track)?;
+            stats.runs_replayed += 1;
+            Some(run)
+        })
+    }
 }
 
 impl Iterator for Decoder {
     type Item = Result<Step, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let Self { stream, cache, track, ahead, stats, .. } = self;
-        track.adopt_transitions(0);
+        self.track.clear_transitions();
         if std::mem::take(&mut self.must_clear) {
-            ahead.stop_own_lanes(cache);
-            cache.clear();
-            stats.cache_clears += 1;
-        } else if cache.is_full() {
+            self.ahead.stop_own_lanes(&self.cache);
+            self.cache.clear();
+            self.stats.cache_clears += 1;
+        } else if self.cache.is_full() {
             self.must_clear = true;
             return Some(Ok(Step::CacheFull));
         }
-        stream.prepare(&cache.options);
-        self.step_offset = stream.offset();
-        let step = match stream.step(cache) {
-            Due::Step(step) => step,
-            Due::FreeWalk => {
-                let run = stream.run_start(&cache.options).and_then(|start| {
-                    ahead.take_run(&start, stream, cache, track, stats).or_else(|| {
-                        stream.run(&start, cache, track).inspect(|_| stats.runs_replayed += 1)
-                    })
-                });
-                Ok(run.map_or_else(|| stream.walk_free(cache), Step::Run))
+        loop {
+            match self.stream.step(&mut self.cache) {
+                Turn::Step(step, offset) => {
+                    self.step_offset = offset;
+                    return Some(step);
+                }
+                Turn::Run(start) => {
+                    self.step_offset = self.stream.offset();
+                    if let Some(run) = self.run(&start) {
+                        return Some(Ok(Step::Run(run)));
+                    }
+                }
+                Turn::End => {
+                    self.step_offset = self.stream.offset();
+                    self.ahead.forget(&self.stream);
+                    return None;
+                }
             }
-            Due::End => return None,
-        };
-        if let Ok(Step::Event(event)) = &step {
-            stream.event_ticks = event.stamp.ticks;
         }
-        Some(step)
     }
 }

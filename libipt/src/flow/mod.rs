@@ -74,26 +74,36 @@
 //! The blocks, events and errors, and their order, are the same for every [`Detail`] and number
 //! of threads. Only which blocks are grouped into runs, and the indices, differ.
 
-mod ahead;
-mod branch;
-mod cache;
+// Each module uses only those in the groups below its own.
 mod decoder;
-mod deliver;
-mod directory;
+
+mod ahead;
+
 mod fast;
+
+mod stream;
+
+mod recovery;
+
+mod walker;
+
+mod cache;
+mod directory;
 mod graph;
-mod options;
-mod placement;
-mod recover;
-mod return_stack;
 mod scan;
+
+mod alarm;
+mod coverage;
+mod cursor;
+mod options;
+mod return_stack;
+mod run;
 mod stats;
 mod step;
-mod stream;
-mod walk;
 
+pub use coverage::Coverage;
 pub use decoder::Decoder;
-pub use options::{Detail, Options};
+pub use options::{Detail, Options, Recovery};
 pub use stats::Stats;
 pub use step::{Block, Run, Step, Transition};
-pub use stream::{Coverage, Stream};
+pub use stream::Stream;

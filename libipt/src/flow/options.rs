@@ -1,5 +1,14 @@
 //! What a flow decoder is asked for.
 
+// GCC's cc1 fills about 40 MiB with blocks and transitions. With less, a cache is emptied and
+// learnt again in mid-trace.
+/// The most that the cache of a decoder without workers may hold.
+const ONLY_CACHE: usize = 96 << 20;
+/// The most that any one cache may hold otherwise.
+const CACHE_BESIDE_OTHERS: usize = 56 << 20;
+/// The most that all workers may take together.
+pub(super) const WORKERS_MEMORY: usize = 64 << 20;
+
 /// How a [`Decoder`](super::Decoder) works, and what it yields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -9,12 +18,9 @@ pub struct Options {
     /// The most threads that decode, the caller's included; at first one. Others work ahead on
     /// later PSB segments, except with [`Detail::Blocks`].
     pub threads: usize,
-    /// After an error, go on at the next address that the trace names, not at the next PSB.
+    /// With the next field, holds the [`Recovery`]; see [`set_recovery`](Self::set_recovery).
     pub resync_on_error: bool,
-    /// Makes `resync_on_error` safe where libipt's is not. It forgets the open calls, whose returns
-    /// may lie in the part that is passed over, so that no later return goes to a stale address,
-    /// and does so again at the next PSB. And it passes over addresses without code, so that a
-    /// stay in missing code is one error.
+    /// With `resync_on_error`, chooses [`Recovery::Cautious`]. It has no effect alone.
     pub resync_cautiously: bool,
     /// Follow the time; on at first. Without it events have no time, and CYC packets cost less.
     pub track_time: bool,
@@ -29,8 +35,9 @@ pub struct Options {
     pub end_on_call: bool,
     /// End blocks after direct jumps too.
     pub end_on_jump: bool,
-    /// About how many bytes each thread may fill with what it learns about code. The decoder
-    /// allows at most 96 MiB to one thread, 56 MiB to each of two, and 40 MiB to each of more.
+    /// About how many bytes each thread may fill with what it learns about code. Whatever this
+    /// says, all threads together take at most about 120 MiB. Where the code is too large for
+    /// that, fewer of them work.
     pub cache_size: usize,
     /// Use no AVX2 or BMI2 code even if the processor has them, so that tests reach the rest.
     #[doc(hidden)] // for tests, and not a stable API
@@ -57,26 +64,47 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The options as they take effect.
-    pub(super) fn settled(mut self) -> Self {
-        // The least is what a large compiler needs to run without forgetting.
-        let most_mib = match self.threads {
-            0 | 1 => 96,
-            2 => 56,
-            _ => 40,
-        };
-        self.cache_size = self.cache_size.min(most_mib << 20);
-        self.track_time |= self.report_time || self.ticks;
-        self
+    /// Where decoding goes on after an error; at first [`Recovery::NextPsb`].
+    pub fn recovery(&self) -> Recovery {
+        match (self.resync_on_error, self.resync_cautiously) {
+            (false, _) => Recovery::NextPsb,
+            (true, false) => Recovery::NextAddress,
+            (true, true) => Recovery::Cautious,
+        }
     }
 
-    pub(super) fn is_cautious(&self) -> bool {
-        self.resync_on_error && self.resync_cautiously
+    /// Chooses where decoding goes on after an error.
+    pub fn set_recovery(&mut self, recovery: Recovery) {
+        self.resync_on_error = recovery != Recovery::NextPsb;
+        self.resync_cautiously = recovery == Recovery::Cautious;
+    }
+
+    /// The options as they take effect.
+    pub(super) fn settled(mut self) -> Self {
+        let most = if self.threads > 1 { CACHE_BESIDE_OTHERS } else { ONLY_CACHE };
+        self.cache_size = self.cache_size.min(most);
+        self.track_time |= self.report_time || self.ticks;
+        self
     }
 
     pub(super) fn uses_fast_loop(&self) -> bool {
         self.detail != Detail::Blocks && !self.ticks
     }
+}
+
+/// Where decoding goes on after an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Recovery {
+    /// At the next PSB, as libipt does by default.
+    NextPsb,
+    /// At the next address that the trace names, as libipt's `--resync-on-error` does. The open
+    /// calls are kept, so a return may go to a stale address and yield code that did not run.
+    NextAddress,
+    /// At the next address that has code, so that a stay in missing code is one error. The open
+    /// calls are forgotten at an error or overflow, and a compressed return to one of them is a
+    /// [further error](crate::Error::is_consequence), never a guess.
+    Cautious,
 }
 
 /// How executed code is reported, from slowest to fastest.

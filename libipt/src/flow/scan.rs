@@ -1,8 +1,8 @@
 //! Reading one block from the code.
 
-use super::{Options, placement::Placement};
+use super::Options;
 use crate::{
-    Config, ErrorKind,
+    ErrorKind,
     code::{Class, Code, Shape},
 };
 
@@ -56,34 +56,17 @@ impl Exit {
     }
 }
 
-/// The event that a bound walk looks for.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Goal<'a> {
-    /// A count is that of the instructions still to go.
-    pub(super) placement: Placement,
-    /// SKL014: a direct branch that leaves these filters disables tracing without an address.
-    pub(super) skl014: Option<&'a Config>,
-}
+/// What a bound walk looks for. Each question is about the block as read so far.
+pub(super) trait Goal {
+    /// Whether it comes right after the last instruction. That `ends_block` if it is a direct
+    /// branch at which the options end blocks.
+    fn follows(&self, extent: &Extent, ends_block: bool) -> bool;
 
-impl Goal<'_> {
-    fn follows(&self, extent: &Extent, ends_block: bool) -> bool {
-        let is_direct = matches!(extent.last.class, Class::Jump | Class::Call);
-        // libipt takes any direct branch that ends a block for the one that left.
-        let leaves = |config: &Config| is_direct && (ends_block || !config.traces(extent.target()));
-        self.placement.follows(extent.last_ip, extent.last) || self.skl014.is_some_and(leaves)
-    }
+    /// Whether it belongs at the [target](Extent::target).
+    fn is_at(&self, extent: &Extent) -> bool;
 
-    fn is_at(&self, extent: &Extent) -> bool {
-        match self.placement {
-            Placement::Before(ip) | Placement::Disable(Some(ip)) => ip == extent.target(),
-            Placement::Counted(count) => count == extent.count,
-            _ => false,
-        }
-    }
-
-    pub(super) fn is_counted(&self) -> bool {
-        matches!(self.placement, Placement::Counted(_))
-    }
+    /// Whether it lies a number of instructions ahead, so that a loop cannot keep the walk from it.
+    fn is_counted(&self) -> bool;
 }
 
 /// Reads the block at `ip`, up to the `goal` if there is one. `on_call` gets each return address.
@@ -92,7 +75,7 @@ pub(super) fn scan(
     code: &Code,
     ip: u64,
     options: &Options,
-    goal: Option<&Goal<'_>>,
+    goal: Option<&dyn Goal>,
     mut on_call: impl FnMut(u64),
 ) -> (Extent, Exit) {
     let is_counted = goal.is_some_and(Goal::is_counted);

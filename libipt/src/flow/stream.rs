@@ -1,170 +1,96 @@
 //! The state of decoding one trace.
 
 use super::{
-    Options, Step,
-    ahead::Lead,
-    fast::Pace,
-    placement::Cause,
+    Coverage, Options, Run, Step,
+    alarm::Alarm,
+    cache::Cache,
+    cursor::Cursor,
+    recovery::RecoveryState,
     return_stack::ReturnStack,
-    scan::{Extent, LoopGuard},
+    run::{RunOutcome, RunStart},
+    walker::{Action, Walk, Walker},
 };
 use crate::{
     Config, Error, Trace,
     code::Code,
-    event::{EventDecoder, Next},
+    event::Timing,
     image::Image,
+    packet::{PacketReader, Parser},
 };
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    ops::Range,
+    sync::{Arc, Weak},
+};
 
-pub(super) type ImageHint = Arc<dyn Fn(u64) -> Option<Image> + Send + Sync>;
+type ImageHint = Arc<dyn Fn(u64) -> Option<Image> + Send + Sync>;
 
 /// A trace, its image, and how far decoding it has come.
 ///
 /// One [`Decoder`](super::Decoder) can take turns on several streams, such as those of the CPUs in
 /// a recording, and uses what it learnt about the code for all of them.
 pub struct Stream {
-    pub(super) events: EventDecoder,
-    pub(super) state: State,
-    /// The first event that has not been used up.
-    pub(super) next: Next,
-    /// How many events have been used up.
-    pub(super) consumed: u64,
-    pub(super) code: Code,
-    pub(super) walk: Walk,
-    /// A step to yield before doing anything else.
-    pub(super) queued: Option<Result<Step, Error>>,
-    pub(super) alarm: Option<u64>,
-    pub(super) reported_time: Option<u64>,
-    /// The time of the last event delivered.
-    pub(super) event_ticks: u64,
-    /// The value of `consumed` at which the last resynchronisation stopped.
-    pub(super) resynced_at: Option<u64>,
-    pub(super) last_error_ip: Option<u64>,
-    /// The PSB of the last synchronisation.
-    pub(super) synced_at: u64,
-    pub(super) coverage: Coverage,
-    /// The search for a PSB ends here.
-    pub(super) search_limit: u64,
-    pub(super) pace: Pace,
-    pub(super) lead: Lead,
-    pub(super) image_hint: Option<ImageHint>,
+    cursor: Cursor,
+    walker: Walker,
+    recovery: RecoveryState,
+    alarm: Alarm,
+    /// The time of the last event yielded.
+    event_ticks: u64,
+    /// No run starts until the cursor has consumed this many events.
+    runs_from: u64,
+    image_hint: Option<ImageHint>,
+    /// Lives as long as the stream does; see [`StreamId`].
+    lifetime: Arc<()>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum State {
-    /// Nothing has been read. Decoding starts at the first PSB from this offset on.
-    New(u64),
-    Walking,
-    /// An error at this offset calls for the next PSB.
-    Searching(u64),
-    /// An error at this offset calls for the next known address.
-    Resyncing(u64),
-    Done,
-}
+/// Names a stream, and tells whether it still exists.
+#[derive(Clone, Debug)]
+pub(super) struct StreamId(Weak<()>);
 
-/// The state of the traced processor and of the walk, which synchronising resets.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Walk {
-    /// The next instruction. While tracing is off: where it would count as resumed.
-    pub(super) ip: u64,
-    pub(super) is_on: bool,
-    pub(super) is_speculative: bool,
-    pub(super) stack: ReturnStack,
-    pub(super) lost_calls: LostCalls,
-    pub(super) last_block: Option<Extent>,
-    /// Set while events that the last instruction caused are being delivered: their kinds so far.
-    pub(super) causes: Option<Causes>,
-    pub(super) owes_empty_block: bool,
-    /// A walk has arrived at the address of the next event, a disable.
-    pub(super) has_arrived: bool,
-    /// Instructions since the last point that a TRIG packet can count from.
-    pub(super) since_anchor: Option<u64>,
-    /// The last thing done was a branch that used up its packet.
-    pub(super) has_just_branched: bool,
-    /// The time of the last event used up, TNT and TIP included.
-    pub(super) consumed_ticks: u64,
-    pub(super) loop_guard: LoopGuard,
-}
+impl StreamId {
+    #[inline]
+    pub(super) fn is_of(&self, stream: &Stream) -> bool {
+        self.0.as_ptr() == Arc::as_ptr(&stream.lifetime)
+    }
 
-/// Whether calls and returns have gone unseen since the last PSB+. The processor compresses no
-/// return whose call came before that.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum LostCalls {
-    #[default]
-    None,
-    ToOverflow,
-    ToError,
-}
-
-impl Walk {
-    /// libipt keeps the stack, whose addresses may be stale from here on.
-    pub(super) fn lose_calls(&mut self, cause: LostCalls, options: &Options) {
-        self.lost_calls = self.lost_calls.max(cause);
-        if options.is_cautious() {
-            self.stack = ReturnStack::default();
-        }
+    pub(super) fn exists(&self) -> bool {
+        self.0.strong_count() > 0
     }
 }
 
-/// A set of [`Cause`]s.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Causes(u8);
-
-impl Causes {
-    pub(super) fn with(self, cause: Cause) -> Self {
-        Self(self.0 | 1 << cause as u8)
-    }
-
-    pub(super) fn contains(self, cause: Cause) -> bool {
-        self.0 & 1 << cause as u8 != 0
-    }
-}
-
-/// Which parts of a trace have not been decoded, so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Coverage {
-    /// The offset of the first PSB. What lies before it cannot be decoded.
-    pub first_psb: Option<u64>,
-    /// The bytes passed over between errors and the points at which decoding went on.
-    pub skipped_bytes: u64,
-    /// Where the trace ends inside a packet or a PSB+ header.
-    pub cut_off_at: Option<u64>,
+/// What comes of asking a stream for its next step.
+pub(super) enum Turn {
+    /// The step, and the stream's offset at its start.
+    Step(Result<Step, Error>, u64),
+    /// The fast loop can take over. The caller must [finish](Stream::finish_run) that run.
+    Run(RunStart),
+    End,
 }
 
 impl Stream {
     /// A stream at the start of `trace`, whose code is in `image`.
     pub fn new(trace: impl Into<Trace>, config: &Config, image: Image) -> Self {
-        Self::with_events(EventDecoder::new(trace, config), image)
+        Self::within(PacketReader::new(trace, config.errata), config, image, 0..u64::MAX)
     }
 
-    pub(super) fn with_events(events: EventDecoder, image: Image) -> Self {
+    /// A stream that synchronises only to the PSBs in `range`.
+    fn within(trace: PacketReader, config: &Config, image: Image, range: Range<u64>) -> Self {
         Self {
-            events,
-            state: State::New(0),
-            next: Next::End { offset: 0, inside_packet: false },
-            consumed: 0,
-            code: Code { image, ..Code::default() },
-            walk: Walk::default(),
-            queued: None,
-            alarm: None,
-            reported_time: None,
+            cursor: Cursor::new(trace, config.clone()),
+            walker: Walker::new(image),
+            recovery: RecoveryState::new(range),
+            alarm: Alarm::default(),
             event_ticks: 0,
-            resynced_at: None,
-            last_error_ip: None,
-            synced_at: 0,
-            coverage: Coverage::default(),
-            search_limit: u64::MAX,
-            pace: Pace::default(),
-            lead: Lead::new(),
+            runs_from: 0,
             image_hint: None,
+            lifetime: Arc::new(()),
         }
     }
 
     /// Starts at the first PSB at or after `offset`, knowing nothing of what came before.
     #[must_use]
     pub fn start_at(mut self, offset: u64) -> Self {
-        self.state = State::New(offset);
+        self.recovery.start_at(offset);
         self
     }
 
@@ -182,22 +108,20 @@ impl Stream {
 
     /// The image in which code is looked up.
     pub fn image(&self) -> &Image {
-        &self.code.image
+        &self.walker.code().image
     }
 
     /// How far the trace has been read: the [offset](crate::event::Event::offset) of the next
     /// event that the walk will use.
     #[inline]
     pub fn offset(&self) -> u64 {
-        self.next.offset()
+        self.cursor.offset()
     }
 
     /// The time of the next event that the walk will use, if it is known.
+    #[inline]
     pub fn next_time(&self) -> Option<u64> {
-        match &self.next {
-            Next::Event(event) => event.time(),
-            _ => None,
-        }
+        self.cursor.event()?.time()
     }
 
     /// The [time](crate::event::Event::ticks) of the last event yielded; zero before the first.
@@ -209,42 +133,192 @@ impl Stream {
     /// The core cycles that the CYC packets read so far have counted. `None` if there was none, or
     /// without [`Options::track_time`](super::Options::track_time).
     pub fn cycles(&self) -> Option<u64> {
-        self.events.timing.cycles.filter(|_| self.events.timing.is_tracked)
+        self.cursor.cycles()
     }
 
     /// Whether tracing is on after the last step.
     pub fn is_enabled(&self) -> bool {
-        self.walk.is_on
+        self.walker.is_on()
     }
 
     /// Whether code now runs inside a transaction, which may yet be rolled back.
     #[inline]
     pub fn is_speculative(&self) -> bool {
-        self.walk.is_speculative
+        self.walker.is_speculative()
     }
 
     /// Which parts of the trace have not been decoded, so far.
     pub fn coverage(&self) -> Coverage {
-        self.coverage
+        self.recovery.coverage()
     }
+}
 
+/// Taking steps.
+impl Stream {
     /// Reads packets as `options` ask from here on.
     pub(super) fn adopt(&mut self, options: &Options) {
-        self.events.timing.set_tracked(options.track_time);
-        self.events.reports_interrupt_flag = options.iflags;
-        self.events.tolerates_lost_psbend = options.resync_on_error;
+        self.cursor.adopt(options);
     }
 
-    /// Uses up the next event.
+    pub(super) fn set_image(&mut self, image: Image) {
+        self.walker.set_image(image);
+    }
+
+    pub(super) fn wake_at(&mut self, tsc: Option<u64>) {
+        self.alarm.set(tsc);
+    }
+
+    /// Takes the next step, unless the fast loop can.
     #[inline]
-    pub(super) fn advance(&mut self) {
-        if let Next::Event(event) = &self.next {
-            self.walk.consumed_ticks = event.stamp.ticks;
+    pub(super) fn step(&mut self, cache: &mut Cache) -> Turn {
+        let mut step = None;
+        if !self.recovery.is_walking() {
+            let Self { cursor, walker, recovery, alarm, event_ticks, .. } = self;
+            step = recovery.recover(cursor, walker, cache.options(), alarm, *event_ticks);
+            if step.is_none() && !recovery.is_walking() {
+                return Turn::End;
+            }
         }
-        self.walk.loop_guard = LoopGuard::default();
-        self.walk.has_arrived = false;
-        self.consumed += 1;
-        self.next = self.events.pull();
+        let offset = self.offset();
+        let step = match step {
+            Some(step) => step,
+            None => match self.walker.next_action(&mut self.cursor, cache) {
+                Action::Yield(step) => step,
+                Action::Fail(kind) => {
+                    Err(self.recovery.fail(kind, &self.cursor, &mut self.walker, cache.options()))
+                }
+                Action::Walk(walk) => return self.walk(walk, cache),
+                Action::End { cut_off_at } => {
+                    self.recovery.finish(cut_off_at);
+                    if !self.walker.is_on() {
+                        return Turn::End;
+                    }
+                    Ok(Step::EndOfTrace)
+                }
+            },
+        };
+        if let Ok(Step::Event(event)) = &step {
+            self.event_ticks = event.ticks();
+        }
+        Turn::Step(step, offset)
+    }
+
+    /// Code comes next, but the time may have to be reported first.
+    #[inline]
+    fn walk(&mut self, walk: Walk, cache: &mut Cache) -> Turn {
+        let offset = self.offset();
+        if let Some(now) = self.next_time().filter(|&now| self.alarm.rings(now, cache.options())) {
+            return Turn::Step(Ok(Step::Time(now)), offset);
+        }
+        if walk == Walk::Free
+            && cache.options().uses_fast_loop()
+            && self.cursor.consumed() >= self.runs_from
+            && let Some(position) = self.cursor.branch_position()
+        {
+            let code = self.code().identity();
+            return Turn::Run(RunStart { position, ip: self.walker.ip(), code });
+        }
+        Turn::Step(Ok(Step::Block(self.walker.walk(walk, &mut self.cursor, cache))), offset)
+    }
+}
+
+/// For the fast loop, between a [`Turn::Run`] and [`finish_run`](Self::finish_run).
+impl Stream {
+    #[inline]
+    pub(super) fn code(&self) -> &Code {
+        self.walker.code()
+    }
+
+    /// The bytes from the [start](RunStart) of the run on, as far as they are contiguous.
+    #[inline]
+    pub(super) fn packets(&mut self) -> (&[u8], Parser) {
+        self.cursor.packets()
+    }
+
+    #[inline]
+    pub(super) fn return_stack(&mut self) -> &mut ReturnStack {
+        self.walker.return_stack()
+    }
+
+    /// The time after the MTC and CYC packets at these `offsets` in [`packets`](Self::packets).
+    #[inline]
+    pub(super) fn time_after<'a>(&mut self, offsets: impl IntoIterator<Item = &'a u16>) -> Elapsed {
+        let mut timing = self.cursor.timing();
+        for offset in offsets.into_iter().map(|&offset| usize::from(offset)) {
+            // Splitting has checked the packet, and neither kind can fail.
+            if let Ok((packet, _)) = Parser::default().parse(&self.cursor.packets().0[offset..]) {
+                let _ = timing.update(&packet, false);
+            }
+            if self.alarm.is_due(timing.stamp().ticks) {
+                return Elapsed::AlarmAt(offset);
+            }
+        }
+        Elapsed::Until(timing)
+    }
+
+    /// Moves over what a run followed. `timing` is the time at the end of its batch.
+    #[inline]
+    pub(super) fn finish_run(&mut self, outcome: &RunOutcome, timing: Timing) -> Option<Run> {
+        let followed = match *outcome {
+            RunOutcome::Complete(end) => {
+                self.cursor.skip_packets(end.size, end.last_ip, timing);
+                self.walker.finish_packet(&mut self.cursor);
+                Some(end.followed)
+            }
+            RunOutcome::Partial { followed, bits, tips } => {
+                self.walker.skip_branches(bits, tips, &mut self.cursor);
+                Some(followed)
+            }
+            RunOutcome::NoProgress => None,
+        };
+        if !matches!(outcome, RunOutcome::Complete(_)) {
+            // Another run would fail at the same branch.
+            self.runs_from = self.cursor.consumed() + 1;
+        }
+        let followed = followed?;
+        self.walker.resume_after(followed.last_block, followed.ip);
+        Some(Run { count: followed.instructions })
+    }
+}
+
+/// How time passes in a batch.
+pub(super) enum Elapsed {
+    /// This is the time at its end.
+    Until(Timing),
+    /// The packet at this offset rings the alarm, so a run must end before it.
+    AlarmAt(usize),
+}
+
+/// For working ahead.
+impl Stream {
+    pub(super) fn id(&self) -> StreamId {
+        StreamId(Arc::downgrade(&self.lifetime))
+    }
+
+    pub(super) fn trace(&self) -> &Trace {
+        self.cursor.trace()
+    }
+
+    /// The offset of the PSB read last.
+    #[inline]
+    pub(super) fn last_psb(&self) -> u64 {
+        self.cursor.last_psb()
+    }
+
+    /// A new stream for the PSBs of `trace` in `range`, with this one's image and hint.
+    pub(super) fn fork(&self, trace: Trace, range: Range<u64>) -> Self {
+        let config = self.cursor.config();
+        let reader = PacketReader::new(trace, config.errata).scout();
+        let stream = Self::within(reader, config, self.image().clone(), range);
+        Self { image_hint: self.image_hint.clone(), ..stream }
+    }
+
+    /// Turns to the image that the [hint](Self::with_image_hint) gives for the present time.
+    pub(super) fn follow_image_hint(&mut self) {
+        let hint = self.image_hint.as_ref().zip(self.next_time());
+        if let Some(image) = hint.and_then(|(hint, now)| hint(now)) {
+            self.set_image(image);
+        }
     }
 }
 

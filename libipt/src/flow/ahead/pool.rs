@@ -1,65 +1,92 @@
-//! The queue of jobs, and the worker threads.
+//! The queue of jobs, the worker threads, and their share of the memory.
 
 use super::{
-    crew::{Claim, Crew, LANES},
-    piece::{Job, Piece},
-    spawn::spawn_apart,
+    job::{Claim, Job},
+    lanes::{LANES, Lanes},
+    prefetched::Prefetched,
 };
 use crate::{
-    flow::{Detail, Options, cache::Cache},
+    flow::{Options, cache::Cache, options::WORKERS_MEMORY},
     trace::lock,
 };
 use std::{
     collections::VecDeque,
     sync::{Arc, Condvar, Mutex, PoisonError, Weak},
+    thread::{self, JoinHandle},
 };
 
 /// The caller's thread takes every run over, which more workers than this would only wait for.
 const MAX_WORKERS: usize = 15;
 
-/// Workers start when there is work for them. They are never joined, since one may be waiting for
-/// a pipe; they end once the pool is dropped.
+/// What a worker takes besides its cache: its lanes, its stack, and huge pages that are part used.
+const WORKER_OVERHEAD: usize = 4 << 20;
+
+/// Workers start when there is work for them, and are joined when the pool is dropped.
+///
+/// Each learns the code for itself. With too small a cache it would do nothing but learn again, so
+/// workers that outgrow [`WORKERS_MEMORY`] together do not clear their caches: some of them quit.
 #[derive(Debug)]
 pub(super) struct Pool {
     shared: Arc<Shared>,
     options: Options,
-    workers: usize,
+    workers: Vec<JoinHandle<()>>,
 }
 
 #[derive(Debug, Default)]
 struct Shared {
-    queue: Mutex<Queue>,
+    state: Mutex<State>,
     changed: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct Queue {
+struct State {
     /// A job that its owner has dropped is no longer wanted.
     jobs: VecDeque<Weak<Job>>,
     is_closed: bool,
+    /// The workers that have not quit.
+    workers: usize,
+    /// The bytes in their caches, as last reported.
+    memory: usize,
+}
+
+impl State {
+    fn has_room_for(&self, workers: usize) -> bool {
+        self.memory + workers * WORKER_OVERHEAD <= WORKERS_MEMORY
+    }
 }
 
 impl Pool {
     pub(super) fn new(options: &Options) -> Self {
-        Self { shared: Arc::default(), options: *options, workers: 0 }
+        Self { shared: Arc::default(), options: *options, workers: Vec::new() }
     }
 
     pub(super) fn most_workers(&self) -> usize {
         self.options.threads.saturating_sub(1).min(MAX_WORKERS)
     }
 
+    pub(super) fn memory(&self) -> usize {
+        lock(&self.shared.state).memory
+    }
+
     pub(super) fn submit(&mut self, job: &Arc<Job>) {
-        let mut queue = lock(&self.shared.queue);
-        queue.jobs.retain(|job| job.strong_count() > 0);
-        queue.jobs.push_back(Arc::downgrade(job));
-        let has_work_to_spare = queue.jobs.len() > LANES * self.workers;
-        drop(queue);
+        let mut state = lock(&self.shared.state);
+        state.jobs.retain(|job| job.strong_count() > 0);
+        state.jobs.push_back(Arc::downgrade(job));
+        let needs_worker = state.jobs.len() > LANES * state.workers
+            && self.workers.len() < self.most_workers()
+            && state.has_room_for(state.workers + 1);
+        state.workers += usize::from(needs_worker);
+        drop(state);
         self.shared.changed.notify_one();
 
-        if has_work_to_spare && self.workers < self.most_workers() {
-            self.workers += 1;
+        if needs_worker {
             let (shared, options) = (Arc::clone(&self.shared), self.options);
-            spawn_apart(self.workers, move || shared.serve(options));
+            let thread = thread::Builder::new().name("pt-decode".into());
+            match thread.spawn(move || shared.serve(options)) {
+                Ok(worker) => self.workers.push(worker),
+                // The caller's own lanes do the work.
+                Err(_) => lock(&self.shared.state).workers -= 1,
+            }
         }
     }
 
@@ -67,48 +94,61 @@ impl Pool {
         self.shared.claim()
     }
 
-    /// The piece for `job`: an empty one if nobody has begun it.
-    pub(super) fn withdraw_or_wait(&self, job: &Arc<Job>) -> Piece {
-        let mut queue = lock(&self.shared.queue);
-        let queued = queue.jobs.iter().position(|queued| queued.as_ptr() == Arc::as_ptr(job));
-        let withdrawn = queued.and_then(|position| queue.jobs.remove(position));
-        drop(queue);
-        if withdrawn.is_some() { Piece::default() } else { job.wait() }
+    /// The runs for `job`: none if nobody has begun it.
+    pub(super) fn withdraw_or_wait(&self, job: &Arc<Job>) -> Prefetched {
+        // A claim that is dropped delivers at once.
+        drop(Claim::new(Arc::clone(job)));
+        job.wait()
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        *lock(&self.shared.queue) = Queue { jobs: VecDeque::new(), is_closed: true };
+        lock(&self.shared.state).is_closed = true;
         self.shared.changed.notify_all();
+        for worker in self.workers.drain(..) {
+            // A panic has been reported by its thread, and the stream has done that work itself.
+            let _ = worker.join();
+        }
     }
 }
 
 impl Shared {
     fn claim(&self) -> Option<Claim> {
-        let jobs = &mut lock(&self.queue).jobs;
-        std::iter::from_fn(|| jobs.pop_front()).find_map(|job| job.upgrade()).map(Claim::new)
+        let jobs = &mut lock(&self.state).jobs;
+        std::iter::from_fn(|| jobs.pop_front()).find_map(|job| Claim::new(job.upgrade()?))
     }
 
-    /// Waits for a job. Returns false if none will ever come.
-    fn wait_for_work(&self) -> bool {
-        let is_idle = |queue: &mut Queue| queue.jobs.is_empty() && !queue.is_closed;
-        let queue = self.changed.wait_while(lock(&self.queue), is_idle);
-        !queue.unwrap_or_else(PoisonError::into_inner).is_closed
+    fn wait_for_work(&self) {
+        let is_idle = |state: &mut State| state.jobs.is_empty() && !state.is_closed;
+        drop(self.changed.wait_while(lock(&self.state), is_idle).map_err(PoisonError::into_inner));
+    }
+
+    /// Notes that a worker's cache has gone from `before` to `now` bytes, and returns whether that
+    /// worker is to go on.
+    fn report(&self, before: usize, now: usize) -> bool {
+        let mut state = lock(&self.state);
+        state.memory = state.memory - before + now;
+        let goes_on = !state.is_closed && (state.workers == 1 || state.has_room_for(state.workers));
+        if !goes_on {
+            state.memory -= now;
+            state.workers -= 1;
+        }
+        goes_on
     }
 
     fn serve(&self, options: Options) {
-        let (mut cache, mut crew) = (Cache::new(options), Crew::default());
-        crew.is_worker = true;
-        loop {
-            crew.catalogue = (options.detail == Detail::Transitions).then(Arc::default);
-            while !cache.is_full() {
-                if !crew.work(&mut cache, || self.claim()) && !self.wait_for_work() {
-                    return;
-                }
+        let (mut cache, mut lanes) = (Cache::new(options), Lanes::of_worker());
+        let mut reported = 0;
+        while self.report(std::mem::replace(&mut reported, cache.size()), reported) {
+            if cache.is_full() {
+                lanes.stop(&cache);
+                lanes = Lanes::of_worker();
+                cache.clear();
+            } else if !lanes.work(&mut cache, || self.claim()) && !cache.is_full() {
+                self.wait_for_work();
             }
-            crew.stop(&cache);
-            cache.clear();
         }
+        lanes.stop(&cache);
     }
 }

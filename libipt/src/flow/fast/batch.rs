@@ -6,6 +6,8 @@ use crate::packet::Tnt;
 /// The most bytes of trace in a batch: small enough that its buffers stay in the L1 cache.
 pub(super) const MAX_SIZE: usize = 4096;
 
+pub(super) const MIN_SIZE: usize = 128;
+
 /// A batch may overrun its size by this much to end at a good place.
 pub(super) const OVERRUN: usize = 512;
 

@@ -10,15 +10,16 @@ use super::{
     table::Table,
     track::{MAX_STEPS, Track},
 };
-use crate::flow::Transition;
+use crate::flow::{Transition, cache::Cache};
 
 /// Follows some of `tracks` in turn, and returns the first that needs
 /// [`Track::follow_carefully`].
 #[allow(unsafe_code)]
 #[inline]
-pub(in crate::flow) fn follow(tracks: &mut [&mut Track], table: &Table, portable: bool) -> usize {
+pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &Cache) -> usize {
+    let table = &cache.table;
     #[cfg(target_arch = "x86_64")]
-    if !portable && super::has_x86_extensions() {
+    if !cache.options().portable && super::has_x86_extensions() {
         /// The same code with shifts and byte swaps that take fewer instructions.
         #[target_feature(enable = "sse,bmi1,bmi2,movbe")]
         fn follow_bmi(tracks: &mut [&mut Track], table: &Table) -> usize {

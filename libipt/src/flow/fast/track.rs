@@ -1,16 +1,17 @@
 //! A batch being followed, and the transitions that are too rare for the hot loop.
 
 use super::{
-    batch::{Batch, Tip},
+    batch::{self, Batch, Tip},
     build::{Builder, MAX_CALLS},
     entry::{Key, MAX_DEPTH, Progress, Target},
 };
+use crate::code::Code;
 use crate::flow::{
     Transition,
     cache::Cache,
     graph::{ContextId, Graph, NodeId},
     return_stack::{self, ReturnStack, StackChange},
-    scan::Extent,
+    run::{Followed, RunEnd, RunOutcome},
 };
 
 /// A track's own stack never has to lose an address.
@@ -26,6 +27,9 @@ const UNCHECKED: usize = 512;
 #[derive(Debug)]
 pub(in crate::flow) struct Track {
     pub(super) batch: Batch,
+    /// The bytes of trace for the next batch. A batch that fails early is wasted work, so batches
+    /// start small after a failure.
+    pub(super) batch_size: usize,
     pub(super) progress: Progress,
     /// The instructions that have been taken out of `progress`.
     instructions: u64,
@@ -49,6 +53,7 @@ impl Default for Track {
         let transitions = vec![Transition::default(); MAX_STEPS];
         Self {
             batch: Batch::default(),
+            batch_size: batch::MAX_SIZE,
             progress: Progress::default(),
             instructions: 0,
             key: Key::default(),
@@ -71,9 +76,14 @@ impl Track {
         &self.transitions[..self.steps]
     }
 
+    pub(in crate::flow) fn clear_transitions(&mut self) {
+        self.steps = 0;
+    }
+
     /// Makes room for the `count` transitions of a run that another track has followed.
     pub(in crate::flow) fn adopt_transitions(&mut self, count: usize) -> &mut [Transition] {
         self.steps = count;
+        self.grow_batches();
         &mut self.transitions[..count]
     }
 
@@ -87,12 +97,14 @@ impl Track {
         &self.batch.timing_offsets
     }
 
-    pub(super) fn instructions(&self) -> u64 {
+    fn instructions(&self) -> u64 {
         self.instructions + self.progress.instructions()
     }
 
     /// Stands at `ip`, before the batch.
-    pub(super) fn begin(&mut self, graph: &mut Graph, context: ContextId, ip: u64) {
+    pub(super) fn begin(&mut self, cache: &mut Cache, code: &Code, ip: u64) {
+        let graph = &mut cache.graph;
+        let context = graph.context(code);
         let Batch { tips, addresses, end, .. } = &mut self.batch;
         let count = end.tips as usize;
         // These lookups do not wait for each other, as they would inside the hot loop.
@@ -203,18 +215,37 @@ impl Track {
         })
     }
 
-    /// Brings the stream's stack up to date, and returns the last block followed.
+    /// Brings the stream's stack up to date, and says how far the run came.
     pub(super) fn finish(
         &mut self,
-        graph: &mut Graph,
+        cache: &mut Cache,
         older_calls: &mut ReturnStack,
-    ) -> Option<Extent> {
+    ) -> RunOutcome {
+        let graph = &mut cache.graph;
         self.hand_over_calls(self.progress.depth(), graph, older_calls);
-        if self.instructions() == 0 {
-            return None;
+        let followed = self.followed(graph);
+        let (bits, tips, end) = (self.progress.bits(), self.progress.tips(), self.batch.end);
+        if let Some(followed) = followed.filter(|_| (bits, tips) == (end.bits, end.tips)) {
+            self.grow_batches();
+            return RunOutcome::Complete(RunEnd { followed, size: end.size, last_ip: end.last_ip });
         }
+        self.batch_size = batch::MIN_SIZE;
+        followed.map_or(RunOutcome::NoProgress, |followed| RunOutcome::Partial {
+            followed,
+            bits,
+            tips,
+        })
+    }
+
+    fn followed(&mut self, graph: &mut Graph) -> Option<Followed> {
+        let instructions = Some(self.instructions()).filter(|&count| count > 0)?;
         self.builder.build(graph, self.last_key);
-        self.builder.hops().last().map(|hop| graph.extent(hop.node()).0)
+        let last_block = graph.extent(self.builder.hops().last()?.node()).0;
+        Some(Followed { instructions, last_block, ip: graph.ip(self.key.node()) })
+    }
+
+    fn grow_batches(&mut self) {
+        self.batch_size = batch::MAX_SIZE.min(2 * self.batch_size);
     }
 
     fn peak(&self) -> usize {

@@ -7,7 +7,7 @@ use crate::{
 
 /// The place of an event, while tracing is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Placement {
+pub(in crate::flow) enum Placement {
     /// Before any further instruction.
     AtOnce,
     /// Before the instruction at this address.
@@ -22,7 +22,7 @@ pub(super) enum Placement {
 
 /// The kinds of event that an instruction causes. One instruction causes at most one of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Cause {
+pub(in crate::flow) enum Cause {
     Paging,
     Vmcs,
     PtWrite,
@@ -31,6 +31,20 @@ pub(super) enum Cause {
     Uiret,
     SoftwareInterrupt,
     Syscall,
+}
+
+/// A set of [`Cause`]s.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Causes(u8);
+
+impl Causes {
+    pub(super) fn with(self, cause: Cause) -> Self {
+        Self(self.0 | 1 << cause as u8)
+    }
+
+    pub(super) fn contains(self, cause: Cause) -> bool {
+        self.0 & 1 << cause as u8 != 0
+    }
 }
 
 impl Placement {

@@ -1,0 +1,145 @@
+//! The lanes of one thread: several chunks, decoded in turn so that their cache misses overlap.
+
+use super::{job::Claim, prefetched::Origin, translation::Catalogue};
+use crate::flow::{
+    Detail,
+    cache::Cache,
+    fast::{self, Track},
+    run::{RunOutcome, RunStart},
+    stream::{Elapsed, Turn},
+};
+
+/// How many chunks a thread decodes side by side: enough to hide a load from the L3 cache.
+pub(super) const LANES: usize = 4;
+
+/// After this many steps a chunk is mostly events, and recording its runs cannot pay.
+const MAX_STEPS: usize = 1 << 14;
+
+#[derive(Debug, Default)]
+pub(super) struct Lanes {
+    /// Each is in the middle of a run.
+    lanes: Vec<Lane>,
+    spare_tracks: Vec<Box<Track>>,
+    /// Only a worker has one.
+    catalogue: Option<Catalogue>,
+}
+
+#[derive(Debug)]
+struct Lane {
+    claim: Claim,
+    track: Box<Track>,
+    start: Option<RunStart>,
+}
+
+impl Lanes {
+    /// The lanes of a worker, for as long as its cache is not cleared.
+    pub(super) fn of_worker() -> Self {
+        Self { catalogue: Some(Catalogue::default()), ..Self::default() }
+    }
+
+    /// Works until a chunk is done. Returns false, with no lane left, if there is no work or no
+    /// room in the cache.
+    pub(super) fn work(
+        &mut self,
+        cache: &mut Cache,
+        mut claim: impl FnMut() -> Option<Claim>,
+    ) -> bool {
+        while self.lanes.len() < LANES
+            && !cache.is_full()
+            && let Some(mut claim) = claim()
+        {
+            claim.stream.adopt(cache.options());
+            let track = self.spare_tracks.pop().unwrap_or_default();
+            let mut lane = Lane { claim, track, start: None };
+            if !lane.begin_run(cache) {
+                self.retire(lane, cache);
+                return true;
+            }
+            self.lanes.push(lane);
+        }
+        while !self.lanes.is_empty() {
+            let index = self.follow(cache);
+            self.lanes[index].end_run(cache);
+            if cache.is_full() {
+                self.stop(cache);
+            } else if !self.lanes[index].begin_run(cache) {
+                let lane = self.lanes.swap_remove(index);
+                self.retire(lane, cache);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Follows all lanes until one is at the end of its run, and returns that.
+    fn follow(&mut self, cache: &mut Cache) -> usize {
+        let (mut tracks, mut stacks): (Vec<&mut Track>, Vec<_>) = self
+            .lanes
+            .iter_mut()
+            .map(|lane| (&mut *lane.track, lane.claim.stream.return_stack()))
+            .unzip();
+        loop {
+            let index = fast::follow(&mut tracks, cache);
+            if !tracks[index].follow_carefully(cache, stacks[index]) {
+                return index;
+            }
+        }
+    }
+
+    /// Delivers what the lanes have so far.
+    pub(super) fn stop(&mut self, cache: &Cache) {
+        while let Some(lane) = self.lanes.pop() {
+            self.retire(lane, cache);
+        }
+    }
+
+    fn retire(&mut self, mut lane: Lane, cache: &Cache) {
+        lane.claim.prefetched.set_origin(match &self.catalogue {
+            Some(catalogue) => {
+                if cache.options().detail == Detail::Transitions {
+                    catalogue.catch_up(cache);
+                }
+                Origin::Worker(catalogue.clone())
+            }
+            None => Origin::OwnLane { cache: cache.id },
+        });
+        self.spare_tracks.push(lane.track);
+    }
+}
+
+impl Lane {
+    /// Walks to the start of the next run and begins it. Returns false at the end of the chunk.
+    fn begin_run(&mut self, cache: &mut Cache) -> bool {
+        while !self.claim.is_past_chunk()
+            && self.claim.prefetched.count_step() <= MAX_STEPS
+            && !cache.is_full()
+        {
+            let stream = &mut self.claim.stream;
+            stream.follow_image_hint();
+            match stream.step(cache) {
+                Turn::Step(..) => {}
+                Turn::End => break,
+                Turn::Run(start) => {
+                    fast::begin_run(stream, &start, cache, &mut self.track);
+                    self.start = Some(start);
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    fn end_run(&mut self, cache: &mut Cache) {
+        let Claim { stream, prefetched, .. } = &mut self.claim;
+        let outcome = fast::end_run(stream, cache, &mut self.track);
+        if let (RunOutcome::Complete(end), Some(start)) = (outcome, self.start) {
+            prefetched.record(start, end, &self.track);
+        }
+        // A lane needs the time only for the image hint, so a few of the packets will do.
+        let samples = self.track.timing_offsets().iter().rev().step_by(16).rev();
+        let Elapsed::Until(timing) = stream.time_after(samples) else {
+            unreachable!("a lane sets no alarm");
+        };
+        stream.finish_run(&outcome, timing);
+    }
+}

@@ -1,0 +1,112 @@
+//! Which chunks of one stream are decoded ahead.
+
+use super::{job::Job, prefetched::Prefetched};
+use crate::flow::stream::StreamId;
+use std::{collections::VecDeque, sync::Arc};
+
+/// The most chunks that are passed over at a time.
+const MAX_BACK_OFF: u64 = 1 << 10;
+
+/// The jobs that a stream has ordered, and the runs of the chunk that it is in.
+///
+/// Where the runs of a chunk turn out useless, the following chunks are likely to be so too. So
+/// some are passed over, and about twice as many each time that it happens in a row.
+#[derive(Debug)]
+pub(super) struct Orders {
+    stream: StreamId,
+    /// The chunk that holds the stream's last PSB.
+    chunk: Option<u64>,
+    prefetched: Option<Prefetched>,
+    /// In order of their chunks.
+    jobs: VecDeque<Arc<Job>>,
+    /// The chunks before this have been ordered or passed over.
+    next_to_order: u64,
+    /// How many chunks to pass over if the next does not pay.
+    back_off: u64,
+    /// The chunks before this were ordered before the last back-off, and do not add to it.
+    on_trial_from: u64,
+}
+
+impl Orders {
+    pub(super) fn new(stream: StreamId) -> Self {
+        Self {
+            stream,
+            chunk: None,
+            prefetched: None,
+            jobs: VecDeque::new(),
+            next_to_order: 0,
+            back_off: 0,
+            on_trial_from: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn stream(&self) -> &StreamId {
+        &self.stream
+    }
+
+    #[inline]
+    pub(super) fn chunk(&self) -> Option<u64> {
+        self.chunk
+    }
+
+    #[inline]
+    pub(super) fn prefetched(&mut self) -> Option<&mut Prefetched> {
+        self.prefetched.as_mut()
+    }
+
+    /// How many chunks are ordered or held.
+    pub(super) fn len(&self) -> usize {
+        self.jobs.len() + usize::from(self.prefetched.is_some())
+    }
+
+    pub(super) fn next_to_order(&self) -> u64 {
+        self.next_to_order
+    }
+
+    /// Adds the job for [`next_to_order`](Self::next_to_order).
+    pub(super) fn add(&mut self, job: Arc<Job>) {
+        self.next_to_order = job.chunk() + 1;
+        self.jobs.push_back(job);
+    }
+
+    /// Moves on to `chunk`, and returns its job if it was ordered. Chunks are ordered up to `reach`
+    /// ahead.
+    pub(super) fn enter(&mut self, chunk: u64, reach: u64) -> Option<Arc<Job>> {
+        self.chunk = Some(chunk);
+        self.next_to_order = self.next_to_order.max(chunk + 1);
+        match self.prefetched.take() {
+            Some(_) if chunk < self.on_trial_from => {}
+            Some(last) if last.has_paid() => self.back_off = 0,
+            Some(_) => self.back_off_from(chunk + reach),
+            None => {}
+        }
+        self.jobs.retain(|job| job.chunk() >= chunk);
+        let is_ordered = self.jobs.front().is_some_and(|job| job.chunk() == chunk);
+        if is_ordered { self.jobs.pop_front() } else { None }
+    }
+
+    /// Takes the runs of the current chunk.
+    pub(super) fn receive(&mut self, prefetched: Prefetched) {
+        self.prefetched = Some(prefetched);
+    }
+
+    fn back_off_from(&mut self, chunk: u64) {
+        self.next_to_order = self.next_to_order.max(chunk + self.back_off);
+        self.on_trial_from = self.next_to_order;
+        self.back_off = MAX_BACK_OFF.min(2 * self.back_off + 1);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Config, flow::Stream, image::Image};
+
+    #[test]
+    fn backing_off_has_a_limit() {
+        let mut orders = Orders::new(Stream::new([], &Config::default(), Image::new()).id());
+        (0..100).for_each(|_| orders.back_off_from(7));
+        assert_eq!(orders.next_to_order(), 7 + MAX_BACK_OFF);
+    }
+}

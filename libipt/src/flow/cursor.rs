@@ -1,0 +1,212 @@
+//! A position among the events of a trace.
+
+use super::Options;
+use crate::{
+    Config, Errata, Error, Trace,
+    event::{Event, EventDecoder, EventKind, Next, Timing},
+    packet::{LastIp, PacketReader, Parser, Tnt},
+};
+use std::ops::Range;
+
+/// Stands at the first event that has not been used up. A TNT event stays there until its last
+/// bit is. It knows nothing of the code.
+pub(super) struct Cursor {
+    events: EventDecoder,
+    next: Next,
+    consumed: u64,
+}
+
+/// A cursor at a TNT or TIP packet, as far as the branches from there on depend on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct BranchPosition {
+    /// The offset after the packet of `first`.
+    pub(super) offset: u64,
+    pub(super) first: Branches,
+    /// What the addresses in later packets are compressed against.
+    pub(super) last_ip: Option<u64>,
+}
+
+/// What is left of a TNT or TIP packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Branches {
+    Outcomes(Tnt),
+    Target(u64),
+}
+
+impl Cursor {
+    /// A cursor that has no event until it is [restarted](Self::restart) at a PSB.
+    pub(super) fn new(trace: PacketReader, config: Config) -> Self {
+        let events = EventDecoder::with_reader(trace, config);
+        Self { events, next: Next::End { offset: 0, inside_packet: false }, consumed: 0 }
+    }
+
+    /// Reads packets as `options` ask from here on.
+    pub(super) fn adopt(&mut self, options: &Options) {
+        self.events.timing.set_tracked(options.track_time);
+        self.events.reports_interrupt_flag = options.iflags;
+        self.events.tolerates_lost_psbend = options.resync_on_error;
+    }
+
+    pub(super) fn trace(&self) -> &Trace {
+        self.events.reader.trace()
+    }
+
+    pub(super) fn config(&self) -> &Config {
+        &self.events.config
+    }
+
+    #[inline]
+    pub(super) fn has_erratum(&self, erratum: Errata) -> bool {
+        self.events.has_erratum(erratum)
+    }
+
+    #[inline]
+    pub(super) fn next(&self) -> &Next {
+        &self.next
+    }
+
+    /// The next event, unless the trace ends or is damaged here.
+    #[inline]
+    pub(super) fn event(&self) -> Option<&Event> {
+        match &self.next {
+            Next::Event(event) => Some(event),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn offset(&self) -> u64 {
+        self.next.offset()
+    }
+
+    /// How many events have been used up. It tells whether the cursor has moved.
+    #[inline]
+    pub(super) fn consumed(&self) -> u64 {
+        self.consumed
+    }
+
+    /// The offset of the PSB read last.
+    #[inline]
+    pub(super) fn last_psb(&self) -> u64 {
+        self.events.last_psb
+    }
+
+    pub(super) fn cycles(&self) -> Option<u64> {
+        self.events.timing.cycles.filter(|_| self.events.timing.is_tracked)
+    }
+
+    /// Uses up the next event.
+    #[inline]
+    pub(super) fn advance(&mut self) {
+        self.consumed += 1;
+        self.next = self.events.pull();
+    }
+
+    /// Changes what the next event is, for the errata that only the code reveals.
+    pub(super) fn reinterpret(&mut self, kind: EventKind) {
+        if let Next::Event(event) = &mut self.next {
+            event.kind = kind;
+        }
+    }
+
+    /// Takes the oldest bit of the next event, which must be a TNT, and says whether it was the
+    /// last. The caller must then [`advance`](Self::advance).
+    #[inline]
+    pub(super) fn take_bit(&mut self) -> (bool, bool) {
+        let Next::Event(Event { kind: EventKind::Tnt(tnt), .. }) = &mut self.next else {
+            unreachable!("the caller has seen a TNT");
+        };
+        tnt.len -= 1;
+        let bit = tnt.bits >> tnt.len != 0;
+        tnt.bits &= (1 << tnt.len) - 1;
+        (bit, tnt.len == 0)
+    }
+
+    /// Takes the TIP behind the next event, a TNT. A processor may hold a TIP back until the TNT
+    /// around its branch is full.
+    pub(super) fn take_deferred_tip(&mut self) -> Option<u64> {
+        let tip = self.events.pull_tip()?;
+        if let Next::Event(tnt) = &mut self.next {
+            tnt.offset = tip.offset;
+        }
+        Some(tip.ip.unwrap_or(0))
+    }
+}
+
+/// Synchronising.
+impl Cursor {
+    /// The first PSB that starts in `range`.
+    pub(super) fn find_psb(&mut self, range: Range<u64>) -> Option<u64> {
+        self.events.reader.sync_within(range)
+    }
+
+    /// Where the search for a PSB starts after an error at `offset`.
+    pub(super) fn search_start_after(&mut self, offset: u64) -> u64 {
+        self.events.pass_packet_at(offset);
+        self.events.reader.search_start()
+    }
+
+    /// Starts afresh at the PSB at `psb`.
+    pub(super) fn restart(&mut self, psb: u64) {
+        self.events.reader.sync_to(psb);
+        self.events.reset();
+        self.advance();
+    }
+
+    /// Ends the events at `offset`.
+    pub(super) fn end_at(&mut self, offset: u64) {
+        self.next = Next::End { offset, inside_packet: false };
+    }
+
+    /// The error that comes right after the events of the current PSB+ header, if one does.
+    pub(super) fn error_after_header(&self) -> Option<Error> {
+        let mut scout = self.events.scout();
+        for _ in 0..scout.ready_count() {
+            scout.pull();
+        }
+        match scout.pull() {
+            Next::Failed(error) => Some(error),
+            _ => None,
+        }
+    }
+}
+
+/// Handing packets to the fast loop, which reads them without making events.
+impl Cursor {
+    /// Where the cursor is, if that is at a TNT or TIP and no other event is half decoded.
+    #[inline]
+    pub(super) fn branch_position(&self) -> Option<BranchPosition> {
+        // After a deferred TIP the clock is ahead of the TNT, and the walker must report that.
+        let is_plain =
+            |event: &&Event| self.events.is_idle() && event.stamp == self.events.timing.stamp();
+        let event = self.event().filter(is_plain)?;
+        let first = match event.kind {
+            EventKind::Tnt(tnt) => Branches::Outcomes(tnt),
+            EventKind::Tip => Branches::Target(event.ip?),
+            _ => return None,
+        };
+        let offset = self.events.reader.offset();
+        Some(BranchPosition { offset, first, last_ip: self.events.last_ip.0 })
+    }
+
+    /// The bytes after the packet of the next event, as far as they are contiguous.
+    #[inline]
+    pub(super) fn packets(&mut self) -> (&[u8], Parser) {
+        let parser = self.events.reader.parser();
+        (self.events.reader.buffered(), parser)
+    }
+
+    #[inline]
+    pub(super) fn timing(&self) -> Timing {
+        self.events.timing
+    }
+
+    /// Passes `size` bytes of [`packets`](Self::packets), which left this last IP and time. The
+    /// next event, which comes before them, is still to be used up.
+    #[inline]
+    pub(super) fn skip_packets(&mut self, size: usize, last_ip: Option<u64>, timing: Timing) {
+        self.events.reader.advance(size, self.events.reader.parser());
+        self.events.last_ip = LastIp(last_ip);
+        self.events.timing = timing;
+    }
+}

@@ -1,0 +1,199 @@
+//! Walking one block.
+
+use super::{
+    Action, Walk, Walker,
+    errata::Skl014,
+    placement::{Causes, Placement},
+};
+use crate::{
+    ErrorKind,
+    flow::{
+        Block, Options,
+        cache::Cache,
+        cursor::Cursor,
+        scan::{Exit, Extent, Goal, scan},
+    },
+};
+
+/// The event that a bound walk looks for.
+struct EventGoal<'a> {
+    /// A count is that of the instructions still to go.
+    placement: Placement,
+    skl014: Option<Skl014<'a>>,
+}
+
+impl Goal for EventGoal<'_> {
+    fn follows(&self, extent: &Extent, ends_block: bool) -> bool {
+        self.placement.follows(extent.last_ip, extent.last)
+            || self.skl014.is_some_and(|erratum| erratum.disables(extent, ends_block))
+    }
+
+    fn is_at(&self, extent: &Extent) -> bool {
+        match self.placement {
+            Placement::Before(ip) | Placement::Disable(Some(ip)) => ip == extent.target(),
+            Placement::Counted(count) => count == extent.count,
+            _ => false,
+        }
+    }
+
+    fn is_counted(&self) -> bool {
+        matches!(self.placement, Placement::Counted(_))
+    }
+}
+
+impl Walker {
+    /// Walks one block, as [`next_action`](Self::next_action) has asked.
+    #[inline]
+    pub(in crate::flow) fn walk(
+        &mut self,
+        walk: Walk,
+        cursor: &mut Cursor,
+        cache: &mut Cache,
+    ) -> Block {
+        match walk {
+            Walk::Free => self.walk_free(cursor, cache),
+            Walk::Bound(placement) => self.walk_bound(placement, cursor, cache),
+        }
+    }
+
+    fn walk_free(&mut self, cursor: &mut Cursor, cache: &mut Cache) -> Block {
+        let graph = &mut cache.graph;
+        let context = graph.context(self.code());
+        let id = graph.node_at(context, self.ip());
+        let node = graph.node(id);
+        for &to in graph.calls(&node) {
+            self.processor.stack.push(graph.ip(to));
+        }
+        let (extent, exit) = graph.extent(id);
+        let taken = self.leave(&extent, exit, false, cursor, cache.options());
+        cache.graph.block(id, taken)
+    }
+
+    fn walk_bound(
+        &mut self,
+        placement: Placement,
+        cursor: &mut Cursor,
+        cache: &mut Cache,
+    ) -> Block {
+        let goal = EventGoal { placement, skl014: Skl014::of(placement, cursor.config()) };
+        let is_counted = goal.is_counted();
+        let (ip, stack) = (self.processor.ip, &mut self.processor.stack);
+        let (extent, exit) = if placement == Placement::Disable(Some(ip)) {
+            (Extent::empty(ip), Exit::Arrived)
+        } else {
+            scan(&self.processor.code, ip, cache.options(), Some(&goal), |to| stack.push(to))
+        };
+        let exit = Self::fup_with_nlip(&extent, exit, cursor);
+        self.leave(&extent, exit, is_counted, cursor, cache.options());
+        if exit == Exit::Arrived && matches!(placement, Placement::Disable(_)) {
+            self.approach.has_arrived = true;
+        }
+        let id = cache.graph.partial_node(self.code(), &extent);
+        cache.graph.block(id, None)
+    }
+
+    pub(super) fn empty_block(&mut self, cache: &mut Cache) -> Block {
+        let empty = *self.last_block.insert(Extent::empty(self.ip()));
+        let id = cache.graph.partial_node(self.code(), &empty);
+        cache.graph.block(id, None)
+    }
+
+    /// Moves on from a block, and returns the outcome of its branch. An error becomes the next
+    /// action, since the block has run.
+    #[inline]
+    fn leave(
+        &mut self,
+        extent: &Extent,
+        exit: Exit,
+        is_counted: bool,
+        cursor: &mut Cursor,
+        options: &Options,
+    ) -> Option<bool> {
+        self.resume_after(*extent, extent.target());
+        self.since_anchor = self.since_anchor.map(|since| since + u64::from(extent.count));
+        let result = match exit {
+            Exit::Branch => self.branch(extent, cursor, options),
+            Exit::Event => {
+                self.pending.causes = Some(Causes::default());
+                Ok(None)
+            }
+            Exit::Next if !is_counted && self.has_come_round(extent) => {
+                Err(ErrorKind::EndlessLoop { ip: self.ip() })
+            }
+            _ => exit.error(extent).map_or(Ok(None), Err),
+        };
+        result.unwrap_or_else(|kind| {
+            self.pending.action = Some(Action::Fail(kind));
+            None
+        })
+    }
+
+    /// Whether the walk has been here before, with no trace used since.
+    fn has_come_round(&mut self, block: &Extent) -> bool {
+        // A block that is cut for its length may end elsewhere on every lap, so look inside it.
+        let passes_mark = block.count == u16::MAX
+            && self.approach.loop_guard.mark().is_some_and(|mark| {
+                self.way_from(block.ip).take(block.count.into()).skip(1).any(|ip| ip == mark)
+            });
+        passes_mark || self.approach.loop_guard.returns_to(self.processor.ip)
+    }
+
+    /// The addresses that the code leads to without help from the trace, `start` included.
+    pub(super) fn way_from(&self, start: u64) -> impl Iterator<Item = u64> {
+        let mut fetcher = self.code().fetcher();
+        std::iter::successors(Some(start), move |&ip| {
+            let shape = fetcher.shape(ip).ok().filter(|shape| !shape.class.needs_trace())?;
+            Some(shape.target(ip))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{
+        Config, ErrorKind,
+        flow::{Decoder, Options, Step, Stream},
+        image::Image,
+        packet::{CompressedIp::Full, Packet},
+    };
+
+    const START: u64 = 0x1000;
+
+    /// The blocks before the first error and that error, for `nops` followed by `tail`.
+    fn walk(nops: usize, tail: &[u8], goal: &[Packet]) -> (usize, Option<ErrorKind>) {
+        let mut image = Image::new();
+        image.map(START, [&vec![0x90; nops], tail].concat());
+        let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
+        let mut trace = Vec::new();
+        for packet in
+            [Packet::Psb, mode, Packet::Fup(Full(START)), Packet::PsbEnd].iter().chain(goal)
+        {
+            packet.encode(&mut trace).unwrap();
+        }
+        let stream = Stream::new(trace, &Config::default(), image);
+        let mut blocks = 0;
+        for step in Decoder::new(stream, Options::default()).take(30) {
+            match step {
+                Ok(step) => blocks += usize::from(matches!(step, Step::Block(_))),
+                Err(error) => return (blocks, Some(error.kind())),
+            }
+        }
+        (blocks, None)
+    }
+
+    #[test]
+    fn a_loop_longer_than_a_block_is_noticed_within_a_few_laps() {
+        let jump_back = [&[0xe9][..], &(-100_005_i32).to_le_bytes()].concat();
+        for goal in [Packet::Tip(Full(0x42)), Packet::TipPgd(Full(0x42))] {
+            let (_, error) = walk(100_000, &jump_back, &[goal]);
+            assert!(matches!(error, Some(ErrorKind::EndlessLoop { .. })), "{goal:?}: {error:?}");
+        }
+    }
+
+    #[test]
+    fn long_straight_code_is_no_loop() {
+        for goal in [Packet::Tip(Full(0x42)), Packet::TipPgd(Full(0x42))] {
+            assert_eq!(walk(5 * 65_535, &[0xff, 0xe0], &[goal]), (6, None));
+        }
+    }
+}
