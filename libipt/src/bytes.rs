@@ -6,6 +6,7 @@ use std::{
     fs::File,
     io,
     ops::{Bound, Deref, Range, RangeBounds},
+    panic::{AssertUnwindSafe, RefUnwindSafe, UnwindSafe},
     sync::Arc,
 };
 
@@ -19,6 +20,18 @@ pub struct Bytes {
 enum Storage {
     Owned(Vec<u8>),
     Mapped(Mmap),
+    Shared(Box<dyn AsRef<[u8]> + Send + Sync + UnwindSafe + RefUnwindSafe>),
+}
+
+impl Storage {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Owned(bytes) => bytes,
+            Self::Mapped(map) => map,
+            Self::Shared(owner) => (**owner).as_ref(),
+        }
+    }
 }
 
 impl Bytes {
@@ -29,6 +42,59 @@ impl Bytes {
         // its bounds. As with any mapped file, truncation by another process raises SIGBUS.
         let map = unsafe { Mmap::map(file)? };
         Ok(Self { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
+    }
+
+    /// The bytes of `owner`, such as a `&'static [u8]` or an `Arc<[u8]>`, without a copy. It must
+    /// give the same bytes each time, and is dropped with the last clone or slice.
+    pub fn from_owner(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        /// Nothing is ever done to an owner but to ask for its bytes.
+        struct Owner<T>(AssertUnwindSafe<T>);
+        impl<T: AsRef<[u8]>> AsRef<[u8]> for Owner<T> {
+            fn as_ref(&self) -> &[u8] {
+                self.0.0.as_ref()
+            }
+        }
+        let storage = Storage::Shared(Box::new(Owner(AssertUnwindSafe(owner))));
+        Self { range: 0..storage.bytes().len(), storage: Arc::new(storage) }
+    }
+
+    /// Borrows `bytes` without a copy, for a buffer that cannot be [handed over](Self::from_owner).
+    ///
+    /// ```
+    /// let buffer = vec![0x90, 0xc3];
+    /// // SAFETY: the image is dropped before the buffer.
+    /// let code = unsafe { libipt::Bytes::from_borrowed(&buffer) };
+    /// assert_eq!(code.as_ptr(), buffer.as_ptr());
+    /// let mut image = libipt::image::Image::new();
+    /// image.map(0x1000, code);
+    /// ```
+    ///
+    /// # Safety
+    /// The bytes must stay where they are, unchanged, until the result and all that was made from
+    /// it is dropped: clones, slices, traces, images, streams, and every decoder that was given one
+    /// of those. Dropping a decoder waits for its threads.
+    #[allow(unsafe_code)]
+    pub unsafe fn from_borrowed(bytes: &[u8]) -> Self {
+        // SAFETY: the caller keeps the bytes alive for as long as the reference exists.
+        let bytes: &'static [u8] = unsafe { &*std::ptr::from_ref(bytes) };
+        Self::from_owner(bytes)
+    }
+
+    /// All of the buffer or file that these bytes were cut from.
+    pub(crate) fn buffer(&self) -> Self {
+        Self { storage: Arc::clone(&self.storage), range: 0..self.storage.bytes().len() }
+    }
+
+    /// Tells the [`buffer`](Self::buffer) from every other that exists at the same time.
+    #[inline]
+    pub(crate) fn buffer_id(&self) -> usize {
+        Arc::as_ptr(&self.storage).addr()
+    }
+
+    /// Where `part`, which is part of these bytes, starts in the [`buffer`](Self::buffer).
+    #[inline]
+    pub(crate) fn buffer_offset_of(&self, part: &[u8]) -> usize {
+        self.range.start + (part.as_ptr().addr() - self.as_ptr().addr())
     }
 
     /// The part of these bytes that lies in `range`, which is clipped to their length.
@@ -71,11 +137,7 @@ impl Deref for Bytes {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        let all: &[u8] = match &*self.storage {
-            Storage::Owned(bytes) => bytes,
-            Storage::Mapped(map) => map,
-        };
-        &all[self.range.clone()]
+        &self.storage.bytes()[self.range.clone()]
     }
 }
 

@@ -18,6 +18,7 @@ pub(crate) struct Code {
 pub(crate) type Identity = (u64, AddressSpace, Mode);
 
 impl Code {
+    #[inline]
     pub(crate) fn identity(&self) -> Identity {
         let space = if self.image.has_address_spaces() { self.space } else { AddressSpace::ANY };
         (self.image.version(), space, self.mode)
@@ -25,6 +26,11 @@ impl Code {
 
     pub(crate) fn fetcher(&self) -> Fetcher<'_> {
         Fetcher { code: self, region: Region::default() }
+    }
+
+    /// Reads from `bytes` at `start`, and from the image only outside them.
+    pub(crate) fn fetcher_in<'a>(&'a self, start: u64, bytes: &'a [u8]) -> Fetcher<'a> {
+        Fetcher { code: self, region: Region { start, bytes, ..Region::default() } }
     }
 }
 
@@ -36,43 +42,49 @@ pub(crate) struct Fetcher<'a> {
 }
 
 impl<'a> Fetcher<'a> {
-    /// The region of the last instruction's first byte.
+    /// The region of the last instruction's first byte. It is empty for code from a callback.
     pub(crate) fn region(&self) -> &Region<'a> {
         &self.region
     }
 
     #[inline(always)]
     pub(crate) fn shape(&mut self, ip: u64) -> Result<Shape, ErrorKind> {
-        match Shape::decode(self.bytes_at(ip)?, self.code.mode) {
+        match Shape::decode(self.bytes_at(ip), self.code.mode) {
             Some(shape) => Ok(shape),
             None => self.across_regions(ip).map(|instruction| instruction.shape),
         }
     }
 
     pub(crate) fn instruction(&mut self, ip: u64) -> Result<Instruction, ErrorKind> {
-        Instruction::decode(self.bytes_at(ip)?, ip, self.code.mode)
+        Instruction::decode(self.bytes_at(ip), ip, self.code.mode)
             .or_else(|_| self.across_regions(ip))
     }
 
     /// Whether the instruction just read at `ip` continues in another region.
     #[inline(always)]
     pub(crate) fn straddles(&self, ip: u64, shape: Shape) -> bool {
-        ip - self.region.start + u64::from(shape.size) > self.region.bytes.len() as u64
+        let size = self.region.bytes.len() as u64;
+        size != 0 && ip - self.region.start + u64::from(shape.size) > size
     }
 
     #[inline]
-    fn bytes_at(&mut self, ip: u64) -> Result<&'a [u8], ErrorKind> {
+    fn bytes_at(&mut self, ip: u64) -> &'a [u8] {
         if ip.wrapping_sub(self.region.start) >= self.region.bytes.len() as u64 {
-            let region = self.code.image.region(self.code.space, ip);
-            self.region = region.ok_or(ErrorKind::NoCode { ip })?;
+            self.region = self.code.image.region(self.code.space, ip).unwrap_or_default();
+            if self.region.bytes.is_empty() {
+                return &[];
+            }
         }
-        Ok(&self.region.bytes[(ip - self.region.start) as usize..])
+        &self.region.bytes[ip.wrapping_sub(self.region.start) as usize..]
     }
 
+    /// Reads an instruction that no one region holds.
     #[cold]
     fn across_regions(&self, ip: u64) -> Result<Instruction, ErrorKind> {
         let mut bytes = [0; MAX_INSTRUCTION_SIZE];
-        let size = self.code.image.read(self.code.space, ip, &mut bytes);
-        Instruction::decode(&bytes[..size], ip, self.code.mode)
+        match self.code.image.read(self.code.space, ip, &mut bytes) {
+            0 => Err(ErrorKind::NoCode { ip }),
+            size => Instruction::decode(&bytes[..size], ip, self.code.mode),
+        }
     }
 }

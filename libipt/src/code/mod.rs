@@ -18,7 +18,7 @@ mod length;
 mod plain;
 
 pub use crate::mode::Mode;
-pub(crate) use fetch::{Code, Identity};
+pub(crate) use fetch::{Code, Fetcher, Identity};
 
 use crate::ErrorKind;
 

@@ -1,0 +1,441 @@
+//! The memory of the traced program: which code lay at which address.
+//!
+//! ```
+//! use libipt::image::{AddressSpace, Image};
+//!
+//! let mut image = Image::new();
+//! image.map(0x1000, [1, 2, 3, 4]);
+//! image.map(0x1001, [9]); // hides a byte of the first section
+//!
+//! let mut bytes = [0; 8];
+//! assert_eq!(image.read(AddressSpace::ANY, 0x1000, &mut bytes), 4);
+//! assert_eq!(bytes[..4], [1, 9, 3, 4]);
+//! ```
+
+mod spans;
+
+#[doc(hidden)] // shared with libipt-recording, and not a stable API
+pub use spans::{Span, Spans};
+
+use crate::{Bytes, unique_id};
+use std::{
+    fmt,
+    ops::RangeInclusive,
+    panic::{RefUnwindSafe, UnwindSafe},
+    sync::Arc,
+};
+
+/// An address space, as PIP and VMCS packets name it. A part that is `None` matches anything.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct AddressSpace {
+    /// The page-table base.
+    pub cr3: Option<u64>,
+    /// The virtual machine.
+    pub vmcs: Option<u64>,
+}
+
+impl AddressSpace {
+    /// Matches every address space.
+    pub const ANY: Self = Self { cr3: None, vmcs: None };
+
+    fn matches(self, other: Self) -> bool {
+        let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
+        agree(self.cr3, other.cr3) && agree(self.vmcs, other.vmcs)
+    }
+}
+
+/// Sections of code at their addresses. Where sections overlap, the later one counts.
+///
+/// Cloning is cheap, and so is changing a clone. Clones share a *version* until one of them
+/// changes. Decoders keep what they learn about code for each version or, with
+/// [`Options::share_code`](crate::flow::Options::share_code), for each buffer that was mapped.
+#[derive(Clone, Default)]
+pub struct Image(Arc<Version>);
+
+// A change is whole before anyone sees it, whatever a callback does.
+impl UnwindSafe for Image {}
+impl RefUnwindSafe for Image {}
+
+#[derive(Clone, Default)]
+struct Version {
+    id: u64,
+    layers: Vec<Layer>,
+    callback: Option<Arc<Callback>>,
+    breakpoint: Option<u64>,
+}
+
+type Callback = dyn Fn(AddressSpace, u64, &mut [u8]) -> usize + Send + Sync;
+
+/// The sections of one address space, or what later ones left of them.
+#[derive(Clone)]
+struct Layer {
+    space: AddressSpace,
+    sections: Spans<Section>,
+}
+
+#[derive(Clone)]
+struct Section {
+    /// The version that added it.
+    id: u64,
+    source: Arc<dyn Source>,
+}
+
+/// Bytes that need not be fetched until they are read.
+#[doc(hidden)] // shared with libipt-recording, and not a stable API
+pub trait Source: Send + Sync {
+    /// The same bytes each time; `None` if they cannot be had.
+    fn bytes(&self) -> Option<&Bytes>;
+}
+
+impl Source for Bytes {
+    fn bytes(&self) -> Option<&Bytes> {
+        Some(self)
+    }
+}
+
+/// Contiguous bytes of one section.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Region<'a> {
+    pub(crate) start: u64,
+    pub(crate) bytes: &'a [u8],
+    pub(crate) section: u64,
+    /// What `bytes` are part of. `None` for what must be read afresh in each version of an image.
+    pub(crate) source: Option<&'a Bytes>,
+}
+
+impl Region<'_> {
+    /// The part of this region within `first..=last`, which must overlap it.
+    fn clip(self, first: u64, last: u64) -> Self {
+        let from = first.saturating_sub(self.start) as usize;
+        let to = (last - self.start).min(self.bytes.len() as u64 - 1) as usize;
+        Self { start: self.start + from as u64, bytes: &self.bytes[from..=to], ..self }
+    }
+}
+
+impl Image {
+    /// An image without code.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a section that is visible in every address space.
+    pub fn map(&mut self, address: u64, bytes: impl Into<Bytes>) {
+        self.map_in(AddressSpace::ANY, address, bytes);
+    }
+
+    /// Adds a section that is visible only in `space`. Bytes beyond the highest address are left out.
+    pub fn map_in(&mut self, space: AddressSpace, address: u64, bytes: impl Into<Bytes>) {
+        let bytes: Bytes = bytes.into();
+        if let Some(span) = Span::new(address, bytes.len() as u64, 0, Arc::new(bytes) as _) {
+            self.insert(space, span);
+        }
+    }
+
+    /// Adds a section whose bytes are fetched when they are first read. It hides what it overlaps
+    /// even where it turns out to have none.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    pub fn map_lazily(&mut self, span: Span<Arc<dyn Source>>) {
+        self.insert(AddressSpace::ANY, span);
+    }
+
+    fn insert(&mut self, space: AddressSpace, span: Span<Arc<dyn Source>>) {
+        let Version { id, layers, .. } = self.change();
+        let index = layers.iter().position(|layer| layer.space == space).unwrap_or_else(|| {
+            layers.push(Layer { space, sections: Spans::default() });
+            layers.len() - 1
+        });
+        let Span { first, last, offset, file: source } = span;
+        layers[index].sections.insert(Span {
+            first,
+            last,
+            offset,
+            file: Section { id: *id, source },
+        });
+    }
+
+    /// Begins a new version.
+    fn change(&mut self) -> &mut Version {
+        let version = Arc::make_mut(&mut self.0);
+        version.id = unique_id();
+        version
+    }
+
+    /// Reads the code at addresses without a section by calling `read(space, address, buffer)`,
+    /// which fills the front of the buffer and returns how many bytes it had: zero if there is no
+    /// code. It replaces any earlier callback.
+    ///
+    /// Decoders remember what they have read, and their threads call this too. So it must give the
+    /// same answers for as long as this version of the image is used. When the memory behind it
+    /// has changed, set it again.
+    ///
+    /// ```
+    /// use libipt::image::{AddressSpace, Image};
+    ///
+    /// let mut image = Image::new();
+    /// image.set_callback(|_, address, buffer| {
+    ///     buffer[0] = address as u8;
+    ///     usize::from(address < 0x1002)
+    /// });
+    /// let mut bytes = [0xff; 4];
+    /// assert_eq!(image.read(AddressSpace::ANY, 0x1000, &mut bytes), 2);
+    /// assert_eq!(bytes[..2], [0, 1]);
+    /// ```
+    pub fn set_callback(
+        &mut self,
+        read: impl Fn(AddressSpace, u64, &mut [u8]) -> usize + Send + Sync + 'static,
+    ) {
+        self.change().callback = Some(Arc::new(read));
+    }
+
+    /// Makes decoders yield [`Step::Breakpoint`](crate::flow::Step::Breakpoint) before the
+    /// instruction at `address`.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    pub fn set_breakpoint(&mut self, address: u64) {
+        self.change().breakpoint = Some(address);
+    }
+
+    /// Removes the sections at `range` from every address space.
+    pub fn unmap(&mut self, range: RangeInclusive<u64>) {
+        let (first, last) = (*range.start(), *range.end());
+        let overlaps = |layer: &Layer| layer.sections.overlapping(first, last).next().is_some();
+        if !range.is_empty() && self.0.layers.iter().any(overlaps) {
+            self.change().layers.iter_mut().for_each(|layer| layer.sections.remove(first, last));
+        }
+    }
+
+    /// Copies the code at `address` into `buffer`, up to the first unmapped byte, and returns
+    /// its size.
+    pub fn read(&self, space: AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        while done < buffer.len() {
+            let at = address.wrapping_add(done as u64);
+            let rest = &mut buffer[done..];
+            let size = match self.region(space, at) {
+                Some(region) => {
+                    let bytes = &region.bytes[(at - region.start) as usize..];
+                    let size = bytes.len().min(rest.len());
+                    rest[..size].copy_from_slice(&bytes[..size]);
+                    size
+                }
+                None => self.read_from_callback(space, at, rest),
+            };
+            if size == 0 {
+                break;
+            }
+            done += size;
+        }
+        done
+    }
+
+    /// Fills `buffer` no further than to the next section.
+    fn read_from_callback(&self, space: AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        let Some(read) = &self.0.callback else { return 0 };
+        let last = address.saturating_add(buffer.len() as u64 - 1);
+        let sections = self.visible(space).flat_map(|sections| sections.overlapping(address, last));
+        let next = sections.map(|span| span.first).filter(|&first| first > address).min();
+        let size = next.map_or(buffer.len(), |first| (first - address) as usize);
+        read(space, address, &mut buffer[..size]).min(size)
+    }
+
+    /// The addresses of the sections of all address spaces, in order, with neighbours joined.
+    pub fn ranges(&self) -> Vec<RangeInclusive<u64>> {
+        let spans = self.0.layers.iter().flat_map(|layer| layer.sections.iter());
+        let bound =
+            |region: Region<'_>| (region.start, region.start + (region.bytes.len() as u64 - 1));
+        let mut bounds: Vec<(u64, u64)> = spans.filter_map(region_of).map(bound).collect();
+        bounds.sort_unstable();
+        bounds.dedup_by(|next, joined| {
+            let touches = next.0 <= joined.1.saturating_add(1);
+            if touches {
+                joined.1 = joined.1.max(next.1);
+            }
+            touches
+        });
+        bounds.into_iter().map(|(first, last)| first..=last).collect()
+    }
+
+    #[inline]
+    pub(crate) fn version(&self) -> u64 {
+        self.0.id
+    }
+
+    #[inline]
+    pub(crate) fn breakpoint(&self) -> Option<u64> {
+        self.0.breakpoint
+    }
+
+    pub(crate) fn has_callback(&self) -> bool {
+        self.0.callback.is_some()
+    }
+
+    /// Whether it matters in which address space the image is read.
+    #[inline]
+    pub(crate) fn has_address_spaces(&self) -> bool {
+        self.has_callback() || self.0.layers.iter().any(|layer| layer.space != AddressSpace::ANY)
+    }
+
+    fn visible(&self, space: AddressSpace) -> impl Iterator<Item = &Spans<Section>> {
+        let layers = self.0.layers.iter().filter(move |layer| layer.space.matches(space));
+        layers.map(|layer| &layer.sections)
+    }
+
+    /// The largest region around `address` in which one section is visible. The byte at the
+    /// breakpoint is a section of its own, so that every block ends before it.
+    #[inline]
+    pub(crate) fn region(&self, space: AddressSpace, address: u64) -> Option<Region<'_>> {
+        let holders = self.visible(space).filter_map(|sections| sections.get(address));
+        let span = holders.max_by_key(|span| span.file.id)?;
+        let mut region = region_of(span).filter(|it| address - it.start < it.bytes.len() as u64)?;
+        if self.0.layers.len() > 1 {
+            let others = self.visible(space).flat_map(|it| it.overlapping(span.first, span.last));
+            for newer in others.filter(|other| other.file.id > span.file.id) {
+                region = match newer.first > address {
+                    true => region.clip(0, newer.first - 1),
+                    false => region.clip(newer.last + 1, u64::MAX),
+                };
+            }
+        }
+        Some(match self.0.breakpoint {
+            None => region,
+            Some(at) if at > address => region.clip(0, at - 1),
+            Some(at) if at < address => region.clip(at + 1, u64::MAX),
+            Some(at) => Region { section: u64::MAX, source: None, ..region.clip(at, at) },
+        })
+    }
+
+    /// The start of every [region](Self::region) of `older` that this image does not have, and some
+    /// other addresses. `None` if that cannot be told from the changes alone.
+    pub(crate) fn changed_since<'a>(
+        &'a self,
+        older: &'a Self,
+    ) -> Option<impl Iterator<Item = u64>> {
+        let ([new], [old]) = (&self.0.layers[..], &older.0.layers[..]) else { return None };
+        let is_comparable = new.space == old.space && self.breakpoint() == older.breakpoint();
+        let after_breakpoint = self.breakpoint().map(|at| at.wrapping_add(1));
+        let starts = new.sections.changed_since(&old.sections).map(|span| span.first);
+        is_comparable.then(|| starts.chain(after_breakpoint))
+    }
+}
+
+/// The bytes that `span` shows, unless its source has none there.
+#[inline]
+fn region_of(span: &Span<Section>) -> Option<Region<'_>> {
+    let source = span.file.source.bytes()?;
+    let bytes = source.get(usize::try_from(span.offset).ok()?..).filter(|it| !it.is_empty())?;
+    let whole = Region { start: span.first, bytes, section: span.file.id, source: Some(source) };
+    Some(whole.clip(span.first, span.last))
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sections: usize = self.0.layers.iter().map(|layer| layer.sections.iter().len()).sum();
+        let mut image = f.debug_struct("Image");
+        image.field("version", &self.version()).field("sections", &sections).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: AddressSpace = AddressSpace { cr3: Some(0x1000), vmcs: None };
+    const SECOND: AddressSpace = AddressSpace { cr3: Some(0x2000), vmcs: None };
+    const GUEST: AddressSpace = AddressSpace { cr3: Some(0x1000), vmcs: Some(0x7000) };
+
+    fn read(image: &Image, space: AddressSpace, address: u64) -> Vec<u8> {
+        let mut buffer = [0; 16];
+        let size = image.read(space, address, &mut buffer);
+        buffer[..size].to_vec()
+    }
+
+    #[test]
+    fn a_later_section_replaces_what_it_overlaps() {
+        let mut image = Image::new();
+        image.map(10, [1, 2, 3]);
+        image.map(13, [4]);
+        image.map(14, [5, 6, 7]);
+        image.map(12, [0; 3]);
+        assert_eq!(read(&image, AddressSpace::ANY, 10), [1, 2, 0, 0, 0, 6, 7]);
+        assert_eq!(image.ranges(), [10..=16]);
+    }
+
+    #[test]
+    fn the_latest_of_the_sections_that_match_the_address_space_is_visible() {
+        let mut image = Image::new();
+        image.map(10, [1; 4]);
+        image.map_in(FIRST, 11, [2; 2]);
+        image.map_in(SECOND, 12, [3; 3]);
+        image.map_in(GUEST, 10, [4]);
+        assert_eq!(read(&image, FIRST, 10), [4, 2, 2, 1]);
+        assert_eq!(read(&image, SECOND, 10), [1, 1, 3, 3, 3]);
+        assert_eq!(read(&image, AddressSpace { vmcs: Some(0x8000), ..GUEST }, 10), [1, 2, 2, 1]);
+        assert_eq!(read(&image, AddressSpace::ANY, 10), [4, 2, 3, 3, 3]);
+    }
+
+    #[test]
+    fn unmapping_cuts_a_hole_into_every_address_space() {
+        let mut image = Image::new();
+        image.map(10, [1, 2, 3, 4]);
+        image.map_in(FIRST, 12, [5]);
+        image.unmap(11..=12);
+        assert_eq!(image.ranges(), [10..=10, 13..=13]);
+        assert_eq!(read(&image, FIRST, 10), [1]);
+        assert_eq!(read(&image, FIRST, 13), [4]);
+    }
+
+    #[test]
+    fn only_a_change_makes_a_new_version_and_clones_keep_the_old() {
+        let mut image = Image::new();
+        image.map(10, [1]);
+        let old = image.clone();
+        image.map(10, []);
+        image.unmap(11..=20);
+        assert_eq!(image.version(), old.version());
+        image.unmap(10..=10);
+        assert_ne!(image.version(), old.version());
+        assert_eq!((image.ranges(), old.ranges()), (vec![], vec![10..=10]));
+    }
+
+    #[test]
+    fn a_callback_fills_only_the_holes_between_sections() {
+        let mut image = Image::new();
+        image.map(12, [1]);
+        image.set_callback(|space, address, buffer| {
+            buffer.fill(if space == FIRST { 8 } else { 9 });
+            15_usize.saturating_sub(address as usize)
+        });
+        assert_eq!(read(&image, FIRST, 10), [8, 8, 1, 8, 8]);
+        assert_eq!(read(&image, SECOND, 13), [9, 9]);
+        assert_eq!(image.ranges(), [12..=12]);
+    }
+
+    #[test]
+    fn a_lazy_section_is_fetched_only_when_it_is_read() {
+        #[derive(Default)]
+        struct Lazy(std::sync::OnceLock<Bytes>);
+        impl Source for Lazy {
+            fn bytes(&self) -> Option<&Bytes> {
+                Some(self.0.get_or_init(|| [1, 2, 3].into()))
+            }
+        }
+        let (mut image, lazy) = (Image::new(), Arc::new(Lazy::default()));
+        image.map(10, [9; 8]);
+        image.map_lazily(Span::new(11, 5, 1, Arc::clone(&lazy) as _).unwrap());
+        assert_eq!(read(&image, FIRST, 16), [9, 9]);
+        assert!(lazy.0.get().is_none());
+        assert_eq!(read(&image, FIRST, 10), [9, 2, 3]);
+    }
+
+    #[test]
+    fn a_section_ends_at_the_highest_address() {
+        let mut image = Image::new();
+        image.map(u64::MAX - 1, [1, 2, 3]);
+        image.map_in(FIRST, u64::MAX, [4, 5]);
+        assert_eq!(image.ranges(), [u64::MAX - 1..=u64::MAX]);
+        assert_eq!(read(&image, FIRST, u64::MAX - 1), [1, 4]);
+        image.map(0, [6]);
+        assert_eq!(read(&image, SECOND, u64::MAX - 1), [1, 2, 6]);
+        image.unmap(0..=u64::MAX);
+        assert_eq!(image.ranges(), []);
+    }
+}

@@ -1,0 +1,238 @@
+//! Ranges of addresses that show parts of files, where a later one hides what it overlaps.
+
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
+
+/// Addresses that show a file from `offset` on. `F` is whatever identifies the file.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct Span<F> {
+    pub first: u64,
+    pub last: u64,
+    pub offset: u64,
+    pub file: F,
+}
+
+impl<F> Span<F> {
+    /// `None` if it would be empty. It stops at the end of the address space.
+    pub fn new(first: u64, size: u64, offset: u64, file: F) -> Option<Self> {
+        Some(Self { first, last: first.saturating_add(size.checked_sub(1)?), offset, file })
+    }
+
+    /// The same addresses and offset in another file.
+    pub fn with_file<G>(&self, file: G) -> Span<G> {
+        Span { first: self.first, last: self.last, offset: self.offset, file }
+    }
+
+    /// The offset in the file that `address` shows.
+    #[inline]
+    pub fn offset_of(&self, address: u64) -> u64 {
+        self.offset.wrapping_add(address.wrapping_sub(self.first))
+    }
+}
+
+/// Spans that do not overlap.
+///
+/// A recording has a version of a process's mappings for each change, so a clone shares all with
+/// its original, and a change copies only one path of the tree. That is a treap: sorted by address,
+/// and balanced by random priorities. The persistent maps of crates.io allocate an iterator to find
+/// the entry before a key, which takes eight times as long, and reading a block needs that.
+#[derive(Clone)]
+pub struct Spans<F> {
+    root: Tree<F>,
+    len: usize,
+}
+
+type Tree<F> = Option<Arc<Node<F>>>;
+
+#[derive(Clone)]
+struct Node<F> {
+    span: Span<F>,
+    /// No node below this one has a higher priority.
+    priority: u64,
+    lower: Tree<F>,
+    higher: Tree<F>,
+}
+
+impl<F> Default for Spans<F> {
+    fn default() -> Self {
+        Self { root: None, len: 0 }
+    }
+}
+
+impl<F> Spans<F> {
+    /// The span that holds `address`.
+    #[inline]
+    pub fn get(&self, address: u64) -> Option<&Span<F>> {
+        self.node_at(address).map(|node| &node.span)
+    }
+
+    #[inline]
+    fn node_at(&self, address: u64) -> Option<&Arc<Node<F>>> {
+        let mut node = self.root.as_ref()?;
+        while !(node.span.first..=node.span.last).contains(&address) {
+            node = if address < node.span.first { &node.lower } else { &node.higher }.as_ref()?;
+        }
+        Some(node)
+    }
+
+    /// The lowest span that ends at or after `address`.
+    fn next_from(&self, address: u64) -> Option<&Span<F>> {
+        let (mut tree, mut found) = (&self.root, None);
+        while let Some(node) = tree {
+            if node.span.last < address {
+                tree = &node.higher;
+            } else {
+                found = Some(&node.span);
+                tree = &node.lower;
+            }
+        }
+        found
+    }
+
+    /// The spans with an address in `first..=last`, lowest first.
+    pub fn overlapping(&self, first: u64, last: u64) -> impl Iterator<Item = &Span<F>> {
+        let after = |span: &&Span<F>| self.next_from(span.last.checked_add(1)?);
+        std::iter::successors(self.next_from(first), after).take_while(move |it| it.first <= last)
+    }
+
+    /// All spans, lowest first.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Span<F>> {
+        let mut all = self.overlapping(0, u64::MAX);
+        (0..self.len).map(move |_| all.next().expect("`len` counts the spans"))
+    }
+
+    /// Every span of `older` that has been cut or removed since, and a few that have not. If this
+    /// is a changed clone of `older`, that takes as long as the changes did.
+    pub(crate) fn changed_since<'a>(
+        &'a self,
+        older: &'a Self,
+    ) -> impl Iterator<Item = &'a Span<F>> {
+        let mut pending: Vec<_> = older.root.iter().collect();
+        std::iter::from_fn(move || {
+            let is_shared = |old: &Arc<Node<F>>| {
+                self.node_at(old.span.first).is_some_and(|new| Arc::ptr_eq(old, new))
+            };
+            let node = std::iter::from_fn(|| pending.pop()).find(|old| !is_shared(old))?;
+            pending.extend(node.lower.iter().chain(&node.higher));
+            Some(&node.span)
+        })
+    }
+}
+
+impl<F: Clone> Spans<F> {
+    /// Adds `span`, and cuts back those that it hides.
+    pub fn insert(&mut self, span: Span<F>) {
+        self.replace(span.first, span.last, Some(span));
+    }
+
+    /// Cuts `first..=last` out of the spans.
+    pub(crate) fn remove(&mut self, first: u64, last: u64) {
+        self.replace(first, last, None);
+    }
+
+    fn replace(&mut self, first: u64, last: u64, new: Option<Span<F>>) {
+        let head = self.get(first).filter(|old| old.first < first);
+        let head = head.map(|old| Span { last: first - 1, ..old.clone() });
+        let tail = self.get(last).filter(|old| old.last > last);
+        let tail = tail.map(|old| Span {
+            first: last + 1,
+            offset: old.offset_of(last + 1),
+            ..old.clone()
+        });
+        self.len -= self.overlapping(first, last).count();
+
+        let (mut tree, rest) = split(self.root.take(), &|span| span.last < first);
+        let (_, higher) = split(rest, &|span| span.first <= last);
+        for span in [head, new, tail].into_iter().flatten() {
+            // A file cannot choose its addresses to make the tree deep.
+            let priority = RandomState::new().hash_one(span.first);
+            tree = join(tree, Some(Arc::new(Node { span, priority, lower: None, higher: None })));
+            self.len += 1;
+        }
+        self.root = join(tree, higher);
+    }
+}
+
+/// The spans that are `is_lower`, and the rest.
+fn split<F: Clone>(tree: Tree<F>, is_lower: &impl Fn(&Span<F>) -> bool) -> (Tree<F>, Tree<F>) {
+    let Some(mut root) = tree else { return (None, None) };
+    let node = Arc::make_mut(&mut root);
+    if is_lower(&node.span) {
+        let (lower, higher) = split(node.higher.take(), is_lower);
+        node.higher = lower;
+        (Some(root), higher)
+    } else {
+        let (lower, higher) = split(node.lower.take(), is_lower);
+        node.lower = higher;
+        (lower, Some(root))
+    }
+}
+
+/// Every span of `lower` must lie below every span of `higher`.
+fn join<F: Clone>(lower: Tree<F>, higher: Tree<F>) -> Tree<F> {
+    match (lower, higher) {
+        (None, only) | (only, None) => only,
+        (Some(mut lower), Some(higher)) if lower.priority >= higher.priority => {
+            let node = Arc::make_mut(&mut lower);
+            node.higher = join(node.higher.take(), Some(higher));
+            Some(lower)
+        }
+        (lower, Some(mut higher)) => {
+            let node = Arc::make_mut(&mut higher);
+            node.lower = join(lower, node.lower.take());
+            Some(higher)
+        }
+    }
+}
+
+impl<F: fmt::Debug> fmt::Debug for Spans<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The file and offset at each of the first 200 addresses.
+    fn table(spans: &Spans<u32>) -> Vec<Option<(u32, u64)>> {
+        (0..200).map(|at| spans.get(at).map(|span| (span.file, span.offset_of(at)))).collect()
+    }
+
+    #[test]
+    fn every_version_keeps_what_a_plain_table_would() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut versions = vec![(Spans::default(), vec![None; 200])];
+        for file in 0..2000 {
+            let (old, mut plain) = versions[rng.usize(versions.len() / 2..versions.len())].clone();
+            let (mut new, first, offset) = (old.clone(), rng.u64(..180), rng.u64(..1000));
+            let (last, removes) = (first + rng.u64(..20), rng.u8(..4) == 0);
+            new.replace(first, last, (!removes).then_some(Span { first, last, offset, file }));
+            for at in first..=last {
+                plain[at as usize] = (!removes).then_some((file, offset + at - first));
+            }
+            let changed: Vec<_> = new.changed_since(&old).map(|span| span.first).collect();
+            assert!(old.overlapping(first, last).all(|span| changed.contains(&span.first)));
+            versions.push((new, plain));
+        }
+        for (spans, plain) in &versions {
+            assert_eq!(table(spans), *plain);
+            let covered: u64 = spans.iter().map(|span| span.last - span.first + 1).sum();
+            assert_eq!(covered as usize, plain.iter().flatten().count());
+        }
+    }
+
+    #[test]
+    fn a_change_copies_few_of_many_spans() {
+        let mut old = Spans::default();
+        (0..100_000).for_each(|at| old.insert(Span::new(10 * at, 10, 0, ()).unwrap()));
+        let mut new = old.clone();
+        new.insert(Span::new(500_003, 1, 0, ()).unwrap());
+        assert!(new.changed_since(&old).count() < 200);
+    }
+}
