@@ -57,7 +57,8 @@ fn perf_data(run: &Generated, code: &[Section], rng: &mut Rng, folder: &std::pat
         fs::write(&path, bytes).unwrap();
         data.mmap(at, &Mapping::new(path.to_str().unwrap(), 0, bytes.len() as u64, *address));
     }
-    let cuts = (0..2 * rng.usize(..3)).map(|_| rng.usize(..run.trace.len())).collect();
+    // The first PSB stays, so that there is something to decode.
+    let cuts = (0..2 * rng.usize(..3)).map(|_| rng.usize(24..run.trace.len())).collect();
     for (number, part) in between_gaps(run.trace.len(), cuts).into_iter().enumerate() {
         // perf pads a record with zeros, which must not complete a packet that the gap cut.
         let part = part.start..part.end - part.len() % 8;
