@@ -6,10 +6,14 @@ use fastrand::Rng;
 use libipt::{
     Bytes, Config, Error, Trace,
     code::{Class, Mode},
-    flow::{Block, Coverage, Decoder, Detail, Options, Stats, Step, Stream},
+    flow::{Block, Coverage, Decoder, Detail, Memo, Options, Stats, Step, Stream},
     image::Image,
 };
-use std::{collections::VecDeque, io};
+use std::{
+    collections::VecDeque,
+    hash::{DefaultHasher, Hash, Hasher},
+    io,
+};
 
 /// A trace, and all else that may affect what it decodes to.
 #[derive(Clone, Debug)]
@@ -68,6 +72,8 @@ pub struct Variant {
     pub threads: usize,
     /// How much they may remember.
     pub cache_size: usize,
+    /// Images share what is learnt about their buffers.
+    pub share_code: bool,
     /// The fast loop does without AVX2 and BMI2.
     pub portable: bool,
     /// How the trace arrives.
@@ -89,7 +95,14 @@ impl Variant {
     /// One thread, the default cache and the whole trace.
     pub fn plain(detail: Detail) -> Self {
         let cache_size = Options::default().cache_size;
-        Self { detail, threads: 1, cache_size, portable: false, delivery: Delivery::Whole }
+        Self {
+            detail,
+            threads: 1,
+            cache_size,
+            share_code: false,
+            portable: false,
+            delivery: Delivery::Whole,
+        }
     }
 
     /// Any way of decoding.
@@ -103,6 +116,7 @@ impl Variant {
             delivery: [Delivery::Whole, Delivery::Parts(piece), Delivery::Pipe(piece)]
                 [rng.usize(..3)],
             portable: rng.bool(),
+            share_code: rng.bool(),
         }
     }
 }
@@ -167,6 +181,8 @@ struct BlockFacts {
     last_class: Class,
     mode: Mode,
     taken: Option<bool>,
+    /// A hash of its instructions and their distances from the first.
+    code: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -186,8 +202,7 @@ struct Session<'a> {
     blocks: VecDeque<BlockFacts>,
     /// The rest of the last run, if it was only counted.
     unmatched: u64,
-    /// What each block index has stood for since the cache was last cleared.
-    known: Vec<Option<(u64, u64)>>,
+    known: Known,
     alarms: &'a [u64],
     events: u64,
     switches: usize,
@@ -200,6 +215,7 @@ impl<'a> Session<'a> {
         (options.detail, options.threads) = (variant.detail, variant.threads);
         options.cache_size = variant.cache_size;
         options.portable = variant.portable;
+        options.share_code = variant.share_code;
         // The hint is wrong once an event has switched images, which must do no harm.
         let (images, alarms) = (case.images.clone(), case.alarms.clone());
         let hint = move |tsc| {
@@ -215,7 +231,7 @@ impl<'a> Session<'a> {
             decoder,
             blocks: VecDeque::new(),
             unmatched: 0,
-            known: Vec::new(),
+            known: Known { blocks: Memo::new(), is_shared: variant.share_code },
             alarms: &case.alarms,
             events: 0,
             switches: 0,
@@ -245,9 +261,9 @@ impl<'a> Session<'a> {
             }
             match self.decoder.next() {
                 None => return Ok(Item::End(self.decoder.stream().coverage())),
-                Some(Ok(Step::CacheFull)) => self.known.clear(),
+                Some(Ok(Step::CacheFull)) => {}
                 Some(Ok(Step::Block(block))) => {
-                    return facts(block, &mut self.known).map(Item::Block);
+                    return self.known.facts(block, &self.decoder).map(Item::Block);
                 }
                 Some(Ok(Step::Run(run))) => {
                     self.on_fast_loop += run.instruction_count();
@@ -264,7 +280,7 @@ impl<'a> Session<'a> {
     fn expand(&mut self, count: u64) -> Result<(), String> {
         for &transition in self.decoder.transitions() {
             for block in self.decoder.blocks(transition) {
-                self.blocks.push_back(facts(block, &mut self.known)?);
+                self.blocks.push_back(self.known.facts(block, &self.decoder)?);
             }
         }
         match self.blocks.iter().map(|block| block.count).sum::<u64>() {
@@ -305,18 +321,33 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Fails if the block's index was used for other code, as users cache their work by it.
-fn facts(block: Block, known: &mut Vec<Option<(u64, u64)>>) -> Result<BlockFacts, String> {
-    let (ip, last_ip, count) = (block.ip(), block.last_ip(), block.instruction_count());
-    if count > 0 {
-        known.resize(known.len().max(block.index() + 1), None);
-        let before = *known[block.index()].get_or_insert((ip, count));
-        if before != (ip, count) {
-            return Err(format!("{block:x?} has the index of the block (ip, count) {before:x?}"));
+/// What each block index has stood for, kept as users keep their work.
+struct Known {
+    /// The address, the length and the hash of the code.
+    blocks: Memo<Block, (u64, u64, u64)>,
+    is_shared: bool,
+}
+
+impl Known {
+    /// Fails if the block's index was used for another length or, unless code is shared, another
+    /// address. If it was used for other bytes, the facts are wrong.
+    fn facts(&mut self, block: Block, decoder: &Decoder) -> Result<BlockFacts, String> {
+        let (ip, last_ip, count) = (block.ip(), block.last_ip(), block.instruction_count());
+        let before = *self.blocks.entry(decoder, &block).get_or_insert_with(|| {
+            let mut hasher = DefaultHasher::new();
+            for instruction in decoder.instructions(&block) {
+                (instruction.ip().wrapping_sub(ip), instruction.bytes()).hash(&mut hasher);
+            }
+            (ip, count, hasher.finish())
+        });
+        if before.1 != count || before.0 != ip && !self.is_shared {
+            return Err(format!(
+                "{block:x?} has the index of the block (ip, count, _) {before:x?}"
+            ));
         }
+        let (last_class, mode, taken) = (block.last_class(), block.mode(), block.taken());
+        Ok(BlockFacts { ip, last_ip, count, last_class, mode, taken, code: before.2 })
     }
-    let (last_class, mode, taken) = (block.last_class(), block.mode(), block.taken());
-    Ok(BlockFacts { ip, last_ip, count, last_class, mode, taken })
 }
 
 fn deliver(trace: &Bytes, delivery: Delivery) -> Trace {

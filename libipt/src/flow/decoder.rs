@@ -3,7 +3,7 @@
 use super::{
     Block, Options, Run, Stats, Step, Stream, Transition,
     ahead::Ahead,
-    cache::Cache,
+    cache::{Cache, ContextId},
     fast::{self, Track},
     run::RunStart,
     stream::Turn,
@@ -17,6 +17,8 @@ pub struct Decoder {
     cache: Cache,
     track: Box<Track>,
     ahead: Ahead,
+    /// That of the last run, which says where shared blocks lie.
+    context: ContextId,
     /// [`Step::CacheFull`] has been yielded.
     must_clear: bool,
     step_offset: u64,
@@ -34,6 +36,7 @@ impl Decoder {
             cache,
             track: Box::default(),
             ahead,
+            context: ContextId::default(),
             must_clear: false,
             step_offset: 0,
             stats: Stats::default(),
@@ -75,8 +78,8 @@ impl Decoder {
     /// What the decoder has done so far.
     pub fn stats(&self) -> Stats {
         Stats {
-            blocks_read: self.cache.graph.blocks_read,
-            transitions_built: self.cache.table.transitions_built,
+            blocks_read: self.cache.graph().blocks_read(),
+            transitions_built: self.cache.transitions_built(),
             memory: self.cache.size() + self.ahead.workers_memory(),
             ..self.stats
         }
@@ -87,13 +90,7 @@ impl Decoder {
     /// # Panics
     /// May panic if the block is from another decoder or from before a [`Step::CacheFull`].
     pub fn instructions(&self, block: &Block) -> impl Iterator<Item = Instruction> + use<'_> {
-        let mut fetcher = self.cache.graph.code(block.index).fetcher();
-        let mut ip = block.ip;
-        (0..block.count).map_while(move |_| {
-            let instruction = fetcher.instruction(ip).ok()?;
-            ip = instruction.shape().target(ip);
-            Some(instruction)
-        })
+        self.cache.graph().instructions(block)
     }
 
     /// The transitions of the last step, in order. Empty unless that was a [`Step::Run`] and the
@@ -106,7 +103,7 @@ impl Decoder {
     /// How many transitions the decoder knows; every index is below this.
     #[inline]
     pub fn transition_count(&self) -> usize {
-        self.cache.paths.len()
+        self.cache.paths().len()
     }
 
     /// The transition with this [index](Transition::index), if there is one.
@@ -117,12 +114,16 @@ impl Decoder {
 
     /// The blocks of `transition`, in order.
     ///
+    /// With [`Options::share_code`] they keep their distances from each other, and lie where the
+    /// image of the last run has them. The addresses of a transition that was not in that run may
+    /// be another image's, but its [instructions](Self::instructions) are right.
+    ///
     /// # Panics
     /// May panic if the transition is from another decoder or from before a [`Step::CacheFull`].
     #[inline]
     pub fn blocks(&self, transition: Transition) -> impl ExactSizeIterator<Item = Block> + use<'_> {
-        let hops = self.cache.paths.hops(transition).iter();
-        hops.map(|hop| self.cache.graph.block(hop.node(), hop.taken()))
+        let hops = self.cache.paths().hops(transition).iter();
+        hops.map(|hop| self.cache.graph().block(self.context, hop.node(), hop.taken()))
     }
 
     /// Yields the instructions that ran, and the errors between them, without events.
@@ -142,15 +143,24 @@ impl Decoder {
         })
     }
 
+    #[inline]
+    pub(super) fn cache_id(&self) -> u64 {
+        self.cache.id()
+    }
+
     /// Moves the stream over the run from `start`. `None` if the walker must take the next step.
     #[inline]
     fn run(&mut self, start: &RunStart) -> Option<Run> {
         let Self { stream, cache, track, ahead, stats, .. } = self;
-        ahead.take_run(start, stream, cache, track, stats).or_else(|| {
+        let run = ahead.take_run(start, stream, cache, track, stats).or_else(|| {
             let run = fast::run(stream, start, cache, track)?;
             stats.runs_replayed += 1;
             Some(run)
-        })
+        })?;
+        if !track.transitions().is_empty() {
+            self.context = cache.graph_mut().enter(stream.code());
+        }
+        Some(run)
     }
 }
 

@@ -43,27 +43,25 @@
 //!
 //! With [`Detail::Transitions`], nearly all code comes in [`Run`]s. A run is a list of
 //! [`Transition`]s, and a transition is a fixed list of [`Block`]s. The same ones come again and
-//! again, and both have dense indices. So work out what you need once per index, keep it in a
-//! `Vec`, and clear that at [`Step::CacheFull`]:
+//! again, and both have dense indices. So work out what you need once for each, and keep it in a
+//! [`Memo`]:
 //!
 //! ```
-//! # use libipt::flow::{Decoder, Step};
+//! # use libipt::flow::{Decoder, Memo, Step};
 //! /// Counts the taken conditional branches.
 //! fn taken_branches(mut decoder: Decoder) -> u64 {
-//!     let (mut total, mut known) = (0, Vec::new());
+//!     let (mut total, mut known) = (0, Memo::new());
 //!     while let Some(step) = decoder.next() {
 //!         match step {
 //!             Ok(Step::Block(block)) => total += u64::from(block.taken() == Some(true)),
 //!             Ok(Step::Run(_)) => {
-//!                 known.resize(decoder.transition_count(), None);
 //!                 for &transition in decoder.transitions() {
-//!                     total += *known[transition.index()].get_or_insert_with(|| {
+//!                     total += *known.entry(&decoder, &transition).get_or_insert_with(|| {
 //!                         let blocks = decoder.blocks(transition);
 //!                         blocks.filter(|block| block.taken() == Some(true)).count() as u64
 //!                     });
 //!                 }
 //!             }
-//!             Ok(Step::CacheFull) => known.clear(),
 //!             _ => {}
 //!         }
 //!     }
@@ -75,6 +73,8 @@
 //! of threads. Only which blocks are grouped into runs, and the indices, differ.
 
 // Each module uses only those in the groups below its own.
+mod memo;
+
 mod decoder;
 
 mod ahead;
@@ -87,22 +87,21 @@ mod recovery;
 
 mod walker;
 
+mod run;
+
 mod cache;
-mod directory;
-mod graph;
-mod scan;
 
 mod alarm;
 mod coverage;
 mod cursor;
 mod options;
 mod return_stack;
-mod run;
 mod stats;
 mod step;
 
 pub use coverage::Coverage;
 pub use decoder::Decoder;
+pub use memo::{Indexed, Memo};
 pub use options::{Detail, Options, Recovery};
 pub use stats::Stats;
 pub use step::{Block, Run, Step, Transition};

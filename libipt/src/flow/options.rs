@@ -35,6 +35,13 @@ pub struct Options {
     pub end_on_call: bool,
     /// End blocks after direct jumps too.
     pub end_on_jump: bool,
+    /// Learn the code of each buffer once, for all images that map it at any address. A buffer is
+    /// a [`Bytes`](crate::Bytes) with its clones and slices, such as a mapped file. Without this,
+    /// each version of each image is learnt afresh, which is slow for many processes.
+    ///
+    /// The steps stay the same, but an [index](super::Block::index) no longer stands for an
+    /// address or an image. A direct branch from one buffer to another costs more than others.
+    pub share_code: bool,
     /// About how many bytes each thread may fill with what it learns about code. Whatever this
     /// says, all threads together take at most about 120 MiB. Where the code is too large for
     /// that, fewer of them work.
@@ -57,6 +64,7 @@ impl Default for Options {
             iflags: false,
             end_on_call: false,
             end_on_jump: false,
+            share_code: false,
             cache_size: usize::MAX,
             portable: false,
         }

@@ -1,6 +1,6 @@
 //! What a stream and the fast loop tell each other about a run.
 
-use super::{cursor::BranchPosition, scan::Extent};
+use super::{cache::Extent, cursor::BranchPosition};
 use crate::code::Identity;
 
 /// All that a run depends on, besides the trace and the return stack.

@@ -24,6 +24,9 @@ pub enum Step {
     /// The decoder is about to forget its blocks and transitions, and to use their indices again.
     /// They can be looked up until the next step is taken.
     CacheFull,
+    /// The instruction at the image's breakpoint comes next.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    Breakpoint,
 }
 
 impl Step {
@@ -93,6 +96,9 @@ impl Block {
 
     /// A small number. Until [`Step::CacheFull`], blocks with the same index have the same
     /// instructions from the same version of the same image.
+    ///
+    /// With [`Options::share_code`](super::Options::share_code), they have the same instructions
+    /// from the same place in the same buffer, but may lie at other addresses.
     #[inline]
     pub fn index(&self) -> usize {
         self.index as usize

@@ -203,10 +203,14 @@ impl Stream {
         Turn::Step(step, offset)
     }
 
-    /// Code comes next, but the time may have to be reported first.
+    /// Code comes next, but the breakpoint or the time may have to be reported first.
     #[inline]
     fn walk(&mut self, walk: Walk, cache: &mut Cache) -> Turn {
         let offset = self.offset();
+        // The time is that of the next branch, which comes after the breakpoint.
+        if self.walker.reaches_breakpoint() {
+            return Turn::Step(Ok(Step::Breakpoint), offset);
+        }
         if let Some(now) = self.next_time().filter(|&now| self.alarm.rings(now, cache.options())) {
             return Turn::Step(Ok(Step::Time(now)), offset);
         }

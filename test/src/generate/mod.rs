@@ -70,6 +70,9 @@ pub struct Knobs {
     pub cyc: bool,
     /// About how many bytes lie between PSBs.
     pub psb_period: usize,
+    /// Loads the library this many pages higher, and the program twice as many. The code stays the
+    /// same and so does the path through it, up to the second PSB.
+    pub slide: u8,
 }
 
 impl Default for Knobs {
@@ -103,6 +106,7 @@ impl Knobs {
             mtc: switch(),
             cyc: switch(),
             psb_period: 2048,
+            slide: 0,
         }
     }
 

@@ -98,10 +98,16 @@ impl Program {
             builder.module("foreign", 0x2000_0000, knobs.is_32_bit, few);
             builder.gate = Some(builder.function_ending("cb", Flow::FarReturn));
         }
+        let slide = u64::from(knobs.slide) << 12;
         let library_base = if knobs.is_32_bit { 0xf7f0_0000 } else { 0x7f12_3456_f800 };
-        builder.module("library", library_base, !knobs.is_32_bit, few);
+        builder.module("library", library_base + slide, !knobs.is_32_bit, few);
         builder.library = builder.callees();
-        builder.module("program", 0x1040_fe00, !knobs.is_32_bit, knobs.functions.max(1));
+        builder.module(
+            "program",
+            0x1040_fe00 + 2 * slide,
+            !knobs.is_32_bit,
+            knobs.functions.max(1),
+        );
         let entry = builder.main_loop();
         let Builder { ops, modules, .. } = builder;
         Self { ops, modules, entry, interrupt_handler, system_call_handler }

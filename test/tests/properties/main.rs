@@ -5,6 +5,7 @@
 mod code;
 mod flow;
 mod packets;
+mod sharing;
 
 use fastrand::Rng;
 

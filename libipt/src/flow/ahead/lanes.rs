@@ -20,6 +20,8 @@ pub(super) struct Lanes {
     /// Each is in the middle of a run.
     lanes: Vec<Lane>,
     spare_tracks: Vec<Box<Track>>,
+    /// The graph's version when all lanes were last found to fit it.
+    checked_at: u64,
     /// Only a worker has one.
     catalogue: Option<Catalogue>,
 }
@@ -29,6 +31,8 @@ struct Lane {
     claim: Claim,
     track: Box<Track>,
     start: Option<RunStart>,
+    /// How many blocks the cache had replaced when the run began.
+    blocks_replaced: u64,
 }
 
 impl Lanes {
@@ -50,7 +54,7 @@ impl Lanes {
         {
             claim.stream.adopt(cache.options());
             let track = self.spare_tracks.pop().unwrap_or_default();
-            let mut lane = Lane { claim, track, start: None };
+            let mut lane = Lane { claim, track, start: None, blocks_replaced: 0 };
             if !lane.begin_run(cache) {
                 self.retire(lane, cache);
                 return true;
@@ -58,7 +62,10 @@ impl Lanes {
             self.lanes.push(lane);
         }
         while !self.lanes.is_empty() {
-            let index = self.follow(cache);
+            if self.retire_outdated(cache) {
+                return true;
+            }
+            let Some(index) = self.follow(cache) else { continue };
             self.lanes[index].end_run(cache);
             if cache.is_full() {
                 self.stop(cache);
@@ -71,8 +78,25 @@ impl Lanes {
         false
     }
 
-    /// Follows all lanes until one is at the end of its run, and returns that.
-    fn follow(&mut self, cache: &mut Cache) -> usize {
+    /// Lanes share a cache, but may be in images that contradict each other. Gives up those whose
+    /// run the cache no longer holds for, and returns whether there were any.
+    fn retire_outdated(&mut self, cache: &mut Cache) -> bool {
+        let graph = cache.graph_mut();
+        if std::mem::replace(&mut self.checked_at, graph.version()) == graph.version() {
+            return false;
+        }
+        let is_outdated = |lane: &mut Lane| {
+            lane.blocks_replaced != graph.blocks_replaced() || !graph.fits(lane.track.context())
+        };
+        let outdated: Vec<_> = self.lanes.extract_if(.., is_outdated).collect();
+        let has_any = !outdated.is_empty();
+        outdated.into_iter().for_each(|lane| self.retire(lane, cache));
+        has_any
+    }
+
+    /// Follows all lanes until one is at the end of its run, and returns that; or until they must
+    /// be checked against the cache.
+    fn follow(&mut self, cache: &mut Cache) -> Option<usize> {
         let (mut tracks, mut stacks): (Vec<&mut Track>, Vec<_>) = self
             .lanes
             .iter_mut()
@@ -81,7 +105,10 @@ impl Lanes {
         loop {
             let index = fast::follow(&mut tracks, cache);
             if !tracks[index].follow_carefully(cache, stacks[index]) {
-                return index;
+                return Some(index);
+            }
+            if cache.graph().version() != self.checked_at {
+                return None;
             }
         }
     }
@@ -101,7 +128,7 @@ impl Lanes {
                 }
                 Origin::Worker(catalogue.clone())
             }
-            None => Origin::OwnLane { cache: cache.id },
+            None => Origin::OwnLane { cache: cache.id() },
         });
         self.spare_tracks.push(lane.track);
     }
@@ -122,6 +149,7 @@ impl Lane {
                 Turn::Run(start) => {
                     fast::begin_run(stream, &start, cache, &mut self.track);
                     self.start = Some(start);
+                    self.blocks_replaced = cache.graph().blocks_replaced();
                     return true;
                 }
             }
@@ -133,7 +161,7 @@ impl Lane {
         let Claim { stream, prefetched, .. } = &mut self.claim;
         let outcome = fast::end_run(stream, cache, &mut self.track);
         if let (RunOutcome::Complete(end), Some(start)) = (outcome, self.start) {
-            prefetched.record(start, end, &self.track);
+            prefetched.record(start, end, &self.track, cache);
         }
         // A lane needs the time only for the image hint, so a few of the packets will do.
         let samples = self.track.timing_offsets().iter().rev().step_by(16).rev();

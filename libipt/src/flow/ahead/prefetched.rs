@@ -3,7 +3,7 @@
 use super::translation::Catalogue;
 use crate::flow::{
     Run, Stream, Transition,
-    cache::Cache,
+    cache::{Bindings, Cache},
     fast::Track,
     return_stack::StackChange,
     run::{RunEnd, RunOutcome, RunStart},
@@ -44,6 +44,8 @@ struct PrefetchedRun {
     stack_changes: Range<usize>,
     timing_offsets: Range<usize>,
     transitions: Range<usize>,
+    /// Where the lane had the buffers of those transitions.
+    bindings: Bindings,
 }
 
 fn append<T: Copy>(all: &mut Vec<T>, new: &[T]) -> Range<usize> {
@@ -59,13 +61,14 @@ impl Prefetched {
         self.steps
     }
 
-    pub(super) fn record(&mut self, start: RunStart, end: RunEnd, track: &Track) {
+    pub(super) fn record(&mut self, start: RunStart, end: RunEnd, track: &Track, cache: &Cache) {
         self.runs.push(PrefetchedRun {
             start,
             end,
             stack_changes: append(&mut self.stack_changes, track.stack_changes()),
             timing_offsets: append(&mut self.timing_offsets, track.timing_offsets()),
             transitions: append(&mut self.transitions, track.transitions()),
+            bindings: cache.graph().bindings(track.context()).clone(),
         });
     }
 
@@ -110,13 +113,13 @@ impl Prefetched {
         let transitions = &self.transitions[run.transitions.clone()];
         match self.origin.as_ref()? {
             _ if transitions.is_empty() => _ = track.adopt_transitions(0),
-            Origin::OwnLane { cache: id } if *id != cache.id => return None,
+            Origin::OwnLane { cache: id } if *id != cache.id() => return None,
             Origin::OwnLane { .. } => {
                 track.adopt_transitions(transitions.len()).copy_from_slice(transitions);
             }
             Origin::Worker(catalogue) => {
                 let adopted = track.adopt_transitions(transitions.len());
-                catalogue.translate(transitions, adopted, stream.code(), cache);
+                catalogue.translate(transitions, &run.bindings, adopted, stream.code(), cache);
             }
         }
         *stream.return_stack() = stack;

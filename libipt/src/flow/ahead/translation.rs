@@ -4,67 +4,125 @@ use crate::{
     code::Code,
     flow::{
         Transition,
-        cache::Cache,
-        fast::{Hop, Paths},
+        cache::{Bindings, BufferId, Cache, ContextId, Hop, NodeId, Owner, OwnerId, Paths},
     },
     trace::lock,
 };
+use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex};
 
 /// A copy of a worker's transitions, from which the caller's thread learns them. Clones share it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Catalogue(Arc<Mutex<Contents>>);
+pub(super) struct Catalogue(Arc<Mutex<(Published, Translations)>>);
 
+/// What the worker has published.
 #[derive(Debug, Default)]
-struct Contents {
+struct Published {
     paths: Paths,
-    /// The address of each block.
-    ips: Vec<u64>,
-    /// The caller's cache, and its indices for those that it has learnt; `u32::MAX` for the rest.
-    cache_id: u64,
-    own_transitions: Vec<u32>,
-    own_nodes: Vec<u32>,
+    /// The owner and position of each block.
+    positions: Vec<(OwnerId, u64)>,
 }
+
+/// The caller's indices for those of the worker that it has learnt.
+#[derive(Debug, Default)]
+struct Translations {
+    cache_id: u64,
+    /// [`UNKNOWN`] for the rest.
+    transitions: Vec<Transition>,
+    nodes: Vec<NodeId>,
+    /// For each of the worker's buffers, the caller's bias less the worker's. The indices hold only
+    /// while this stays the same.
+    bias_differences: FxHashMap<BufferId, u64>,
+    /// What those were last compared for.
+    compared: Option<(ContextId, Bindings)>,
+    scratch: Vec<Hop>,
+}
+
+const UNKNOWN: Transition = Transition(u32::MAX);
 
 impl Catalogue {
     pub(super) fn catch_up(&self, worker: &Cache) {
-        let this = &mut *lock(&self.0);
-        this.paths.catch_up(&worker.paths);
-        let new_nodes = this.ips.len()..worker.graph.len();
-        this.ips.extend(new_nodes.map(|id| worker.graph.ip(id as u32)));
+        let Published { paths, positions } = &mut lock(&self.0).0;
+        paths.catch_up(worker.paths());
+        let new_nodes = (positions.len()..worker.graph().len()).map(NodeId::new);
+        positions.extend(new_nodes.map(|id| worker.graph().position(id)));
     }
 
-    /// Sets `own` to the caller's indices for the worker's `transitions`, which ran in `code`.
+    /// Sets `own` to the caller's indices for the worker's `transitions`. They ran in `code`, which
+    /// the worker had at `bindings`.
     pub(super) fn translate(
         &self,
         transitions: &[Transition],
+        bindings: &Bindings,
         own: &mut [Transition],
         code: &Code,
         cache: &mut Cache,
     ) {
-        let this = &mut *lock(&self.0);
-        if std::mem::replace(&mut this.cache_id, cache.id) != cache.id {
-            this.own_transitions.clear();
-            this.own_nodes.clear();
-        }
-        this.own_transitions.resize(this.paths.len(), u32::MAX);
-        this.own_nodes.resize(this.ips.len(), u32::MAX);
-        let Cache { graph, paths, .. } = cache;
-        let context = graph.context(code);
+        let (published, known) = &mut *lock(&self.0);
+        let context = cache.graph_mut().enter(code);
+        known.forget_outdated(context, bindings, cache);
+        known.transitions.resize(published.paths.len(), UNKNOWN);
+        known.nodes.resize(published.positions.len(), NodeId::NONE);
         for (&transition, own) in transitions.iter().zip(own) {
-            let known = &mut this.own_transitions[transition.index()];
-            if *known == u32::MAX {
-                let hops = this.paths.hops(transition).iter().map(|hop| {
-                    let node = &mut this.own_nodes[hop.node() as usize];
-                    if *node == u32::MAX {
-                        *node = graph.node_at(context, this.ips[hop.node() as usize]);
-                        graph.node(*node);
-                    }
-                    Hop::new(*node, hop.taken())
-                });
-                *known = paths.push(hops).0;
-            }
-            *own = Transition(*known);
+            *own = match known.transitions[transition.index()] {
+                UNKNOWN => known.learn(transition, published, context, bindings, cache),
+                known => known,
+            };
         }
+    }
+}
+
+impl Translations {
+    /// Enters the worker's buffers in `context`, so that the caller knows where their blocks lie.
+    fn forget_outdated(&mut self, context: ContextId, bindings: &Bindings, cache: &mut Cache) {
+        if self.cache_id != cache.id() {
+            *self = Self { cache_id: cache.id(), ..Self::default() };
+        }
+        if self.compared.as_ref().is_some_and(|it| it.0 == context && it.1.is_same(bindings)) {
+            return;
+        }
+        for (buffer, address, bias) in bindings.iter() {
+            let difference = cache.graph_mut().owner_at(context, address).1.wrapping_sub(bias);
+            if self.bias_differences.insert(buffer, difference).is_some_and(|it| it != difference) {
+                self.transitions.clear();
+                self.nodes.clear();
+            }
+        }
+        self.compared = Some((context, bindings.clone()));
+    }
+
+    fn learn(
+        &mut self,
+        transition: Transition,
+        published: &Published,
+        context: ContextId,
+        bindings: &Bindings,
+        cache: &mut Cache,
+    ) -> Transition {
+        let is_shared = |owner: OwnerId| matches!(owner.get(), Owner::Buffer(_));
+        let mut holds_elsewhere = true;
+        self.scratch.clear();
+        for hop in published.paths.hops(transition) {
+            let known = &mut self.nodes[hop.node().index()];
+            let mut node = *known;
+            if node == NodeId::NONE {
+                let (owner, position) = published.positions[hop.node().index()];
+                let bias = bindings.bias(owner).expect("the run entered the buffers of its blocks");
+                node = cache.graph_mut().read_at(context, position.wrapping_add(bias));
+                // The worker may meet a shared block in other contexts, where a private one is wrong.
+                if !is_shared(owner) || is_shared(cache.graph().position(node).0) {
+                    *known = node;
+                } else {
+                    holds_elsewhere = false;
+                }
+            }
+            self.scratch.push(Hop::new(node, hop.taken()));
+        }
+        if !holds_elsewhere {
+            return cache.find_unkeyed(context, &self.scratch);
+        }
+        let own = cache.add_unkeyed(&self.scratch);
+        self.transitions[transition.index()] = own;
+        own
     }
 }

@@ -1,7 +1,9 @@
 //! A stretch of packets as the branches that they record.
 
-use super::entry::{Key, Progress, Target};
-use crate::packet::Tnt;
+use crate::{
+    flow::cache::{Key, Progress, Target},
+    packet::Tnt,
+};
 
 /// The most bytes of trace in a batch: small enough that its buffers stay in the L1 cache.
 pub(super) const MAX_SIZE: usize = 4096;
@@ -74,6 +76,7 @@ impl End {
     /// Adds the `len` low bits of `value`, at most 56, to the bits of a batch.
     #[inline(always)]
     pub(super) fn push_bits(&mut self, bits: &mut [u8; BITS_SIZE + 8], value: u64, len: u32) {
+        debug_assert!(self.bits as usize / 8 < BITS_SIZE);
         let byte = self.bits as usize / 8 % BITS_SIZE;
         self.recent_bits = self.recent_bits << len | value;
         let word = self.recent_bits.rotate_right(self.bits % 8 + len);
@@ -96,16 +99,18 @@ impl Batch {
 
     #[inline(always)]
     pub(super) fn push_tip(&mut self, target: u64) {
+        debug_assert!((self.end.tips as usize) < MAX_TIPS);
         let (index, position) = (self.end.tips as usize % MAX_TIPS, self.end.bits as u16);
         let earliest = position - u16::from(self.end.last_tnt);
-        (self.tips[index], self.addresses[index]) =
-            (Tip { position, earliest, target: Target::default() }, target);
+        self.tips[index] = Tip { position, earliest, target: Target::default() };
+        self.addresses[index] = target;
         self.end.tips += 1;
     }
 
     /// The key of the transition from `block`, after `progress` through the batch.
     #[inline(always)]
     pub(super) fn key(&self, block: Target, progress: Progress) -> Key {
+        debug_assert!(progress.tips() <= self.end.tips);
         let (used, tip) = (progress.bits(), &self.tips[progress.tips() as usize % MAX_TIPS]);
         let word = self.bits[used as usize / 8..][..8].try_into().expect("8 bytes");
         Key::new(block, u64::from_be_bytes(word) << (used % 8), u32::from(tip.position) - used)

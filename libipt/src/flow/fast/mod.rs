@@ -3,26 +3,19 @@
 //! It takes a few kilobytes at a time, in two passes that have no unpredictable branch:
 //!
 //! 1. [`split`] turns the packets into a batch: one string of TNT bits and a list of targets.
-//! 2. [`replay`] looks up `(block, next few bits)` in a [`Table`] of transitions, each of which
-//!    [`build`] has worked out once from the walker's blocks.
+//! 2. [`replay`] looks up `(block, next few bits)` in the cache's table of transitions, each of
+//!    which was worked out once from the walker's blocks.
 //!
 //! At anything else, errors included, it stops, and the walker goes on from the same state.
 
 mod batch;
-mod build;
-mod entry;
-mod paths;
 mod replay;
-mod slab;
 mod split;
 #[cfg(target_arch = "x86_64")]
 mod split_avx2;
-mod table;
 mod track;
 
-pub(super) use paths::{Hop, Paths};
 pub(super) use replay::follow;
-pub(super) use table::Table;
 pub(super) use track::Track;
 
 use super::{

@@ -6,23 +6,22 @@
 
 use super::{
     batch::MAX_TIPS,
-    entry::{Entry, Key, Progress},
-    table::Table,
     track::{MAX_STEPS, Track},
 };
-use crate::flow::{Transition, cache::Cache};
+use crate::flow::cache::{Cache, Entry, Key, Lookup, Progress};
 
 /// Follows some of `tracks` in turn, and returns the first that needs
 /// [`Track::follow_carefully`].
 #[allow(unsafe_code)]
 #[inline]
-pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &Cache) -> usize {
-    let table = &cache.table;
+pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &mut Cache) -> usize {
+    let portable = cache.options().portable;
+    let table = cache.lookup();
     #[cfg(target_arch = "x86_64")]
-    if !cache.options().portable && super::has_x86_extensions() {
+    if !portable && super::has_x86_extensions() {
         /// The same code with shifts and byte swaps that take fewer instructions.
         #[target_feature(enable = "sse,bmi1,bmi2,movbe")]
-        fn follow_bmi(tracks: &mut [&mut Track], table: &Table) -> usize {
+        fn follow_bmi(tracks: &mut [&mut Track], table: Lookup<'_>) -> usize {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             follow_some(tracks, table, |entry| {
                 #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
@@ -39,7 +38,7 @@ pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &Cache) -> usize
 }
 
 #[inline(always)]
-fn follow_some(tracks: &mut [&mut Track], table: &Table, prefetch: impl Fn(&Entry)) -> usize {
+fn follow_some(tracks: &mut [&mut Track], table: Lookup<'_>, prefetch: impl Fn(&Entry)) -> usize {
     if table.has_ids() {
         follow_listing::<true>(tracks, table, prefetch)
     } else {
@@ -51,10 +50,9 @@ fn follow_some(tracks: &mut [&mut Track], table: &Table, prefetch: impl Fn(&Entr
 #[inline(always)]
 fn follow_listing<const LIST: bool>(
     tracks: &mut [&mut Track],
-    table: &Table,
+    lookup: Lookup<'_>,
     prefetch: impl Fn(&Entry),
 ) -> usize {
-    let lookup = Lookup { entries: &table.entries, ids: &table.ids, shift: table.shift };
     macro_rules! in_turn {
         ($($index:literal $track:ident),+) => {{
             $(let mut $track = Runner::new($track, lookup);)+
@@ -78,14 +76,6 @@ fn follow_listing<const LIST: bool>(
     }
 }
 
-/// The parts of a [`Table`] that the loop reads.
-#[derive(Clone, Copy)]
-struct Lookup<'a> {
-    entries: &'a [Entry],
-    ids: &'a [u32],
-    shift: u32,
-}
-
 /// A track, with the state that changes at every step taken out of it.
 struct Runner<'a> {
     track: &'a mut Track,
@@ -99,12 +89,13 @@ impl<'a> Runner<'a> {
     #[inline(always)]
     fn new(track: &'a mut Track, lookup: Lookup<'a>) -> Self {
         let (progress, key) = (track.progress, track.key);
-        Self { track, progress, key, entry: &lookup.entries[Table::home(key, lookup.shift)] }
+        Self { track, progress, key, entry: lookup.entry(key) }
     }
 
     #[inline(always)]
     fn save(self) {
-        (self.track.progress, self.track.key) = (self.progress, self.key);
+        self.track.progress = self.progress;
+        self.track.key = self.key;
     }
 
     /// Follows one transition, unless it is not in its slot, leaves the track's own stack, or
@@ -128,13 +119,13 @@ impl<'a> Runner<'a> {
         track.depths_reached[depth + usize::from(entry.peak)] = 1;
         track.last_key = self.key;
         if LIST {
-            let id = lookup.ids[Table::home(self.key, lookup.shift)];
-            track.transitions[track.steps % MAX_STEPS] = Transition(id);
+            debug_assert!(track.steps < MAX_STEPS);
+            track.transitions[track.steps % MAX_STEPS] = lookup.transition(self.key);
             track.steps += 1;
         }
         self.progress = after;
         self.key = track.batch.key(next, after);
-        self.entry = &lookup.entries[Table::home(self.key, lookup.shift)];
+        self.entry = lookup.entry(self.key);
         true
     }
 }

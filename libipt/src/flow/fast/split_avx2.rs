@@ -12,10 +12,9 @@
 
 use super::{
     batch::{Batch, MAX_SIZE, MAX_TIPS, Tip},
-    entry::Target,
     split::TimingPackets,
 };
-use crate::packet::CompressedIp;
+use crate::{flow::cache::Target, packet::CompressedIp};
 use bytemuck::{cast, must_cast, pod_read_unaligned};
 use std::arch::x86_64::*;
 

@@ -1,17 +1,16 @@
 //! A batch being followed, and the transitions that are too rare for the hot loop.
 
-use super::{
-    batch::{self, Batch, Tip},
-    build::{Builder, MAX_CALLS},
-    entry::{Key, MAX_DEPTH, Progress, Target},
-};
-use crate::code::Code;
-use crate::flow::{
-    Transition,
-    cache::Cache,
-    graph::{ContextId, Graph, NodeId},
-    return_stack::{self, ReturnStack, StackChange},
-    run::{Followed, RunEnd, RunOutcome},
+use super::batch::{self, Batch, Tip};
+use crate::{
+    code::Code,
+    flow::{
+        Transition,
+        cache::{
+            Builder, Cache, ContextId, Graph, Key, MAX_CALLS, MAX_DEPTH, NodeId, Progress, Target,
+        },
+        return_stack::{self, ReturnStack, StackChange},
+        run::{Followed, RunEnd, RunOutcome},
+    },
 };
 
 /// A track's own stack never has to lose an address.
@@ -62,7 +61,7 @@ impl Default for Track {
             depths_reached: [0; UNCHECKED],
             transitions: transitions.try_into().expect("the same length"),
             steps: 0,
-            context: 0,
+            context: ContextId::default(),
             builder: Builder::default(),
             stack_changes: Vec::new(),
         }
@@ -87,6 +86,11 @@ impl Track {
         &mut self.transitions[..count]
     }
 
+    /// The context of the last run.
+    pub(in crate::flow) fn context(&self) -> ContextId {
+        self.context
+    }
+
     /// What the last run did to the stream's return stack.
     pub(in crate::flow) fn stack_changes(&self) -> &[StackChange] {
         &self.stack_changes
@@ -103,8 +107,8 @@ impl Track {
 
     /// Stands at `ip`, before the batch.
     pub(super) fn begin(&mut self, cache: &mut Cache, code: &Code, ip: u64) {
-        let graph = &mut cache.graph;
-        let context = graph.context(code);
+        let graph = cache.graph_mut();
+        let context = graph.enter(code);
         let Batch { tips, addresses, end, .. } = &mut self.batch;
         let count = end.tips as usize;
         // These lookups do not wait for each other, as they would inside the hot loop.
@@ -114,7 +118,9 @@ impl Track {
         // The end of the batch is a TIP that can never be taken.
         tips[count] = Tip { position: end.bits as u16, earliest: u16::MAX, ..Tip::default() };
 
-        (self.progress, self.instructions, self.steps) = Default::default();
+        self.progress = Progress::default();
+        self.instructions = 0;
+        self.steps = 0;
         self.key = self.batch.key(Target::new(graph.target_at(context, ip)), self.progress);
         self.context = context;
         self.depths_reached[..=MAX_PEAK].fill(0);
@@ -129,45 +135,44 @@ impl Track {
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> bool {
-        if cache.table.is_at_home(self.key) {
+        if cache.lookup().entry(self.key).holds(self.key) {
             return self.follow_one(cache, older_calls);
         }
         if cache.is_overfull() {
             return false;
         }
-        self.slot(cache, self.key);
-        cache.table.is_at_home(self.key) || self.follow_one(cache, older_calls)
+        cache.learn(self.context, self.key);
+        cache.lookup().entry(self.key).holds(self.key) || self.follow_one(cache, older_calls)
     }
 
     #[inline(never)]
     fn follow_one(&mut self, cache: &mut Cache, older_calls: &mut ReturnStack) -> bool {
         let (mut key, bits, tips) = (self.key, self.progress.bits(), self.progress.tips());
         let tip = self.batch.tips[tips as usize];
-        self.builder.build(&mut cache.graph, key);
-        let effect = self.builder.effect;
+        self.builder.build(cache.graph_mut(), self.context, key);
+        let effect = self.builder.effect();
         if effect.takes_tip && bits + u32::from(effect.bits) < tip.earliest.into() {
             key = key.without_tip();
-            self.builder.build(&mut cache.graph, key);
+            self.builder.build(cache.graph_mut(), self.context, key);
         }
-        let effect = self.builder.effect;
+        let effect = self.builder.effect();
         if self.builder.hops().is_empty() {
             return false;
         }
-        let Some((next, depth)) = self.follow_calls(&mut cache.graph, older_calls) else {
+        let Some((next, depth)) = self.follow_calls(cache.graph_mut(), older_calls) else {
             return false;
         };
 
-        if cache.table.has_ids()
-            && let Some(slot) = self.slot(cache, key)
-        {
-            self.transitions[self.steps] = Transition(cache.table.ids[slot]);
+        if let Some(transition) = cache.index_of(self.context, key, &self.builder) {
+            self.transitions[self.steps] = transition;
             self.steps += 1;
         }
         self.instructions = self.instructions() + u64::from(effect.instructions);
         let tips = tips + u32::from(effect.takes_tip);
         self.progress = Progress::new(bits + u32::from(effect.bits), tips, depth as isize, 0);
         let next = if effect.takes_tip { tip.target } else { Target::new(next) };
-        (self.last_key, self.key) = (key, self.batch.key(next, self.progress));
+        self.last_key = key;
+        self.key = self.batch.key(next, self.progress);
         true
     }
 
@@ -178,14 +183,17 @@ impl Track {
         graph: &mut Graph,
         older_calls: &mut ReturnStack,
     ) -> Option<(NodeId, usize)> {
-        let (effect, depth) = (self.builder.effect, self.progress.depth());
+        let (effect, depth) = (self.builder.effect(), self.progress.depth());
         if effect.pops && depth == 0 {
             let peak = self.peak().max(effect.peak.into());
             let to = if effect.takes_tip { None } else { Some(older_calls.top_after(peak)?) };
             self.depths_reached[peak] = 1;
             self.hand_over_calls(0, graph, older_calls);
             self.change(older_calls, to.map_or(StackChange::Discard, StackChange::Return));
-            return Some((to.map_or(0, |address| graph.target_at(self.context, address)), 0));
+            return Some((
+                to.map_or(NodeId::NONE, |address| graph.target_at(self.context, address)),
+                0,
+            ));
         }
         self.depths_reached[depth + usize::from(effect.peak)] = 1;
         if effect.pops {
@@ -202,26 +210,13 @@ impl Track {
         Some((effect.next, 0))
     }
 
-    /// The slot of the transition for `key`, which is worked out if the table lacks it. `None` if
-    /// there is no such transition.
-    #[inline]
-    fn slot(&mut self, cache: &mut Cache, key: Key) -> Option<usize> {
-        let Cache { graph, table, paths, .. } = cache;
-        table.find(key).or_else(|| {
-            self.builder.build(graph, key);
-            let hops = Some(self.builder.hops()).filter(|hops| !hops.is_empty())?;
-            let id = table.has_ids().then(|| paths.push(hops.iter().copied()));
-            Some(table.insert(key, &self.builder, id.unwrap_or_default()))
-        })
-    }
-
     /// Brings the stream's stack up to date, and says how far the run came.
     pub(super) fn finish(
         &mut self,
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> RunOutcome {
-        let graph = &mut cache.graph;
+        let graph = cache.graph_mut();
         self.hand_over_calls(self.progress.depth(), graph, older_calls);
         let followed = self.followed(graph);
         let (bits, tips, end) = (self.progress.bits(), self.progress.tips(), self.batch.end);
@@ -239,9 +234,9 @@ impl Track {
 
     fn followed(&mut self, graph: &mut Graph) -> Option<Followed> {
         let instructions = Some(self.instructions()).filter(|&count| count > 0)?;
-        self.builder.build(graph, self.last_key);
-        let last_block = graph.extent(self.builder.hops().last()?.node()).0;
-        Some(Followed { instructions, last_block, ip: graph.ip(self.key.node()) })
+        self.builder.build(graph, self.context, self.last_key);
+        let last_block = graph.extent(self.context, self.builder.hops().last()?.node()).0;
+        Some(Followed { instructions, last_block, ip: graph.ip(self.context, self.key.node()) })
     }
 
     fn grow_batches(&mut self) {
@@ -256,7 +251,10 @@ impl Track {
     fn hand_over_calls(&mut self, depth: usize, graph: &Graph, older_calls: &mut ReturnStack) {
         self.change(older_calls, StackChange::MakeRoom(self.peak()));
         for index in 1..=depth {
-            self.change(older_calls, StackChange::Push(graph.ip(self.calls[index].node())));
+            self.change(
+                older_calls,
+                StackChange::Push(graph.ip(self.context, self.calls[index].node())),
+            );
         }
         self.depths_reached[..=MAX_PEAK].fill(0);
     }

@@ -7,8 +7,8 @@ use crate::{
     event::EventKind,
     flow::{
         Options,
+        cache::{Extent, LoopGuard},
         cursor::Cursor,
-        scan::{Extent, LoopGuard},
     },
 };
 

@@ -10,7 +10,7 @@ use crate::{
     Error, ErrorKind,
     code::Mode,
     event::{Event, EventKind},
-    flow::{Options, cursor::Cursor, scan::Extent},
+    flow::{Options, cache::Extent, cursor::Cursor},
 };
 
 impl Walker {

@@ -6,8 +6,8 @@ use crate::{
     code::{Class, Role},
     event::{Event, EventKind},
     flow::{
+        cache::{Exit, Extent},
         cursor::Cursor,
-        scan::{Exit, Extent},
     },
 };
 

@@ -25,10 +25,9 @@ pub(super) use rejoin::Rejoin;
 
 use super::{
     Step,
-    cache::Cache,
+    cache::{Cache, Extent, LoopGuard},
     cursor::Cursor,
     return_stack::ReturnStack,
-    scan::{Extent, LoopGuard},
 };
 use crate::{
     Error, ErrorKind,
@@ -48,6 +47,8 @@ pub(super) struct Walker {
     /// What the last step left to be done.
     pending: Pending,
     last_block: Option<Extent>,
+    /// The breakpoint has been reported since that block.
+    is_past_breakpoint: bool,
     /// Instructions since the last point that a TRIG packet can count from.
     since_anchor: Option<u64>,
     /// The time of the last event used up, TNT and TIP included. Ticks are measured against it.
@@ -140,6 +141,13 @@ impl Walker {
         self.processor.is_speculative
     }
 
+    /// Whether the next instruction is at the image's breakpoint. It is true once for each visit.
+    #[inline]
+    pub(super) fn reaches_breakpoint(&mut self) -> bool {
+        self.code().image.breakpoint() == Some(self.ip())
+            && !std::mem::replace(&mut self.is_past_breakpoint, true)
+    }
+
     #[inline]
     pub(super) fn return_stack(&mut self) -> &mut ReturnStack {
         &mut self.processor.stack
@@ -149,6 +157,7 @@ impl Walker {
     #[inline]
     pub(super) fn resume_after(&mut self, last_block: Extent, ip: u64) {
         self.last_block = Some(last_block);
+        self.is_past_breakpoint = false;
         self.processor.ip = ip;
     }
 

@@ -6,7 +6,7 @@ use crate::{
     ErrorKind,
     code::Class,
     event::{Event, EventKind, Stamp},
-    flow::{Step, cursor::Cursor, scan::Extent},
+    flow::{Step, cache::Extent, cursor::Cursor},
 };
 
 /// A disable while tracing is off is an error, but libipt walks to its place before it says so.

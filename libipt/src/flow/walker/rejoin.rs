@@ -77,7 +77,7 @@ impl Walker {
     /// Whether `event` is a TIP to an address without code.
     pub(in crate::flow) fn leads_nowhere(&self, event: &Event) -> bool {
         let (EventKind::Tip, Some(ip)) = (event.kind, event.ip) else { return false };
-        self.code().image.region(self.code().space, ip).is_none()
+        self.code().image.read(self.code().space, ip, &mut [0]) == 0
     }
 
     /// Tries to go on at `event`, the next one.

@@ -9,9 +9,8 @@ use crate::{
     ErrorKind,
     flow::{
         Block, Options,
-        cache::Cache,
+        cache::{Cache, Exit, Extent, Goal, Scanned, scan},
         cursor::Cursor,
-        scan::{Exit, Extent, Goal, scan},
     },
 };
 
@@ -57,16 +56,13 @@ impl Walker {
     }
 
     fn walk_free(&mut self, cursor: &mut Cursor, cache: &mut Cache) -> Block {
-        let graph = &mut cache.graph;
-        let context = graph.context(self.code());
-        let id = graph.node_at(context, self.ip());
-        let node = graph.node(id);
-        for &to in graph.calls(&node) {
-            self.processor.stack.push(graph.ip(to));
-        }
-        let (extent, exit) = graph.extent(id);
+        let graph = cache.graph_mut();
+        let context = graph.enter(self.code());
+        let id = graph.read_at(context, self.ip());
+        graph.return_addresses(context, id).for_each(|to| self.processor.stack.push(to));
+        let (extent, exit) = graph.extent(context, id);
         let taken = self.leave(&extent, exit, false, cursor, cache.options());
-        cache.graph.block(id, taken)
+        cache.graph().block(context, id, taken)
     }
 
     fn walk_bound(
@@ -78,24 +74,28 @@ impl Walker {
         let goal = EventGoal { placement, skl014: Skl014::of(placement, cursor.config()) };
         let is_counted = goal.is_counted();
         let (ip, stack) = (self.processor.ip, &mut self.processor.stack);
-        let (extent, exit) = if placement == Placement::Disable(Some(ip)) {
-            (Extent::empty(ip), Exit::Arrived)
+        let scanned = if placement == Placement::Disable(Some(ip)) {
+            Scanned::empty(ip, Exit::Arrived)
         } else {
             scan(&self.processor.code, ip, cache.options(), Some(&goal), |to| stack.push(to))
         };
-        let exit = Self::fup_with_nlip(&extent, exit, cursor);
-        self.leave(&extent, exit, is_counted, cursor, cache.options());
+        let exit = Self::fup_with_nlip(&scanned.extent, scanned.exit, cursor);
+        self.leave(&scanned.extent, exit, is_counted, cursor, cache.options());
         if exit == Exit::Arrived && matches!(placement, Placement::Disable(_)) {
             self.approach.has_arrived = true;
         }
-        let id = cache.graph.partial_node(self.code(), &extent);
-        cache.graph.block(id, None)
+        self.partial_block(&scanned, cache)
     }
 
     pub(super) fn empty_block(&mut self, cache: &mut Cache) -> Block {
-        let empty = *self.last_block.insert(Extent::empty(self.ip()));
-        let id = cache.graph.partial_node(self.code(), &empty);
-        cache.graph.block(id, None)
+        let empty = Scanned::empty(self.ip(), Exit::Event);
+        self.last_block = Some(empty.extent);
+        self.partial_block(&empty, cache)
+    }
+
+    fn partial_block(&self, scanned: &Scanned, cache: &mut Cache) -> Block {
+        let context = cache.graph_mut().enter(self.code());
+        cache.graph_mut().partial_block(context, scanned)
     }
 
     /// Moves on from a block, and returns the outcome of its branch. An error becomes the next

@@ -1,20 +1,21 @@
 //! The blocks of each transition, kept only for consumers that ask.
 
-use crate::flow::{Transition, graph::NodeId};
+use super::ids::NodeId;
+use crate::flow::Transition;
 
 /// A block and the outcome of its conditional branch.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(in crate::flow) struct Hop(u32);
 
 impl Hop {
     #[inline]
     pub(in crate::flow) fn new(node: NodeId, taken: Option<bool>) -> Self {
-        Self(node << 2 | taken.map_or(0, |taken| 2 | u32::from(taken)))
+        Self((node.index() as u32) << 2 | taken.map_or(0, |taken| 2 | u32::from(taken)))
     }
 
     #[inline]
     pub(in crate::flow) fn node(self) -> NodeId {
-        self.0 >> 2
+        NodeId::new((self.0 >> 2) as usize)
     }
 
     #[inline]

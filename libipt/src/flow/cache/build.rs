@@ -1,13 +1,18 @@
 //! Working out a transition by following the walker's blocks.
 
-use super::{entry::Key, paths::Hop};
-use crate::flow::graph::{Graph, Link, NodeId};
+use super::{
+    entry::Key,
+    graph::Graph,
+    ids::{ContextId, NodeId},
+    node::Link,
+    paths::Hop,
+};
 
 /// The most blocks in a transition.
 const MAX_HOPS: usize = 32;
 
 /// The most calls that a transition may have open at once.
-pub(super) const MAX_CALLS: usize = 16;
+pub(in crate::flow) const MAX_CALLS: usize = 16;
 
 /// The open calls that a table entry holds. A transition has more only if they come before its
 /// first branch.
@@ -15,49 +20,76 @@ const PLAIN_PUSHES: u8 = 2;
 
 /// What following some blocks does. It always ends with a branch that used trace.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Effect {
-    pub(super) instructions: u32,
+pub(in crate::flow) struct Effect {
+    pub(in crate::flow) instructions: u32,
     /// The next block, unless the TIP or the popped address says.
-    pub(super) next: NodeId,
+    pub(in crate::flow) next: NodeId,
     /// The TNT bits used.
-    pub(super) bits: u8,
+    pub(in crate::flow) bits: u8,
     /// The last branch takes a TIP.
-    pub(super) takes_tip: bool,
+    pub(in crate::flow) takes_tip: bool,
     /// The last branch returns from a call that came before the transition.
-    pub(super) pops: bool,
+    pub(in crate::flow) pops: bool,
     /// The calls that are still open at the end, and the most that were at any time.
-    pub(super) pushes: u8,
-    pub(super) peak: u8,
+    pub(in crate::flow) pushes: u8,
+    pub(in crate::flow) peak: u8,
+    /// It passes a [foreign](Link::Foreign) position, so it holds in one context only.
+    pub(in crate::flow) is_foreign: bool,
     hops: u8,
 }
 
 impl Effect {
+    /// Whether a table entry can hold it.
     pub(super) fn is_plain(&self) -> bool {
-        self.pushes <= PLAIN_PUSHES
+        self.pushes <= PLAIN_PUSHES && !self.is_foreign
     }
 }
 
 /// The transition worked out last.
 #[derive(Debug, Default)]
-pub(super) struct Builder {
-    pub(super) effect: Effect,
+pub(in crate::flow) struct Builder {
+    effect: Effect,
+    /// How far it looked, which may be beyond its end.
+    seen: Effect,
     returns: [NodeId; MAX_CALLS],
     hops: [Hop; MAX_HOPS],
 }
 
 impl Builder {
+    #[inline]
+    pub(in crate::flow) fn effect(&self) -> Effect {
+        self.effect
+    }
+
+    /// The blocks that it was worked out from. Were one of them another, it might be too.
+    pub(super) fn blocks_seen(&self) -> impl Iterator<Item = NodeId> {
+        let hops = &self.hops[..self.seen.hops.into()];
+        hops.iter().map(|hop| hop.node()).chain([self.seen.next])
+    }
+
     /// The blocks that the open calls return to, oldest first.
-    pub(super) fn returns(&self) -> &[NodeId] {
+    pub(in crate::flow) fn returns(&self) -> &[NodeId] {
         &self.returns[..self.effect.pushes.into()]
     }
 
-    pub(super) fn hops(&self) -> &[Hop] {
+    pub(in crate::flow) fn hops(&self) -> &[Hop] {
         &self.hops[..self.effect.hops.into()]
     }
 
     /// Works out the longest transition for `key`. It has no hops if the first branch cannot be
     /// followed, which leaves the walker to find out why.
-    pub(super) fn build(&mut self, graph: &mut Graph, key: Key) {
+    pub(in crate::flow) fn build(&mut self, graph: &mut Graph, context: ContextId, key: Key) {
+        self.follow(graph, Some(context), key);
+    }
+
+    /// Follows a transition that has been built before, without reading code. It stops at a block
+    /// that has been replaced since, and at a foreign one.
+    pub(super) fn retrace(&mut self, graph: &mut Graph, key: Key) {
+        self.follow(graph, None, key);
+    }
+
+    #[inline(always)]
+    fn follow(&mut self, graph: &mut Graph, context: Option<ContextId>, key: Key) {
         let mut done = Effect::default();
         let mut now = Effect { next: key.node(), ..done };
         let (mut outcomes, len) = key.outcomes();
@@ -80,7 +112,9 @@ impl Builder {
             {
                 *hop = Hop::new(now.next, Some(outcomes >> 63 != 0));
                 now.instructions += u32::from(count);
-                (now.next, now.hops, now.bits) = (next, now.hops + 1, now.bits + 1);
+                now.next = next;
+                now.hops += 1;
+                now.bits += 1;
                 outcomes <<= 1;
             }
             if now.bits != before && ends_at(&now, &mut done) {
@@ -88,9 +122,16 @@ impl Builder {
             }
 
             let Some(hop) = self.hops.get_mut(usize::from(now.hops)) else { break };
-            let id = now.next;
-            let node = graph.node(id);
-            if node.has_calls() {
+            if let Some(context) = context {
+                now.next = graph.current(context, now.next);
+                // What comes before a foreign position is a transition that every context can use.
+                if graph.node(now.next).link == Link::Foreign && done.hops == 0 {
+                    now.next = graph.read_at(context, graph.ip(context, now.next));
+                    now.is_foreign = true;
+                }
+            }
+            let (id, node) = (now.next, graph.node(now.next));
+            if node.calls > 0 {
                 let calls = graph.calls(&node);
                 let slots =
                     self.returns.get_mut(now.pushes.into()..usize::from(now.pushes) + calls.len());
@@ -113,19 +154,24 @@ impl Builder {
                 Link::Return if has_bit && taken || !has_bit && key.ends_before_tip() => {
                     now.takes_tip = !has_bit;
                     match now.pushes.checked_sub(1) {
-                        Some(top) => (now.next, now.pushes) = (self.returns[usize::from(top)], top),
+                        Some(top) => {
+                            now.next = self.returns[usize::from(top)];
+                            now.pushes = top;
+                        }
                         None => now.pops = true,
                     }
                 }
                 Link::Indirect if key.may_take_tip() => now.takes_tip = true,
                 _ => break,
             }
-            (now.bits, outcomes) = (now.bits + u8::from(!now.takes_tip), outcomes << 1);
+            now.bits += u8::from(!now.takes_tip);
+            outcomes <<= 1;
 
             if ends_at(&now, &mut done) {
                 break;
             }
         }
         self.effect = done;
+        self.seen = now;
     }
 }

@@ -10,26 +10,57 @@ use crate::flow::Transition;
 /// A key is in its home, or in the other slot of that cache line. The hot loop looks only at the
 /// home; the other slot keeps what was pushed out of there.
 #[derive(Debug)]
-pub(in crate::flow) struct Table {
-    pub(super) entries: Slab<Entry>,
+pub(super) struct Table {
+    entries: Slab<Entry>,
     /// The index of each entry's transition; empty unless consumers ask for them.
-    pub(super) ids: Slab<u32>,
-    pub(super) shift: u32,
+    ids: Slab<u32>,
+    shift: u32,
     insertions: usize,
-    pub(in crate::flow) transitions_built: u64,
     /// At this many entries, the table forgets instead of growing.
     max_capacity: usize,
 }
 
+/// The parts of a [`Table`] that the hot loop reads.
+#[derive(Clone, Copy)]
+pub(in crate::flow) struct Lookup<'a> {
+    entries: &'a [Entry],
+    ids: &'a [u32],
+    shift: u32,
+}
+
+impl<'a> Lookup<'a> {
+    /// The entry in the home of `key`, which may be another key's.
+    #[inline(always)]
+    pub(in crate::flow) fn entry(self, key: Key) -> &'a Entry {
+        &self.entries[Table::home(key, self.shift)]
+    }
+
+    /// The index of that entry's transition, if the table [has them](Self::has_ids).
+    #[inline(always)]
+    pub(in crate::flow) fn transition(self, key: Key) -> Transition {
+        Transition(self.ids[Table::home(key, self.shift)])
+    }
+
+    #[inline]
+    pub(in crate::flow) fn has_ids(self) -> bool {
+        !self.ids.is_empty()
+    }
+}
+
 impl Table {
+    #[inline]
+    pub(super) fn lookup(&self) -> Lookup<'_> {
+        Lookup { entries: &self.entries, ids: &self.ids, shift: self.shift }
+    }
+
     /// An empty table that may grow to about `max_size` bytes.
-    pub(in crate::flow) fn new(with_ids: bool, max_size: usize) -> Self {
+    pub(super) fn new(with_ids: bool, max_size: usize) -> Self {
         const MIN_CAPACITY: usize = 1 << 6;
         let max_capacity = 1 << (max_size / size_of::<Entry>()).max(MIN_CAPACITY).ilog2();
         Self::with_capacity(MIN_CAPACITY, max_capacity, with_ids)
     }
 
-    pub(in crate::flow) fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.entries.fill(Entry::default());
         self.insertions = 0;
     }
@@ -40,7 +71,6 @@ impl Table {
             ids: Slab::zeroed(if with_ids { capacity } else { 0 }),
             shift: u64::BITS - capacity.ilog2(),
             insertions: 0,
-            transitions_built: 0,
             max_capacity,
         }
     }
@@ -50,54 +80,61 @@ impl Table {
         !self.ids.is_empty()
     }
 
-    pub(in crate::flow) fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         size_of_val(&*self.entries) + size_of_val(&*self.ids)
     }
 
     #[inline(always)]
-    pub(super) fn home(key: Key, shift: u32) -> usize {
+    fn home(key: Key, shift: u32) -> usize {
         (key.hash() >> shift) as usize
     }
 
-    /// Whether the hot loop would find the transition for `key`.
+    /// Moves the entry for `key` to its home, and returns whether the table has one.
     #[inline]
-    pub(super) fn is_at_home(&self, key: Key) -> bool {
-        self.entries[Self::home(key, self.shift)].holds(key)
+    pub(super) fn bring_home(&mut self, key: Key) -> bool {
+        let home = Self::home(key, self.shift);
+        self.slot(key).inspect(|&slot| self.swap(home, slot)).is_some()
     }
 
-    /// Moves the entry for `key` to its home and returns that, if the table has one.
     #[inline]
-    pub(super) fn find(&mut self, key: Key) -> Option<usize> {
+    fn slot(&self, key: Key) -> Option<usize> {
         let (home, entries) = (Self::home(key, self.shift), &*self.entries);
-        let slot = [home, home ^ 1].into_iter().find(|&slot| entries[slot].key() == key)?;
-        self.swap(home, slot);
-        Some(home)
+        [home, home ^ 1].into_iter().find(|&slot| entries[slot].key() == key)
     }
 
-    /// Adds the transition that was `built` for `key`, and returns its slot.
-    pub(super) fn insert(&mut self, key: Key, built: &Builder, id: Transition) -> usize {
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        self.entries.iter().filter(|entry| !entry.is_free()).map(Entry::key)
+    }
+
+    pub(super) fn remove(&mut self, key: Key) {
+        if let Some(slot) = self.slot(key) {
+            self.entries[slot] = Entry::default();
+            self.insertions -= 1;
+        }
+    }
+
+    /// Adds the transition that was `built` for `key`, in its home.
+    pub(super) fn insert(&mut self, key: Key, built: &Builder, id: Transition) {
         let capacity = self.entries.len();
         if self.insertions > capacity / 8 * 5 && capacity < self.max_capacity {
             // Fresh pages are costly, so the table grows seldom.
             let factor = if capacity < 1 << 18 { 4 } else { 2 };
             self.grow(self.max_capacity.min(factor * capacity));
         }
-        self.transitions_built += 1;
-        self.put(Entry::new(key, built), id.0)
+        self.put(Entry::new(key, built), id.0);
     }
 
     #[cold]
     fn grow(&mut self, capacity: usize) {
         let larger = Self::with_capacity(capacity, self.max_capacity, self.has_ids());
         let old = std::mem::replace(self, larger);
-        self.transitions_built = old.transitions_built;
         for (slot, entry) in old.entries.iter().enumerate().filter(|(_, entry)| !entry.is_free()) {
             self.put(*entry, old.ids.get(slot).copied().unwrap_or(0));
         }
     }
 
     #[inline]
-    fn put(&mut self, entry: Entry, id: u32) -> usize {
+    fn put(&mut self, entry: Entry, id: u32) {
         let home = Self::home(entry.key(), self.shift);
         if !self.entries[home].is_free() {
             self.swap(home, home ^ 1);
@@ -107,7 +144,6 @@ impl Table {
         if let Some(slot) = self.ids.get_mut(home) {
             *slot = id;
         }
-        home
     }
 
     #[inline]

@@ -10,13 +10,13 @@ use std::ops::{Deref, DerefMut};
 const HUGE_PAGE: usize = 2 << 20;
 
 #[derive(Debug)]
-pub(in crate::flow) enum Slab<T> {
+pub(super) enum Slab<T> {
     Heap(Vec<T>),
     Pages { map: MmapMut, start: usize, end: usize },
 }
 
 impl<T: Pod> Slab<T> {
-    pub(in crate::flow) fn zeroed(len: usize) -> Self {
+    pub(super) fn zeroed(len: usize) -> Self {
         let size = len * size_of::<T>();
         let pages = (size >= HUGE_PAGE / 8).then(|| Self::on_huge_pages(size));
         pages.flatten().unwrap_or_else(|| Self::Heap(vec![T::zeroed(); len]))

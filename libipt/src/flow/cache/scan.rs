@@ -1,36 +1,37 @@
 //! Reading one block from the code.
 
-use super::Options;
 use crate::{
     ErrorKind,
     code::{Class, Code, Shape},
+    flow::Options,
+    image::Region,
 };
 
 /// The instructions of a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Extent {
-    pub(super) ip: u64,
+pub(in crate::flow) struct Extent {
+    pub(in crate::flow) ip: u64,
     /// In an empty block this is `ip`, and `last` has no size.
-    pub(super) last_ip: u64,
-    pub(super) last: Shape,
-    pub(super) count: u16,
+    pub(in crate::flow) last_ip: u64,
+    pub(in crate::flow) last: Shape,
+    pub(in crate::flow) count: u16,
 }
 
 impl Extent {
-    pub(super) fn empty(ip: u64) -> Self {
+    pub(in crate::flow) fn empty(ip: u64) -> Self {
         Self { ip, last_ip: ip, ..Self::default() }
     }
 
     /// Where the block leads, if its last instruction needs no trace or is taken.
     #[inline]
-    pub(super) fn target(&self) -> u64 {
+    pub(in crate::flow) fn target(&self) -> u64 {
         self.last.target(self.last_ip)
     }
 }
 
 /// Why a block ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Exit {
+pub(in crate::flow) enum Exit {
     /// Another block follows at [`Extent::target`].
     Next,
     /// The last instruction needs trace.
@@ -45,7 +46,7 @@ pub(super) enum Exit {
 }
 
 impl Exit {
-    pub(super) fn error(self, extent: &Extent) -> Option<ErrorKind> {
+    pub(in crate::flow) fn error(self, extent: &Extent) -> Option<ErrorKind> {
         let ip = extent.target();
         match self {
             Self::NoCode => Some(ErrorKind::NoCode { ip }),
@@ -57,7 +58,7 @@ impl Exit {
 }
 
 /// What a bound walk looks for. Each question is about the block as read so far.
-pub(super) trait Goal {
+pub(in crate::flow) trait Goal {
     /// Whether it comes right after the last instruction. That `ends_block` if it is a direct
     /// branch at which the options end blocks.
     fn follows(&self, extent: &Extent, ends_block: bool) -> bool;
@@ -69,35 +70,97 @@ pub(super) trait Goal {
     fn is_counted(&self) -> bool;
 }
 
+/// What [`scan`] found.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::flow) struct Scanned {
+    pub(in crate::flow) extent: Extent,
+    pub(in crate::flow) exit: Exit,
+    /// `None` unless all its instructions lie in one region that other images may have too.
+    pub(super) home: Option<Home>,
+}
+
+impl Scanned {
+    pub(in crate::flow) fn empty(ip: u64, exit: Exit) -> Self {
+        Self { extent: Extent::empty(ip), exit, home: None }
+    }
+}
+
+/// Where the instructions of a block lie.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Home {
+    pub(super) region: Window,
+    /// The addresses of their lowest and their highest byte.
+    pub(super) lowest: u64,
+    pub(super) highest: u64,
+}
+
+/// A [`Region`] without its borrow: which bytes of which buffer lie at which address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Window {
+    pub(super) start: u64,
+    pub(super) size: u64,
+    pub(super) buffer: usize,
+    pub(super) offset: u64,
+}
+
+impl Window {
+    #[inline]
+    pub(super) fn of(region: &Region<'_>) -> Option<Self> {
+        let source = region.source?;
+        Some(Self {
+            start: region.start,
+            size: region.bytes.len() as u64,
+            buffer: source.buffer_id(),
+            offset: source.buffer_offset_of(region.bytes) as u64,
+        })
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.size
+    }
+
+    pub(super) fn offset_of(&self, address: u64) -> u64 {
+        self.offset + (address - self.start)
+    }
+}
+
 /// Reads the block at `ip`, up to the `goal` if there is one. `on_call` gets each return address.
 #[inline(always)]
-pub(super) fn scan(
+pub(in crate::flow) fn scan(
     code: &Code,
     ip: u64,
     options: &Options,
     goal: Option<&dyn Goal>,
     mut on_call: impl FnMut(u64),
-) -> (Extent, Exit) {
+) -> Scanned {
     let is_counted = goal.is_some_and(Goal::is_counted);
     let mut fetcher = code.fetcher();
     let mut extent = Extent::empty(ip);
     let mut guard = LoopGuard::at(ip);
-    let mut home = None;
+    let mut first_region = Region::default();
+    let (mut lowest, mut highest) = (ip, ip);
     let exit = loop {
         let ip = extent.target();
+        // A free walk stays in one region, a bound walk in one section.
+        let size = first_region.bytes.len() as u64;
+        if goal.is_none() && size != 0 && ip.wrapping_sub(first_region.start) >= size {
+            break Exit::Next;
+        }
         let fetched = fetcher.shape(ip);
         if let Err(ErrorKind::NoCode { .. }) = fetched {
             break if goal.is_none() && extent.count > 0 { Exit::Next } else { Exit::NoCode };
         }
-        // A free walk stays in one piece of a section, a bound walk in one section.
-        let region = fetcher.region();
-        let here = if goal.is_none() { region.start } else { region.section };
-        if *home.get_or_insert(here) != here {
+        if extent.count == 0 {
+            first_region = *fetcher.region();
+        } else if fetcher.region().section != first_region.section {
             break Exit::Next;
         }
         let Ok(shape) = fetched else { break Exit::BadInstruction };
 
         extent = Extent { last_ip: ip, last: shape, count: extent.count + 1, ..extent };
+        lowest = lowest.min(ip);
+        highest = highest.max(ip.saturating_add(u64::from(shape.size) - 1));
         if shape.pushes_return() {
             on_call(shape.end(ip));
         }
@@ -122,13 +185,18 @@ pub(super) fn scan(
             break Exit::Next;
         }
     };
-    (extent, exit)
+    let region = (options.share_code && extent.count > 0).then(|| Window::of(&first_region));
+    // The last instruction may wrap round to address 0, which `highest` cannot show.
+    let region = region.flatten().filter(|it| it.contains(lowest) && it.contains(highest));
+    let home =
+        region.filter(|_| highest != u64::MAX).map(|region| Home { region, lowest, highest });
+    Scanned { extent, exit, home }
 }
 
 /// Notices that a walk without help from the trace has come round in a circle, from which it can
 /// never escape. This is Brent's algorithm: it remembers one address, ever less often.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct LoopGuard {
+pub(in crate::flow) struct LoopGuard {
     mark: Option<u64>,
     steps: u64,
 }
@@ -139,12 +207,12 @@ impl LoopGuard {
     }
 
     /// An address that the walk has been at.
-    pub(super) fn mark(&self) -> Option<u64> {
+    pub(in crate::flow) fn mark(&self) -> Option<u64> {
         self.mark
     }
 
     #[inline]
-    pub(super) fn returns_to(&mut self, ip: u64) -> bool {
+    pub(in crate::flow) fn returns_to(&mut self, ip: u64) -> bool {
         let is_back = self.mark == Some(ip);
         self.steps += 1;
         if self.steps.is_power_of_two() {

@@ -1,8 +1,10 @@
 //! A transition as the hot loop reads it. Every field is laid out to cost the fewest instructions,
 //! since with several tracks in turn that is all that limits the loop.
 
-use super::build::{Builder, Effect};
-use crate::flow::graph::NodeId;
+use super::{
+    build::{Builder, Effect},
+    ids::NodeId,
+};
 use bytemuck::{Pod, Zeroable};
 
 /// The most TNT bits in a key. More make for fewer steps, but for more kinds of them.
@@ -11,19 +13,19 @@ pub(super) const KEY_BITS: u32 = 14;
 /// A block's index, shifted to its place in a [`Key`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Target(u32);
+pub(in crate::flow) struct Target(u32);
 
 impl Target {
     const SHIFT: u32 = 5;
 
     #[inline(always)]
-    pub(super) fn new(node: NodeId) -> Self {
-        Self(node << Self::SHIFT)
+    pub(in crate::flow) fn new(node: NodeId) -> Self {
+        Self((node.index() as u32) << Self::SHIFT)
     }
 
     #[inline(always)]
-    pub(super) fn node(self) -> NodeId {
-        self.0 >> Self::SHIFT
+    pub(in crate::flow) fn node(self) -> NodeId {
+        NodeId::new((self.0 >> Self::SHIFT) as usize)
     }
 }
 
@@ -31,7 +33,7 @@ impl Target {
 /// comes after them. From the top: the outcomes, flags, the block, the number of outcomes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Key(u64);
+pub(in crate::flow) struct Key(u64);
 
 impl Key {
     const NO_TIP: u64 = 1 << 32;
@@ -40,13 +42,13 @@ impl Key {
 
     /// The key for the first `available` of `bits`, the oldest highest.
     #[inline(always)]
-    pub(super) fn new(block: Target, bits: u64, available: u32) -> Self {
+    pub(in crate::flow) fn new(block: Target, bits: u64, available: u32) -> Self {
         let len = available.min(KEY_BITS);
         Self(bits & !(u64::MAX >> len) | u64::from(block.0 | len))
     }
 
     /// The same key for a place where no TIP can be taken.
-    pub(super) fn without_tip(self) -> Self {
+    pub(in crate::flow) fn without_tip(self) -> Self {
         Self(self.0 | Self::NO_TIP)
     }
 
@@ -55,7 +57,7 @@ impl Key {
         self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 
-    pub(super) fn node(self) -> NodeId {
+    pub(in crate::flow) fn node(self) -> NodeId {
         Target(self.0 as u32).node()
     }
 
@@ -85,44 +87,44 @@ impl Key {
 /// (16 bits), TIPs used (16), call depth (8, with a sign), instructions (24).
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Progress(u64);
+pub(in crate::flow) struct Progress(u64);
 
 /// The deepest that calls nest before the hot loop stops.
-pub(super) const MAX_DEPTH: usize = 31;
+pub(in crate::flow) const MAX_DEPTH: usize = 31;
 
 impl Progress {
-    pub(super) fn new(bits: u32, tips: u32, depth: isize, instructions: u32) -> Self {
+    pub(in crate::flow) fn new(bits: u32, tips: u32, depth: isize, instructions: u32) -> Self {
         let counts = u64::from(bits) | u64::from(tips) << 16 | u64::from(instructions) << 40;
         Self(counts.wrapping_add_signed((depth as i64) << 32))
     }
 
     #[inline(always)]
-    pub(super) fn plus(self, more: Self) -> Self {
+    pub(in crate::flow) fn plus(self, more: Self) -> Self {
         Self(self.0.wrapping_add(more.0))
     }
 
     /// Whether the depth has left `0..=MAX_DEPTH`, or the instructions are about to overflow.
     #[inline(always)]
-    pub(super) fn is_out_of_range(self) -> bool {
+    pub(in crate::flow) fn is_out_of_range(self) -> bool {
         self.0 & (1 << 63 | (0xff - MAX_DEPTH as u64) << 32) != 0
     }
 
     #[inline(always)]
-    pub(super) fn bits(self) -> u32 {
+    pub(in crate::flow) fn bits(self) -> u32 {
         (self.0 as u16).into()
     }
 
     #[inline(always)]
-    pub(super) fn tips(self) -> u32 {
+    pub(in crate::flow) fn tips(self) -> u32 {
         self.0 as u32 >> 16
     }
 
     #[inline(always)]
-    pub(super) fn depth(self) -> usize {
+    pub(in crate::flow) fn depth(self) -> usize {
         ((self.0 >> 32) as u8).into()
     }
 
-    pub(super) fn instructions(self) -> u64 {
+    pub(in crate::flow) fn instructions(self) -> u64 {
         self.0 >> 40
     }
 }
@@ -130,33 +132,34 @@ impl Progress {
 /// A transition; all zero in a free slot.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C, align(32))]
-pub(super) struct Entry {
+pub(in crate::flow) struct Entry {
     key: Key,
-    pub(super) progress: Progress,
+    pub(in crate::flow) progress: Progress,
     /// The blocks that its open calls return to.
-    pub(super) returns: [Target; 2],
+    pub(in crate::flow) returns: [Target; 2],
     /// The next block; zero if a TIP or a popped call says.
     next: Target,
     /// All ones if the TIP says, and if a popped call says; otherwise zero.
     tip_mask: i16,
     pop_mask: i8,
     /// The most calls that it has open at once.
-    pub(super) peak: u8,
+    pub(in crate::flow) peak: u8,
 }
 
 impl Entry {
     pub(super) fn new(key: Key, built: &Builder) -> Self {
-        let Effect { instructions, next, bits, takes_tip, pops, pushes, peak, .. } = built.effect;
-        if !built.effect.is_plain() {
+        let Effect { instructions, next, bits, takes_tip, pops, pushes, peak, .. } = built.effect();
+        if !built.effect().is_plain() {
             return Self { key: Key(key.0 | Key::UNUSUAL), ..Self::default() };
         }
         let depth = isize::from(pushes) - isize::from(pops);
-        let returns = |index: usize| Target::new(built.returns().get(index).copied().unwrap_or(0));
+        let returns =
+            |index: usize| Target::new(built.returns().get(index).copied().unwrap_or_default());
         Self {
             key,
             progress: Progress::new(bits.into(), takes_tip.into(), depth, instructions),
             returns: [returns(0), returns(1)],
-            next: Target::new(if takes_tip || pops { 0 } else { next }),
+            next: Target::new(if takes_tip || pops { NodeId::NONE } else { next }),
             tip_mask: -i16::from(takes_tip),
             pop_mask: -i8::from(pops && !takes_tip),
             peak,
@@ -165,7 +168,7 @@ impl Entry {
 
     /// Whether the entry holds the whole transition for `key`.
     #[inline(always)]
-    pub(super) fn holds(&self, key: Key) -> bool {
+    pub(in crate::flow) fn holds(&self, key: Key) -> bool {
         self.key == key
     }
 
@@ -181,13 +184,13 @@ impl Entry {
 
     /// `value` if the transition takes a TIP, and otherwise zero.
     #[inline(always)]
-    pub(super) fn if_tip(&self, value: u32) -> u32 {
+    pub(in crate::flow) fn if_tip(&self, value: u32) -> u32 {
         value & i32::from(self.tip_mask) as u32
     }
 
     /// The next block, given that of the next TIP and that of the newest call.
     #[inline(always)]
-    pub(super) fn next(&self, tip: Target, call: Target) -> Target {
+    pub(in crate::flow) fn next(&self, tip: Target, call: Target) -> Target {
         Target(self.next.0 | self.if_tip(tip.0) | call.0 & i32::from(self.pop_mask) as u32)
     }
 }

@@ -1,0 +1,296 @@
+//! The images that a cache has met, and where each has the buffers whose blocks they share.
+
+use super::{
+    ids::{BufferId, ContextId, NodeId, Owner, OwnerId},
+    layout::Layout,
+    scan::{Home, Window},
+};
+use crate::{
+    Bytes,
+    code::{Code, Fetcher, Identity, Mode},
+};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Every context that is handed out fits the [`Layout`] of each buffer that it has entered. Where
+/// it does not, the layout gives way, and the blocks that this drops are left in `dropped`.
+#[derive(Debug, Default)]
+pub(super) struct Contexts {
+    contexts: Vec<Context>,
+    by_identity: FxHashMap<Identity, ContextId>,
+    last: Option<(Identity, ContextId)>,
+    buffers: Vec<Buffer>,
+    /// By [`Bytes::buffer_id`], which the entry keeps from being used again.
+    by_buffer_id: FxHashMap<(usize, Mode), BufferId>,
+    /// A buffer is added each time that its layout gains regions, which other contexts must check.
+    grown: Vec<BufferId>,
+    dropped: Vec<NodeId>,
+    /// How many bindings all contexts have.
+    bindings: usize,
+}
+
+#[derive(Debug)]
+struct Context {
+    code: Code,
+    bindings: Bindings,
+    /// How much of `grown` it has been checked against.
+    checked: usize,
+    /// The region in which an address was last looked up. Most of the next are there too.
+    last_entered: Option<(Window, BufferId, u64)>,
+}
+
+/// Where one context has the buffers that it has entered. A clone stays as it is.
+#[derive(Clone, Debug, Default)]
+pub(in crate::flow) struct Bindings(Arc<FxHashMap<BufferId, Binding>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Binding {
+    bias: u64,
+    /// An address in the buffer.
+    entered_at: u64,
+    /// How much of the layout's log has been checked.
+    checked: usize,
+}
+
+#[derive(Debug)]
+struct Buffer {
+    bytes: Bytes,
+    /// The mode, and no image.
+    code: Code,
+    layout: Layout,
+}
+
+impl Bindings {
+    /// What to add to a position of `owner` to get its address.
+    #[inline]
+    pub(in crate::flow) fn bias(&self, owner: OwnerId) -> Option<u64> {
+        match owner.get() {
+            Owner::Context(_) => Some(0),
+            Owner::Buffer(buffer) => self.0.get(&buffer).map(|binding| binding.bias),
+        }
+    }
+
+    /// Each buffer, with an address in it and its bias.
+    pub(in crate::flow) fn iter(&self) -> impl Iterator<Item = (BufferId, u64, u64)> {
+        self.0.iter().map(|(&buffer, binding)| (buffer, binding.entered_at, binding.bias))
+    }
+
+    pub(in crate::flow) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Contexts {
+    /// About how many bytes they take, apart from the lists of blocks.
+    pub(super) fn size(&self) -> usize {
+        /// Each keeps a version of an image alive, and so its share of the image's tree.
+        const PER_CONTEXT: usize = 4 << 10;
+        const PER_BUFFER: usize = 512;
+        const PER_BINDING_OR_REGION: usize = 128;
+        self.contexts.len() * PER_CONTEXT
+            + self.buffers.len() * PER_BUFFER
+            + (self.bindings + self.grown.len()) * PER_BINDING_OR_REGION
+    }
+
+    /// Changes whenever a context may have stopped fitting.
+    #[inline]
+    pub(super) fn version(&self) -> usize {
+        self.grown.len()
+    }
+
+    /// The context for `code`.
+    #[inline]
+    pub(super) fn enter(&mut self, code: &Code) -> ContextId {
+        let identity = code.identity();
+        let id = match self.last {
+            Some((last, id)) if last == identity => id,
+            _ => self.find_or_add(code),
+        };
+        if self.get(id).checked != self.grown.len() {
+            self.unchecked(id).into_iter().for_each(|buffer| self.fit(id, buffer));
+            self.get_mut(id).checked = self.grown.len();
+        }
+        id
+    }
+
+    fn find_or_add(&mut self, code: &Code) -> ContextId {
+        let id = *self.by_identity.entry(code.identity()).or_insert_with(|| {
+            self.contexts.push(Context {
+                code: code.clone(),
+                bindings: Bindings::default(),
+                checked: self.grown.len(),
+                last_entered: None,
+            });
+            ContextId(self.contexts.len() as u32 - 1)
+        });
+        self.last = Some((code.identity(), id));
+        id
+    }
+
+    /// Whether `id` still fits, without making it.
+    pub(super) fn fits(&mut self, id: ContextId) -> bool {
+        let context = self.get(id);
+        let fits = self.unchecked(id).into_iter().all(|buffer| {
+            let Binding { bias, checked, .. } = context.bindings.0[&buffer];
+            self.buffer(buffer).layout.misfits(&context.code, bias, checked).is_empty()
+        });
+        if fits {
+            self.unchecked(id).into_iter().for_each(|buffer| self.note_fit(id, buffer));
+            self.get_mut(id).checked = self.grown.len();
+        }
+        fits
+    }
+
+    /// The buffers of `id` whose layouts have regions that it has not been checked against.
+    fn unchecked(&self, id: ContextId) -> Vec<BufferId> {
+        let Context { bindings, checked, .. } = self.get(id);
+        let is_behind = |buffer: &BufferId| {
+            let binding = bindings.0.get(buffer);
+            binding.is_some_and(|it| it.checked != self.buffer(*buffer).layout.log_len())
+        };
+        let grown = &self.grown[*checked..];
+        let mut buffers: Vec<_> = match grown.len() < bindings.0.len() {
+            true => grown.iter().copied().filter(is_behind).collect(),
+            false => bindings.0.keys().copied().filter(is_behind).collect(),
+        };
+        buffers.sort_unstable_by_key(|buffer| buffer.0);
+        buffers.dedup();
+        buffers
+    }
+
+    /// Makes the layout of `buffer` fit the context `id`.
+    fn fit(&mut self, id: ContextId, buffer: BufferId) {
+        let context = &self.contexts[id.0 as usize];
+        let Binding { bias, checked, .. } = context.bindings.0[&buffer];
+        let layout = &mut self.buffers[buffer.0 as usize].layout;
+        let before = layout.log_len();
+        layout.fit(&context.code, bias, checked, &mut self.dropped);
+        if layout.log_len() != before {
+            self.note_growth(id, buffer);
+        }
+        self.note_fit(id, buffer);
+    }
+
+    fn note_fit(&mut self, id: ContextId, buffer: BufferId) {
+        let checked = self.buffer(buffer).layout.log_len();
+        let bindings = Arc::make_mut(&mut self.get_mut(id).bindings.0);
+        bindings.entry(buffer).and_modify(|binding| binding.checked = checked);
+    }
+
+    /// The layout of `buffer` has gained regions of the context `id`.
+    fn note_growth(&mut self, id: ContextId, buffer: BufferId) {
+        let was_checked = self.get(id).checked == self.grown.len();
+        self.grown.push(buffer);
+        self.get_mut(id).checked += usize::from(was_checked);
+    }
+
+    /// The buffer that `id` has at `address`, and its bias; unless no block there can be shared.
+    #[inline]
+    pub(super) fn locate(&mut self, id: ContextId, address: u64) -> Option<(BufferId, u64)> {
+        match self.get(id).last_entered {
+            Some((window, buffer, bias)) if window.contains(address) => Some((buffer, bias)),
+            _ => self.enter_region(id, address),
+        }
+    }
+
+    #[inline(never)]
+    fn enter_region(&mut self, id: ContextId, address: u64) -> Option<(BufferId, u64)> {
+        let (buffer, window) = self.buffer_at(id, address)?;
+        let bias = self.bindings(id).bias(buffer.into()).unwrap_or_else(|| {
+            let bias = self.buffer(buffer).layout.guess_bias(self.code(id), window);
+            let binding = Binding { bias, entered_at: address, checked: 0 };
+            Arc::make_mut(&mut self.get_mut(id).bindings.0).insert(buffer, binding);
+            self.bindings += 1;
+            self.fit(id, buffer);
+            bias
+        });
+        self.get_mut(id).last_entered = Some((window, buffer, bias));
+        Some((buffer, bias))
+    }
+
+    /// The buffer and the region that `id` has at `address`, whether or not it has entered them.
+    pub(super) fn buffer_at(&mut self, id: ContextId, address: u64) -> Option<(BufferId, Window)> {
+        let code = &self.contexts[id.0 as usize].code;
+        let region = code.image.region(code.space, address)?;
+        let (window, source) = (Window::of(&region)?, region.source?);
+        let buffer = *self.by_buffer_id.entry((window.buffer, code.mode)).or_insert_with(|| {
+            let code = Code { mode: code.mode, ..Code::default() };
+            self.buffers.push(Buffer { bytes: source.buffer(), code, layout: Layout::default() });
+            BufferId(self.buffers.len() as u32 - 1)
+        });
+        Some((buffer, window))
+    }
+
+    /// Files `node`, which the context `id` has at `home`, under `buffer`. Returns false if it lies
+    /// in another buffer. See [`Layout::add`] for `needs_bounds`.
+    #[inline]
+    pub(super) fn add_block(
+        &mut self,
+        id: ContextId,
+        buffer: BufferId,
+        node: NodeId,
+        home: &Home,
+        needs_bounds: bool,
+    ) -> bool {
+        let bias = self.bias(id, buffer.into());
+        let Buffer { bytes, layout, .. } = &mut self.buffers[buffer.0 as usize];
+        if bytes.buffer_id() != home.region.buffer {
+            return false;
+        }
+        let before = layout.log_len();
+        layout.add(node, home, needs_bounds, bias);
+        if layout.log_len() != before {
+            self.note_growth(id, buffer);
+            self.note_fit(id, buffer);
+        }
+        true
+    }
+
+    /// A block that has stopped holding, if any is left.
+    #[inline]
+    pub(super) fn take_dropped(&mut self) -> Option<NodeId> {
+        self.dropped.pop()
+    }
+
+    /// What to add to a position of `owner` to get its address in `id`. A buffer that this has not
+    /// entered lies where another context had it.
+    #[inline]
+    pub(super) fn bias(&self, id: ContextId, owner: OwnerId) -> u64 {
+        match owner.get() {
+            Owner::Context(_) => 0,
+            Owner::Buffer(buffer) => {
+                let bias = self.bindings(id).bias(owner);
+                bias.unwrap_or_else(|| self.buffer(buffer).layout.last_bias())
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn bindings(&self, id: ContextId) -> &Bindings {
+        &self.get(id).bindings
+    }
+
+    #[inline]
+    pub(super) fn code(&self, id: ContextId) -> &Code {
+        &self.get(id).code
+    }
+
+    /// Reads `buffer` as if its first byte lay at `start`.
+    pub(super) fn fetcher(&self, buffer: BufferId, start: u64) -> Fetcher<'_> {
+        let Buffer { bytes, code, .. } = self.buffer(buffer);
+        code.fetcher_in(start, bytes)
+    }
+
+    #[inline]
+    fn get(&self, id: ContextId) -> &Context {
+        &self.contexts[id.0 as usize]
+    }
+
+    fn get_mut(&mut self, id: ContextId) -> &mut Context {
+        &mut self.contexts[id.0 as usize]
+    }
+
+    fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.0 as usize]
+    }
+}
