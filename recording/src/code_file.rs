@@ -87,6 +87,17 @@ pub enum Problem {
     KernelModule,
     /// The trace does not fit the kernel's code, which the kernel rewrites as it runs.
     Patched,
+    /// The recording shows that the file at this path was replaced, and has no build id that tells
+    /// which one ran here. The local file is not used.
+    Replaced,
+}
+
+impl Problem {
+    /// Whether a file was found that is not, or may not be, the one that ran.
+    #[allow(dead_code)]
+    pub(crate) fn is_doubt_about_build(&self) -> bool {
+        matches!(self, Self::OtherBuild { .. } | Self::Replaced)
+    }
 }
 
 impl fmt::Display for Problem {
@@ -112,6 +123,10 @@ impl fmt::Display for Problem {
                 f,
                 "the trace does not fit this kernel code, which was probably patched at run \
                  time; {KCORE} to capture the patches made before the recording"
+            ),
+            Self::Replaced => f.write_str(
+                "not used: it was replaced, and the file that is there now may not be the one \
+                 that ran; record with `perf record --buildid-mmap`",
             ),
         }
     }

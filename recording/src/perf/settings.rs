@@ -23,6 +23,8 @@ pub struct Settings {
     pub kernel: bool,
     /// Branches are traced. Without them there are events, but no instructions.
     pub branches: bool,
+    /// There are TNT packets (`notnt=0`). Without them, conditional branches cannot be followed.
+    pub tnt: bool,
     /// Returns are compressed (`noretcomp=0`).
     pub return_compression: bool,
     /// There are TSC packets.
@@ -93,6 +95,7 @@ impl Settings {
             kernel: !attribute.excludes_kernel(),
             // The kernel heeds the branch bit only together with bit 0.
             branches: bit(13) || !bit(0),
+            tnt: !bit(55),
             return_compression: !bit(11),
             tsc: bit(10),
             mtc_period: bit(9).then_some(clock.mtc_freq),
