@@ -3,7 +3,8 @@
 use crate::{disassembly::Disassembler, flags::Layout};
 use libipt::code::Instruction;
 use libipt_cli::{Report, Text};
-use libipt_recording::{CodeSpace, symbols::Symbolizer};
+use libipt_recording::{CodeFile, CodeSpace, symbols::Symbolizer};
+use std::collections::BTreeSet;
 
 const ADDRESS_WIDTH: usize = 16;
 const BYTES_WIDTH: usize = 45;
@@ -15,22 +16,46 @@ pub(crate) struct Renderer {
     /// `None` if only addresses are listed.
     disassembler: Option<Disassembler>,
     symbolizer: Symbolizer,
-    /// Whether any instruction was rendered, any had a function, and any a source line.
-    has_rendered: bool,
-    has_symbol: bool,
-    has_source: bool,
+    symbols: Column,
+    source: Column,
+}
+
+/// How the search for the names of one column has gone.
+#[derive(Default)]
+struct Column {
+    has_found: bool,
+    /// The files that were searched in vain, as long as nothing was found.
+    lacking: BTreeSet<String>,
+}
+
+impl Column {
+    fn note(&mut self, file: &CodeFile, found: bool) {
+        self.has_found |= found;
+        if !self.has_found && !self.lacking.contains(file.name()) {
+            self.lacking.insert(file.name().into());
+        }
+    }
+
+    /// The files that were listed, if the column stayed empty.
+    fn lacking(&self) -> Option<String> {
+        const MOST_SHOWN: usize = 8;
+        let mut names: Vec<&str> = self.lacking.iter().map(String::as_str).collect();
+        if names.len() > MOST_SHOWN {
+            names.splice(MOST_SHOWN.., ["..."]);
+        }
+        (!self.has_found && !names.is_empty()).then(|| names.join(", "))
+    }
 }
 
 impl Renderer {
     pub(crate) fn new(layout: Layout, symbolizer: Symbolizer) -> Self {
         let disassembler =
             (!layout.no_inst && !layout.quiet).then(|| Disassembler::new(layout.att));
-        let (has_rendered, has_symbol, has_source) = Default::default();
-        Self { layout, disassembler, symbolizer, has_rendered, has_symbol, has_source }
+        let (symbols, source) = Default::default();
+        Self { layout, disassembler, symbolizer, symbols, source }
     }
 
     pub(crate) fn line(&mut self, instruction: &Instruction, space: &CodeSpace, text: &mut Text) {
-        self.has_rendered = true;
         text.line(|line| {
             line.hex16(instruction.ip());
             if self.layout.raw_insn && !self.layout.no_inst {
@@ -61,7 +86,7 @@ impl Renderer {
         };
         if self.layout.symbols {
             let symbol = self.symbolizer.symbol(location);
-            self.has_symbol |= symbol.is_some();
+            self.symbols.note(location.file, symbol.is_some());
             match symbol {
                 Some(symbol) => column(&symbol),
                 None => {
@@ -70,23 +95,26 @@ impl Renderer {
                 }
             }
         }
-        if let Some(line) =
-            self.layout.source.then(|| self.symbolizer.source_line(location)).flatten()
-        {
-            self.has_source = true;
-            column(&line);
+        if self.layout.source {
+            let line = self.symbolizer.source_line(location);
+            self.source.note(location.file, line.is_some());
+            line.inspect(|line| column(line));
         }
     }
 
     /// Says why a column that was asked for stayed empty.
     pub(crate) fn explain(&self, report: &mut Report) {
-        if self.has_rendered && self.layout.symbols && !self.has_symbol {
-            report.note("--symbols found no function: it needs ELF files that are not stripped, or their debug files");
+        if let Some(files) = self.symbols.lacking() {
+            report.note(format!(
+                "--symbols found no function: the listed code is in {files}, without symbols for \
+                 it; give the unstripped file, or install its debug file"
+            ));
         }
-        if self.has_rendered && self.layout.source && !self.has_source {
-            report.note(
-                "--source found no line: it needs ELF files built with -g, or their debug files",
-            );
+        if let Some(files) = self.source.lacking() {
+            report.note(format!(
+                "--source found no line: the listed code is in {files}, without line information \
+                 for it; that is in a file's debug information, or in its separate debug file"
+            ));
         }
     }
 }
