@@ -13,6 +13,8 @@ mod progress;
 mod report;
 mod run;
 mod session;
+#[cfg(unix)]
+mod signals;
 mod text;
 
 pub use failure::Failure;
@@ -21,4 +23,6 @@ pub use output::Output;
 pub use report::{Report, counted};
 pub use run::{command, run};
 pub use session::{Request, Session};
+#[cfg(unix)]
+pub use signals::remove_on_signal;
 pub use text::{Line, Text, c_state, hex_digits, printable};

@@ -7,7 +7,7 @@ use std::{
     process::ExitCode,
 };
 
-const FAILED: u8 = 1;
+pub(crate) const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const LOST_UNDER_STRICT: u8 = 3;
 
@@ -31,6 +31,8 @@ pub fn run<F: Parser>(
 ) -> ExitCode {
     let mut command = command::<F>();
     let name = command.get_name().to_owned();
+    #[cfg(unix)]
+    crate::signals::explain_truncation(&name);
     let mut report = Report::default();
     let parsed = command.try_get_matches_from_mut(std::env::args_os()).and_then(|matches| {
         F::from_arg_matches(&matches).map_err(|error| error.format(&mut command))

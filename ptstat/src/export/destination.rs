@@ -71,9 +71,15 @@ fn open_file(name: &Path) -> io::Result<(Box<dyn Write>, Option<Draft>)> {
     };
     let directory = target.parent().unwrap_or(&target);
     // Not the usual temporary file, which only its owner could read.
-    let create = |path: &Path| File::create_new(path);
+    let create = |path: &Path| {
+        #[cfg(unix)]
+        libipt_cli::remove_on_signal(path);
+        File::create_new(path)
+    };
+    // The name is long enough that the first one tried is free.
+    let mut builder = tempfile::Builder::new();
     let (file, path) =
-        tempfile::Builder::new().prefix(".ptstat").make_in(directory, create)?.into_parts();
+        builder.prefix(".ptstat").rand_bytes(16).make_in(directory, create)?.into_parts();
     if let Some(permissions) = permissions {
         file.set_permissions(permissions)?;
     }

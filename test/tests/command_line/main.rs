@@ -6,5 +6,7 @@ mod diagnostics;
 mod ptdump;
 mod ptxed;
 mod sideband;
+#[cfg(target_os = "linux")]
+mod signals;
 mod streams;
 mod support;
