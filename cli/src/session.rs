@@ -6,7 +6,6 @@ use crate::{
 };
 use libipt::{
     Config, Error,
-    event::EventKind,
     flow::{Decoder, Detail, Options, Step, Stream},
 };
 use libipt_recording::{Item, Loss, Reader, Selection, perf::CodeSearch, symbols::Symbolizer};
@@ -34,8 +33,6 @@ pub struct Session {
     request: Request,
     reader: Reader,
     left_out: u64,
-    /// What the reader had skipped before the last instructions.
-    skipped_earlier: u64,
     needs_clock: bool,
     /// There is a selection, and nothing in it has come so far.
     awaits_selected: bool,
@@ -74,6 +71,7 @@ impl Session {
                 libipt_recording::Input::with_sideband(trace, config.clone(), space, sideband)
             }
             Input::Perf(perf) => {
+                report.set_settings(perf.data.settings());
                 search.extra = space;
                 let mut decodable = libipt_recording::Input::perf(&perf.data, search.clone());
                 decodable.config_mut().clone_from(&config);
@@ -92,7 +90,6 @@ impl Session {
         };
         Ok(Self {
             processor: flags.processor.clone(),
-            skipped_earlier: reader.skipped_bytes(),
             awaits_selected: selection != Selection::default() && request.last != Some(0),
             input,
             config,
@@ -130,7 +127,7 @@ impl Session {
         self.left_out
     }
 
-    /// The next item. The report has already been told of whatever it says was lost.
+    /// The next item. The report has already taken from it what explains a loss.
     #[inline]
     pub fn next(&mut self, output: &mut Output, report: &mut Report) -> Option<Item> {
         let item = output.waiting(|| self.reader.next())?;
@@ -146,17 +143,9 @@ impl Session {
         self.awaits_selected &= !matches!(item, Item::Step(Step::Event(_)) | Item::Error(_));
         match item {
             Item::Error(error) | Item::Hidden(Loss::Error(error)) => {
-                if let Some(source) = self.reader.context().source {
-                    report.set_source(source);
-                }
-                report.flow_error(error, self.reader.space());
+                report.locate_error(error, self.reader.space());
                 output.waiting(|| self.try_errata(error, report));
             }
-            Item::Step(Step::Event(event)) if event.kind() == EventKind::Overflow => {
-                report.overflows(1);
-            }
-            Item::Hidden(Loss::Overflow) => report.overflows(1),
-            Item::Gap(gap) | Item::Hidden(Loss::Gap(gap)) => report.gap(*gap),
             Item::Sideband(note) => report.sideband(note),
             _ => {}
         }
@@ -175,24 +164,12 @@ impl Session {
         });
     }
 
-    /// Tells the report the rest, and fails if nothing could be decoded.
+    /// Hands the reader's ledger to the report, and fails if nothing could be decoded.
     pub fn finish(self, report: &mut Report) -> Result<(), Failure> {
+        if self.reader.found_psb() {
+            report.set_losses(self.reader.losses());
+        }
         self.input.finish(self.reader.found_psb())?;
-        report.skipped(self.reader.skipped_bytes() - self.skipped_earlier);
-        let is_whole = self.request.last.is_none();
-        match &self.input {
-            Input::Raw(raw) => {
-                let coverage = self.reader.decoder().stream().coverage();
-                report.skipped_start(raw, coverage.first_psb.filter(|_| is_whole).unwrap_or(0));
-                coverage.cut_off_at.into_iter().for_each(|offset| report.cut_off(offset));
-            }
-            Input::Perf(perf) if is_whole => report.skipped_starts(&perf.data),
-            Input::Perf(_) => {}
-        }
-        for &(source, offset) in self.reader.cut_off_streams() {
-            report.set_source(source);
-            report.cut_off(offset);
-        }
         for (file, problem) in self.reader.problems() {
             report.problem(file, problem);
         }

@@ -11,7 +11,7 @@ use crate::{
 use libipt::{Bytes, Config, Errata, Error, ErrorKind, Trace, packet::PacketReader};
 use libipt_cli::{Failure, Output, RawTrace, Report};
 use libipt_recording::{
-    Selection,
+    Cause, Losses, Padding, Selection,
     perf::{PerfData, Source},
     sideband::Sideband,
 };
@@ -27,6 +27,8 @@ pub(crate) struct Listing<'a> {
     templates: Arc<Templates>,
     /// The bytes in the traces that are done.
     done: u64,
+    /// The stream of the current trace, in a perf.data.
+    source: Option<Source>,
     /// Where the current trace starts and where it is cut off.
     ends: (Option<u64>, Option<u64>),
     /// Some trace had a place to start.
@@ -53,6 +55,7 @@ impl<'a> Listing<'a> {
             report,
             templates,
             done,
+            source: None,
             ends,
             has_started,
             has_selected,
@@ -68,6 +71,7 @@ impl<'a> Listing<'a> {
             }
             records
         });
+        let padding = self.output.waiting(|| Padding::of(&raw.trace));
         let mut dumper = self.dumper(&raw.trace, records);
         self.dump(&mut dumper)?;
         if let Some(records) = &mut dumper.printer.records {
@@ -78,8 +82,9 @@ impl<'a> Listing<'a> {
         }
         self.record(&mut dumper);
         let (start, cut_off_at) = self.ends;
-        self.report.skipped_start(raw, start.unwrap_or(0));
-        cut_off_at.into_iter().for_each(|offset| self.report.cut_off(offset));
+        let losses = self.report.losses_mut();
+        losses.skipped_bytes += padding.skipped_before(start.unwrap_or(0));
+        cut_off_at.into_iter().for_each(|offset| losses.add_cut_off(None, offset));
         Ok(())
     }
 
@@ -87,16 +92,17 @@ impl<'a> Listing<'a> {
         let Selection { pids, tids, cpus, .. } = self.selection;
         let names_threads = !pids.is_empty() || !tids.is_empty();
         let turns = names_threads.then(|| Turns::find(data, self.config, self.selection));
-        self.report.skipped_starts(data);
+        self.report.set_losses(Losses::of_defects(data));
         for stream in data.streams() {
             let source = stream.source();
-            self.report.set_source(source);
+            self.source = Some(source);
             let is_selected = turns.as_ref().is_none_or(|turns| turns.include(source))
                 && (cpus.is_empty() || matches!(source, Source::Cpu(cpu) if cpus.contains(&cpu)));
             if is_selected {
                 writeln!(self.output, "[{source}]");
             }
             for (number, piece) in stream.pieces().iter().enumerate() {
+                let padding = Padding::of(piece.trace());
                 let mut dumper = self.dumper(piece.trace(), None);
                 match turns.as_ref().filter(|_| is_selected) {
                     Some(turns) => self.dump_parts(&mut dumper, turns.of(source, number))?,
@@ -105,13 +111,16 @@ impl<'a> Listing<'a> {
                         self.dump(&mut dumper)?;
                     }
                 }
+                let (start, cut_off_at) = self.ends;
+                let losses = self.report.losses_mut();
+                losses.skipped_bytes += padding.skipped_before(start.unwrap_or(piece.size()));
                 if let Some(gap) = piece.gap_after() {
-                    self.report.gap(gap);
+                    losses.add_gap(gap);
                     if is_selected {
                         writeln!(self.output, "[gap: {gap}]");
                     }
-                } else if let (_, Some(offset)) = self.ends {
-                    self.report.cut_off(offset);
+                } else if let Some(offset) = cut_off_at {
+                    losses.add_cut_off(self.source, offset);
                 }
                 // A reader only releases what lies megabytes behind it in the same piece.
                 let before = self.done;
@@ -198,10 +207,10 @@ impl<'a> Listing<'a> {
         self.has_started |= start.is_some();
         self.has_selected |= has_selected;
         self.ends = (self.ends.0.or(start), self.ends.1.or(cut_off_at));
-        self.report.skipped(skipped_bytes);
-        self.report.overflows(overflows);
+        self.report.losses_mut().skipped_bytes += skipped_bytes;
+        self.report.losses_mut().overflows += overflows;
         for error in &errors {
-            self.report.error(error);
+            self.report.losses_mut().add_error(error, Cause::Own, self.source);
             if self.config.errata.is_empty() {
                 self.output
                     .waiting(|| self.report.try_errata(error, dumper.trace(), packet_errors));

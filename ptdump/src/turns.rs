@@ -7,7 +7,7 @@ use libipt::{
     flow::{Detail, Options},
 };
 use libipt_recording::{
-    Input, Item, Reader, Selection,
+    Input, Reader, Selection,
     perf::{CodeSearch, PerfData, Source, Thread},
 };
 use std::{collections::HashMap, ops::Range};
@@ -30,10 +30,11 @@ impl Turns {
 
         let mut turns = Self::default();
         let mut reader = Reader::new(&input, options, &Selection::default());
-        while let Some(item) = reader.next() {
+        while reader.next().is_some() {
             let context = reader.context();
             let Some(source) = context.source else { continue };
-            let pieces = turns.0.entry(source).or_insert_with(|| vec![Vec::new()]);
+            let pieces = turns.0.entry(source).or_default();
+            pieces.resize(reader.piece() + 1, Vec::new());
             let is_first = pieces.last().is_some_and(Vec::is_empty);
             let parts = pieces.last_mut().expect("a stream has a piece");
             let is_open = parts.last().is_some_and(|part| part.end == u64::MAX);
@@ -44,9 +45,6 @@ impl Turns {
                 (false, Some(part)) if is_open => part.end = offset,
                 (false, None) => parts.push(0..0),
                 _ => {}
-            }
-            if let Item::Gap(_) = item {
-                pieces.push(Vec::new());
             }
         }
         turns

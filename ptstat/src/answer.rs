@@ -1,11 +1,11 @@
 //! What a command prints: its parts as text or as one JSON object, then the gaps and errors.
 
 use crate::{
-    driver::Findings,
     profile::TimeUnit,
     table::{Cell, Layout, Table, json_row},
 };
 use libipt_cli::{Failure, Output, Report, counted};
+use libipt_recording::Losses;
 use serde_json::{Map, Value, json};
 
 /// The flag that every command has.
@@ -123,29 +123,24 @@ impl<'a> Answer<'a> {
         }
     }
 
-    /// Ends with the gaps and errors.
-    pub(crate) fn finish(mut self, findings: &Findings) -> Result<(), Failure> {
-        let Findings { gaps, overflows, errors, skipped_bytes, is_cut_short, .. } = *findings;
-        let losses = [
-            ("gaps", gaps),
-            ("overflows", overflows),
-            ("errors", errors),
-            ("skipped_bytes", skipped_bytes),
+    /// Ends with what was lost, from the ledger that the summary and the exit status read too.
+    pub(crate) fn finish(mut self) -> Result<(), Failure> {
+        let losses = self.report.losses().clone();
+        let members = [
+            ("gaps", json!(all_gaps(&losses))),
+            ("overflows", json!(losses.overflows)),
+            ("unrecorded_gaps", json!(losses.unrecorded_gaps)),
+            ("errors", json!(losses.errors)),
+            ("skipped_bytes", json!(losses.skipped_bytes)),
+            ("problem_files", json!(losses.problem_files)),
+            ("truncated", json!(losses.is_truncated)),
+            ("defects", json!(losses.has_defects)),
+            ("lacks_branches", json!(losses.lacks_branches)),
+            ("complete", json!(losses.is_empty())),
         ];
-        losses.iter().for_each(|(key, count)| self.json(key, || json!(count)));
-        self.json("truncated", || json!(is_cut_short));
+        members.into_iter().for_each(|(key, value)| self.json(key, || value));
         if let Some(output) = self.paragraph() {
-            write!(output, "{}", counted(gaps, "gap"));
-            if overflows != 0 {
-                write!(output, " ({})", counted(overflows, "overflow"));
-            }
-            write!(output, ", {}", counted(errors, "error"));
-            if skipped_bytes != 0 {
-                write!(output, ", {} of trace skipped", counted(skipped_bytes, "byte"));
-            }
-            output.push(if is_cut_short { ", truncated" } else { "" });
-            let is_whole = gaps == 0 && errors == 0 && !is_cut_short;
-            output.push(if is_whole { "\n" } else { ": what ran there is not counted\n" });
+            writeln!(output, "{}", footer(&losses));
         }
         let notes = std::mem::take(&mut self.notes);
         self.json("notes", || json!(notes));
@@ -160,6 +155,33 @@ impl<'a> Answer<'a> {
         }
         self.output.flush()
     }
+}
+
+/// To a profile, an overflow is one more place at which trace is missing.
+fn all_gaps(losses: &Losses) -> u64 {
+    losses.gaps + losses.overflows
+}
+
+fn footer(losses: &Losses) -> String {
+    let mut gaps = counted(all_gaps(losses), "gap");
+    if losses.overflows != 0 {
+        gaps += &format!(" ({})", counted(losses.overflows, "overflow"));
+    }
+    let (skipped, files) = (losses.skipped_bytes, losses.problem_files);
+    let parts = [
+        (true, gaps),
+        (true, counted(losses.errors, "error")),
+        (skipped != 0, format!("{} of trace skipped", counted(skipped, "byte"))),
+        (files != 0, format!("{} missing or in doubt", counted(files, "file"))),
+        (losses.is_truncated, "truncated".into()),
+        // A cut is a defect too, and has just been named.
+        (losses.has_defects && !losses.is_truncated, "records lost or unusable".into()),
+        (losses.lacks_branches, "branches not recorded".into()),
+    ];
+    let parts: Vec<_> =
+        parts.into_iter().filter_map(|(applies, it)| applies.then_some(it)).collect();
+    let ending = if losses.is_empty() { "" } else { ": what ran there is not counted" };
+    parts.join(", ") + ending
 }
 
 /// A table that opens an answer, and is written a row at a time so that it takes no memory.

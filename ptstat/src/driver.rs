@@ -12,37 +12,17 @@ use libipt::{
     flow::{Block, Step, Transition},
 };
 use libipt_cli::{Output, Session};
-use libipt_recording::{
-    Context, Item, Loss, Reader,
-    perf::{Defect, PerfData, Source},
-};
+use libipt_recording::{Context, Item, Loss, Reader, perf::Source};
 use rustc_hash::FxHashMap;
 
 /// What is known about a recording once it has been shown.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Findings {
     pub(crate) threads: Vec<Thread>,
-    pub(crate) errors: u64,
-    /// The places at which trace is missing, overflows included.
-    pub(crate) gaps: u64,
-    pub(crate) overflows: u64,
-    pub(crate) skipped_bytes: u64,
-    /// The end of the recording is missing.
-    pub(crate) is_cut_short: bool,
     /// These three are only known to an analysis that needs clocks.
     pub(crate) time_unit: Option<TimeUnit>,
     pub(crate) time_span: Option<(u64, u64)>,
     pub(crate) has_cycles: bool,
-}
-
-impl Findings {
-    pub(crate) fn before_decoding(data: Option<&PerfData>) -> Self {
-        use Defect::{Damaged, Truncated, Unfinished};
-        let mut defects = data.iter().flat_map(|data| data.defects());
-        let is_cut_short =
-            defects.any(|it| matches!(it, Truncated { .. } | Unfinished { .. } | Damaged { .. }));
-        Self { is_cut_short, ..Self::default() }
-    }
 }
 
 /// What tells threads apart: their ids or, failing that, the stream.
@@ -85,7 +65,7 @@ impl Driver {
         let names = threads.iter().map(|it| ((it.pid, it.tid), it.name.to_string()));
         Self {
             code: Code::new(Functions::new(session.symbolizer())),
-            findings: Findings::before_decoding(session.input().perf_data()),
+            findings: Findings::default(),
             scale: needs_clocks.then(|| Scale::of(session)),
             is_selective,
             thread_numbers: FxHashMap::default(),
@@ -115,7 +95,6 @@ impl Driver {
             Item::Step(step) => self.step(step, stage),
             Item::Error(error) => self.lose(Loss::Error(error), stage),
             Item::Gap(gap) => self.lose(Loss::Gap(gap), stage),
-            Item::Hidden(loss) => self.count(loss),
             _ => {}
         }
     }
@@ -131,11 +110,6 @@ impl Driver {
         self.charge(stage);
         self.settle(stage);
         stage.analysis.forget(reader.decoder());
-        self.findings.skipped_bytes = reader.skipped_bytes();
-        // The streams of a perf.data may end anywhere.
-        let is_raw = reader.context().source.is_none();
-        self.findings.is_cut_short |=
-            is_raw && reader.decoder().stream().coverage().cut_off_at.is_some();
     }
 
     #[inline]
@@ -266,7 +240,6 @@ impl Driver {
     }
 
     fn lose<A: Analysis>(&mut self, loss: Loss, stage: &mut Stage<'_, A>) {
-        self.count(loss);
         self.follow_context(stage);
         self.lane.clock.stop();
         let reason = match loss {
@@ -275,14 +248,6 @@ impl Driver {
             _ => "overflow".into(),
         };
         self.with_scene(stage, |analysis, scene| analysis.gap(&reason, scene));
-    }
-
-    fn count(&mut self, loss: Loss) {
-        match loss {
-            Loss::Error(_) => self.findings.errors += 1,
-            _ => self.findings.gaps += 1,
-        }
-        self.findings.overflows += u64::from(loss == Loss::Overflow);
     }
 
     /// Turns to the stream, thread and mappings of the reader's last item.

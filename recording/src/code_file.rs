@@ -94,7 +94,6 @@ pub enum Problem {
 
 impl Problem {
     /// Whether a file was found that is not, or may not be, the one that ran.
-    #[allow(dead_code)]
     pub(crate) fn is_doubt_about_build(&self) -> bool {
         matches!(self, Self::OtherBuild { .. } | Self::Replaced)
     }

@@ -52,6 +52,8 @@ pub use error::Error;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use files::map_file;
 pub use files::spool;
-pub use reader::{Context, Input, Item, Loss, Reader, Selection};
+#[doc(hidden)] // internal to the tools, and not a stable API
+pub use reader::{Cause, ErrorGroup, Padding};
+pub use reader::{Context, Input, Item, Loss, Losses, Reader, Selection};
 pub use space::{CodeSpace, Location, Mapping};
 pub use timebase::Timebase;

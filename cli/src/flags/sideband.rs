@@ -113,6 +113,7 @@ impl SidebandFlags {
                              sideband file (a perf.data goes in place of the trace)"
                         ));
                     } else if let Some(offset) = cut_off_record(&bytes) {
+                        report.losses_mut().is_truncated = true;
                         report.loss(format!(
                             "{name}: the sideband is truncated: it ends inside the record at {offset:#x}"
                         ));
@@ -173,8 +174,15 @@ impl SidebandFormatFlags {
 
     /// Says so if the flags have nothing to print for `input`.
     pub fn check(&self, input: &Input, report: &mut Report) {
-        if self.format.style.is_some() && input.perf_data().is_some() {
-            report.note("--sb prints only --pevent: files; `perf report -D` lists a perf.data");
+        if input.perf_data().is_none() {
+            return;
+        }
+        let Format { style, file_name, offset, time, warnings, switches, .. } = self.format;
+        if style.is_some() || file_name || offset || time || warnings || switches {
+            report.note(
+                "--sb prints only --pevent: files, and so do the other --sb: flags; \
+                 `perf report -D` lists a perf.data",
+            );
         }
     }
 

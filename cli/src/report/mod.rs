@@ -1,48 +1,37 @@
 //! What was lost or looks wrong, gathered for one summary at the end.
 
 mod errata;
+mod losses;
 mod unmapped;
 
-use crate::{Input, RawTrace, flags::IntendedPlace};
-use libipt::{Errata, Error, ErrorKind, Query, packet::PacketReader};
+use crate::{Input, flags::IntendedPlace};
+use libipt::{Error, ErrorKind};
 use libipt_recording::{
-    CodeFile, CodeSpace, Problem,
-    perf::{Gap, PerfData, Source, Stream},
+    Cause, CodeFile, CodeSpace, Losses, Problem,
+    perf::{Settings, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 use unmapped::Unmapped;
 
 /// A hostile file can have something new to say in every record.
 const MOST_NOTES: usize = 200;
 
 /// Gathers what was lost or looks wrong. [`run`](crate::run()) prints it to standard error.
+///
+/// Every figure, and whether `--strict` fails, comes from one ledger of [`Losses`]. The rest of a
+/// report only explains them.
 #[derive(Debug, Default)]
 pub struct Report {
     strict: bool,
-    /// The stream of a perf.data that is being decoded.
-    source: Option<Source>,
-    /// By libipt's text, which is what standard output shows.
-    errors: BTreeMap<&'static str, Errors>,
+    losses: Losses,
     unmapped: Unmapped,
-    skipped_bytes: u64,
-    overflows: u64,
-    gaps: u64,
     sideband_errors: u64,
     /// How many errors were tried against the errata.
     erratum_trials: u32,
     blames_erratum: bool,
     notes: Vec<String>,
     has_more_notes: bool,
-    lost_otherwise: bool,
-}
-
-/// The errors of one kind.
-#[derive(Debug)]
-struct Errors {
-    count: u64,
-    first: Error,
-    source: Option<Source>,
 }
 
 impl Report {
@@ -51,65 +40,45 @@ impl Report {
         self.strict = strict;
     }
 
-    /// Says which stream of a perf.data the next findings are about.
-    pub fn set_source(&mut self, source: Source) {
-        self.source = Some(source);
-        self.unmapped.is_perf_data = true;
+    /// The ledger.
+    pub fn losses(&self) -> &Losses {
+        &self.losses
     }
 
-    /// Counts a decoding error, whether or not it was printed.
-    pub fn error(&mut self, error: &Error) {
-        if error.kind() == ErrorKind::Truncated {
-            return; // a search for a known address reached the end, and its bytes count as skipped
-        }
-        let errors = self.errors.entry(error.kind().libipt_message());
-        errors.or_insert(Errors { count: 0, first: *error, source: self.source }).count += 1;
+    /// The ledger, for a tool that reads packets itself and so has no reader to keep it.
+    pub fn losses_mut(&mut self) -> &mut Losses {
+        &mut self.losses
     }
 
-    /// Counts an error that came while following the code in `space`.
-    pub fn flow_error(&mut self, error: &Error, space: &CodeSpace) {
-        self.error(error);
+    /// Takes over a ledger, and keeps the defects that were found in opening the input.
+    pub fn set_losses(&mut self, mut losses: Losses) {
+        losses.has_defects |= self.losses.has_defects;
+        losses.is_truncated |= self.losses.is_truncated;
+        self.losses = losses;
+    }
+
+    /// Remembers where `error` found no code in `space`, if that is what it says.
+    pub(crate) fn locate_error(&mut self, error: &Error, space: &CodeSpace) {
         if let ErrorKind::NoCode { ip } = error.kind() {
             self.unmapped.add(ip, space);
         }
     }
 
-    /// Counts bytes of trace that were passed over in search of a place to go on.
-    pub fn skipped(&mut self, bytes: u64) {
-        self.skipped_bytes += bytes;
-    }
-
-    /// Counts the bytes before the first PSB of a raw trace.
-    pub fn skipped_start(&mut self, raw: &RawTrace, first_psb: u64) {
-        self.skipped_unless_padding(first_psb, &raw.head);
-    }
-
-    /// Counts the bytes before the first PSB of each piece of a perf.data.
-    pub fn skipped_starts(&mut self, data: &PerfData) {
-        for (number, piece) in data.streams().iter().flat_map(Stream::pieces).enumerate() {
-            let mut reader = PacketReader::new(piece.trace().clone(), Errata::empty());
-            let mut head = [0; 64];
-            let size = reader.copy_at(0, &mut head);
-            self.skipped_unless_padding(
-                reader.sync_forward().unwrap_or(piece.size()),
-                &head[..size],
+    /// Says how a perf.data was recorded, and so whether its code can be followed.
+    pub(crate) fn set_settings(&mut self, settings: &Settings) {
+        self.unmapped.is_perf_data = true;
+        if !settings.branches {
+            self.note(
+                "the recording was made with branch=0, so it holds events but no instructions, \
+                 whatever ran; record without that term",
             );
-            if number % 256 == 255 {
-                data.release_memory();
-            }
+        } else if !settings.tnt {
+            self.note(
+                "the recording was made with notnt, so the code can only be followed from each \
+                 address in the trace to the next conditional branch or return; much more ran \
+                 than is listed or counted, and call stacks are unsure; record without that term",
+            );
         }
-    }
-
-    fn skipped_unless_padding(&mut self, bytes: u64, head: &[u8]) {
-        if bytes > head.iter().take_while(|&&byte| byte == 0).count() as u64 {
-            self.skipped(bytes);
-        }
-    }
-
-    /// Notes that the trace ends inside the packet at `offset`.
-    pub fn cut_off(&mut self, offset: u64) {
-        let place = place(offset, self.source);
-        self.loss(format!("the trace is truncated: it ends unfinished at {place}"));
     }
 
     /// Names a file whose code is missing or cannot be trusted.
@@ -137,13 +106,9 @@ impl Report {
         self.note(format!("nothing in the trace matches the selection; {contents}"));
     }
 
-    /// Counts a gap in a stream of a perf.data, unless it was never meant to be recorded.
-    pub fn gap(&mut self, gap: Gap) {
-        self.gaps += u64::from(gap != Gap::NotRecorded);
-    }
-
     /// Takes in what a note from a sideband file says is wrong, if anything.
     pub fn sideband(&mut self, note: &Note) {
+        self.losses.add_note(note);
         let (file, offset) = (note.file(), note.offset());
         match note.kind() {
             NoteKind::Error(fault) => {
@@ -157,19 +122,14 @@ impl Report {
                     _ => "",
                 };
                 if self.sideband_errors == 1 {
-                    self.loss(format!("{file}: sideband error at {offset:#x}: {fault}{advice}"));
+                    self.note(format!("{file}: sideband error at {offset:#x}: {fault}{advice}"));
                 }
             }
             NoteKind::Warning(warning @ (Warning::SidebandLost | Warning::TraceLost)) => {
-                self.loss(format!("{file}: {warning} while recording"));
+                self.note(format!("{file}: {warning} while recording"));
             }
             _ => {}
         }
-    }
-
-    /// Counts overflows of the processor's trace buffer.
-    pub fn overflows(&mut self, count: u64) {
-        self.overflows += count;
     }
 
     /// Adds a line of advice, unless it is there already.
@@ -183,9 +143,9 @@ impl Report {
         }
     }
 
-    /// Adds a line about something lost, which `--strict` does not accept.
+    /// Adds a line about a defect of the input, which `--strict` does not accept.
     pub fn loss(&mut self, text: impl Into<String>) {
-        self.lost_otherwise = true;
+        self.losses.has_defects = true;
         self.note(text);
     }
 
@@ -199,43 +159,17 @@ impl Report {
     }
 
     pub(crate) fn fails_strictly(&self) -> bool {
-        let counts = [self.skipped_bytes, self.overflows, self.gaps, self.errors.len() as u64];
-        self.strict && (counts != [0; 4] || self.lost_otherwise)
+        self.strict && !self.losses.is_empty()
     }
 
     pub(crate) fn summary(&self) -> Vec<String> {
-        let mut lines = Vec::new();
-        for (text, Errors { count, first, source }) in &self.errors {
-            let which = if *count == 1 { "" } else { "the first " };
-            let place = place(first.offset(), *source);
-            let mut line = format!("{}: {text}, {which}at {place}", counted(*count, "error"));
-            if suggests_wrong_image(first) {
-                line += &format!(": {}", first.kind());
-            }
-            lines.push(line);
-        }
-        if self.skipped_bytes != 0 {
-            lines.push(format!("{} of trace skipped", counted(self.skipped_bytes, "byte")));
-        }
-        if self.overflows != 0 {
-            lines.push(format!(
-                "{}: the processor dropped packets; record less, with an address filter or \
-                 fewer timing packets",
-                counted(self.overflows, "overflow")
-            ));
-        }
-        if self.gaps != 0 {
-            lines.push(format!(
-                "{}: trace was lost while recording; give perf a larger buffer, as with \
-                 `perf record -m,256M`",
-                counted(self.gaps, "gap")
-            ));
-        }
+        let mut lines = losses::describe(&self.losses);
         if self.sideband_errors > 1 {
             lines.push(counted(self.sideband_errors, "sideband error"));
         }
         self.unmapped.summarize(&mut lines);
-        if !self.blames_erratum && self.errors.values().any(|it| suggests_wrong_image(&it.first)) {
+        let has_wrong_code = self.losses.error_groups().any(|it| it.cause == Cause::WrongCode);
+        if has_wrong_code && !self.blames_erratum {
             lines.push(
                 "the code does not fit the trace: the likely cause is the image (another build \
                  of a file, a wrong base address, or code that changed while it ran)"
@@ -243,25 +177,12 @@ impl Report {
             );
         }
         lines.extend(self.notes.iter().cloned());
+        // After the notes, which name a cut file as the cause.
+        lines.extend(losses::cut_offs(&self.losses));
         if self.has_more_notes {
             lines.push(format!("and more; only the first {MOST_NOTES} findings are shown"));
         }
         lines
-    }
-}
-
-fn place(offset: u64, source: Option<Source>) -> String {
-    let source = source.map(|source| format!(" of {source}")).unwrap_or_default();
-    format!("offset {offset:#x}{source}")
-}
-
-fn suggests_wrong_image(error: &Error) -> bool {
-    match error.kind() {
-        // Where the trace itself ends or is damaged, the code is not to blame.
-        ErrorKind::Mismatch { found, .. } => found != Query::Nothing,
-        ErrorKind::BadInstruction { .. } | ErrorKind::EndlessLoop { .. } => true,
-        ErrorKind::ReturnStackEmpty | ErrorKind::BadCompressedReturn => true,
-        _ => false,
     }
 }
 

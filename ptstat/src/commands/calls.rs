@@ -29,7 +29,7 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (grown, findings) = Job::open(&flags.input, true, output, report)?.grow_trees()?;
+    let (grown, _) = Job::open(&flags.input, true, output, report)?.grow_trees()?;
     let (profile, is_json) = (&grown.profile, flags.format.json);
     let mut columns = vec!["calls", "instructions", "own_instructions"];
     columns.extend(profile.time_unit.iter().flat_map(|_| ["time", "own_time"]));
@@ -50,7 +50,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(profile.time_unit);
     answer.notes(grown.notes);
-    answer.finish(&findings)
+    answer.finish()
 }
 
 /// In text, a row that names the thread comes first; in JSON, every row names it.

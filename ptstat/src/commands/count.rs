@@ -196,7 +196,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         answer.text_table(None, &table);
     }
     answer.notes(caveat);
-    answer.finish(&findings)
+    answer.finish()
 }
 
 fn json_counts(counters: &[Counter], counts: &Counts) -> Value {

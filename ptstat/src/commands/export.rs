@@ -110,7 +110,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
     // Before the trace is decoded, which may take long.
     let destination = Destination::open(flags.file())?;
-    let (findings, notes) = match kind {
+    let notes = match kind {
         Kind::Perfetto => export_timeline(&flags, destination, output, report)?,
         _ => export_profile(&flags, kind, destination, output, report)?,
     };
@@ -121,7 +121,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut answer = Answer::new(flags.format, output, report);
     answer.fields(&[("output", "Wrote", file.display().to_string().into())]);
     answer.notes(notes);
-    answer.finish(&findings)
+    answer.finish()
 }
 
 /// Refuses to measure time in a trace that has none.
@@ -157,7 +157,7 @@ fn list_stacks(flags: &Flags, output: &mut Output, report: &mut Report) -> Resul
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(findings.time_unit);
     answer.notes(grown.notes);
-    answer.finish(&findings)
+    answer.finish()
 }
 
 fn export_profile(
@@ -166,7 +166,7 @@ fn export_profile(
     mut destination: Destination,
     output: &mut Output,
     report: &mut Report,
-) -> Result<(Findings, Vec<String>), Failure> {
+) -> Result<Vec<String>, Failure> {
     let (Grown { profile, mut notes, .. }, findings) = grow_trees(flags, kind, output, report)?;
     let measure = flags.measure.unwrap_or(Measure::Instructions);
     let (merged, out) =
@@ -188,7 +188,7 @@ fn export_profile(
     if measure == Measure::Time && findings.time_unit == Some(TimeUnit::Ticks) {
         notes.push(format!("times are in ticks: {NO_FREQUENCY}"));
     }
-    Ok((findings, notes))
+    Ok(notes)
 }
 
 fn export_timeline(
@@ -196,7 +196,7 @@ fn export_timeline(
     mut destination: Destination,
     output: &mut Output,
     report: &mut Report,
-) -> Result<(Findings, Vec<String>), Failure> {
+) -> Result<Vec<String>, Failure> {
     let needs_clocks = flags.measure != Some(Measure::Instructions);
     let mut timeline = Perfetto::new(destination.writer(), flags.measure);
     let written = Job::open(&flags.input, needs_clocks, output, report)?.feed(&mut timeline)?;
@@ -215,5 +215,5 @@ fn export_timeline(
     };
     let note =
         substitute.map(|(unit, why)| format!("a nanosecond on the timeline is {unit}: {why}"));
-    Ok((findings, Vec::from_iter(note)))
+    Ok(Vec::from_iter(note))
 }

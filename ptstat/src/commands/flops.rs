@@ -38,7 +38,12 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         let mut stacks = Stacks::new(Scope::default());
         let (code, findings) = job.run(&mut stacks)?;
         let work = stacks.into_work();
-        if work.instructions == 0 {
+        if work.instructions == 0 && !report.losses().is_empty() {
+            return Err(Failure::Fatal(format!(
+                "no function called {name} is in what could be decoded; it may have run in what \
+                 was lost, and `ptstat top -n 0` lists those that were found"
+            )));
+        } else if work.instructions == 0 {
             return Err(Failure::Fatal(format!(
                 "no function called {name} ran in the trace; it may have been inlined or have no \
                  symbol, and `ptstat top -n 0` lists those that ran"
@@ -84,5 +89,5 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.time_unit(findings.time_unit);
     answer.notes(mflops.err().map(|reason| format!("MFLOPS cannot be given: {reason}")));
     answer.notes(caveat);
-    answer.finish(&findings)
+    answer.finish()
 }

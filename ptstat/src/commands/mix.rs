@@ -52,7 +52,7 @@ impl By {
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let mut total = Total::default();
-    let (_, findings) = Job::open(&flags.input, false, output, report)?.run(&mut total)?;
+    Job::open(&flags.input, false, output, report)?.run(&mut total)?;
     let totals = total.tally.expanded();
     let (instructions, limit) = (totals.counts.get(Counter::Instructions), flags.format.limit());
 
@@ -70,5 +70,5 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         let table = Table::new(["instructions", "percent", column]).with_rows(groups, limit, row);
         answer.text_table(None, &table);
     }
-    answer.finish(&findings)
+    answer.finish()
 }

@@ -66,7 +66,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.table("branches", Some("Conditional branches"), &branches);
     answer.time_unit(findings.time_unit);
     answer.notes(grown.notes.into_iter().chain(hot_spots.caveat()));
-    answer.finish(&findings)
+    answer.finish()
 }
 
 fn flat_table(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> Table {

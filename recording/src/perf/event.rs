@@ -6,7 +6,7 @@ use crate::{
     fields::Fields,
     record::{Task, sample_type as bit},
 };
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 const MAX_EVENTS: u64 = 1 << 16;
 /// Each event has an id for every CPU or thread.
@@ -274,6 +274,13 @@ impl Events {
     pub(super) fn intel_pt(&self, features: &Features) -> Option<&Attribute> {
         let kind = self.pt_type.or(features.pt_type)?;
         self.attributes.iter().find(|attribute| attribute.kind == kind)
+    }
+
+    /// The CPUs that the index gives for the Intel PT event.
+    pub(super) fn traced_cpus(&self, features: &Features) -> HashSet<u32> {
+        let kind = self.intel_pt(features).map(|attribute| attribute.kind);
+        let is_pt = |id: u64| self.attributes.get(self.number(Some(id))).map(|it| it.kind) == kind;
+        self.cpu_of_id.iter().filter_map(|(&id, &cpu)| cpu.filter(|_| is_pt(id))).collect()
     }
 
     pub(super) fn described(&self, features: &Features) -> Vec<Event> {

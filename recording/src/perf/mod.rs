@@ -46,6 +46,7 @@ use history::History;
 use libipt::{Bytes, Config, Errata};
 use scan::Scan;
 use std::{
+    collections::HashSet,
     fmt,
     ops::RangeInclusive,
     path::{Path, PathBuf},
@@ -69,6 +70,8 @@ pub(crate) struct Contents {
     streams: Vec<Stream>,
     defects: Vec<Defect>,
     pub(crate) history: History,
+    /// The CPUs on which Intel PT was set up; empty if the file does not say.
+    pub(crate) traced_cpus: HashSet<u32>,
 }
 
 impl Contents {
@@ -163,6 +166,7 @@ impl PerfData {
         else {
             return Err(scan.why_no_trace(&events));
         };
+        let traced_cpus = scan.events.traced_cpus(&scan.features);
         let timebase = scan.pt_info.as_ref().and_then(|info| info.timebase).or(scan.timebase);
         let start = scan.time_span.as_ref().map_or(0, |span| *span.start());
         let timebase = timebase.map(|timebase| timebase.for_trace_at(start));
@@ -194,6 +198,7 @@ impl PerfData {
             streams,
             defects: scan.defects,
             history,
+            traced_cpus,
         };
         let data = Self(Arc::new(contents));
         data.release_memory();

@@ -16,6 +16,8 @@ use std::{
 pub struct Stream {
     source: Source,
     pieces: Vec<Piece>,
+    /// How much had been written to the buffer before the first piece. Samples do not say.
+    pub(crate) first_offset: Option<u64>,
 }
 
 /// What a [`Stream`] followed. It displays as `cpu 3` or `thread 1234`.
@@ -165,7 +167,8 @@ impl Payloads {
         let streams = self.by_source.into_iter().map(|(source, payloads)| {
             // A snapshot's buffer overwrites itself, so its offsets tell nothing of loss.
             let losses = self.losses.get(&source).filter(|_| !snapshots).unwrap_or(&none);
-            Stream { source, pieces: assemble(payloads, losses, snapshots) }
+            let first_offset = payloads.first().and_then(|payload| payload.offset);
+            Stream { source, pieces: assemble(payloads, losses, snapshots), first_offset }
         });
         streams.collect()
     }

@@ -19,7 +19,8 @@ pub enum Item {
     /// What follows is from another stream or thread, or the thread has a new name. Only a
     /// perf.data has these. Status updates do not bring one about.
     Context(Context),
-    /// Trace is missing from the current stream here.
+    /// Trace is missing here: from the current stream, or from the current thread, which ran on a
+    /// CPU whose trace of that time is absent.
     Gap(Gap),
     /// A record of a sideband file, or what came of it. These come whatever the selection.
     Sideband(Note),

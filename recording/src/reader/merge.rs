@@ -7,13 +7,16 @@
 
 use super::{
     Input, Item, Selection,
+    causes::{Cause, Causes},
+    holes::{Holes, PieceEnd},
     input::Kind,
+    losses::{Losses, Padding},
     problems::Problems,
     view::{Occasion, View},
 };
 use crate::{
     perf::{
-        Source,
+        Gap, Source,
         stream::{first_tsc, next_psb},
     },
     sideband::Effects,
@@ -47,6 +50,9 @@ pub(super) struct Lane {
     next_psb: Option<(u64, Option<u64>)>,
     /// Tracing was on after the last event.
     is_on: bool,
+    /// Set until the bytes before the piece's first PSB have been counted.
+    padding: Option<Padding>,
+    causes: Causes,
     /// While another lane has the decoder: the stream, and the step at which it gave way.
     parked: Option<Box<Parked>>,
 }
@@ -62,7 +68,7 @@ pub(super) struct Merge {
     input: Input,
     selection: Selection,
     pub(super) decoder: Decoder,
-    pub(super) tracks_time: bool,
+    pub(super) options: Options,
     pub(super) lane: Lane,
     /// Whether the decoder is at work on `lane`.
     is_running: bool,
@@ -71,6 +77,9 @@ pub(super) struct Merge {
     lanes: Vec<Lane>,
     effects: Option<Effects>,
     pub(super) problems: Problems,
+    pub(super) holes: Holes,
+    /// Without what [`Reader::losses`](super::Reader::losses) adds.
+    pub(super) losses: Losses,
     /// Whether the selection includes the last item.
     pub(super) is_selected: bool,
     /// Whether the lane could have given way just before the last item.
@@ -102,13 +111,15 @@ impl Merge {
         let nothing = Stream::new(Bytes::default(), &input.config, Image::new());
         let mut merge = Self {
             decoder: Decoder::new(nothing, options),
-            tracks_time: options.track_time,
+            options,
             lane: Lane::default(),
             is_running: false,
             waiting: BinaryHeap::new(),
             lanes: starts.iter().map(|_| Lane::default()).collect(),
             effects: input.sideband().map(Effects::new),
             problems: Problems::default(),
+            holes: input.perf_data().map(|data| Holes::new(data, starts)).unwrap_or_default(),
+            losses: input.perf_data().map(Losses::before_decoding).unwrap_or_default(),
             is_selected: true,
             could_give_way: false,
             earlier_step_offset: None,
@@ -171,6 +182,23 @@ impl Merge {
         }
     }
 
+    /// The gap in the current thread that comes before `item`, the last one. Every item but code
+    /// must be shown here.
+    #[inline]
+    pub(super) fn gap_before(&mut self, item: &Item) -> Option<Gap> {
+        let Lane { view, now, .. } = &self.lane;
+        match item {
+            _ if self.holes.is_empty() => {}
+            Item::Gap(_) => self.holes.pass_gap(&view.context, *now),
+            // A change of stream or thread always comes with one of these.
+            Item::Step(Step::Event(_) | Step::Time(_)) if self.decoder.stream().is_enabled() => {
+                return self.holes.pass_code(&view.context, *now);
+            }
+            _ => {}
+        }
+        None
+    }
+
     fn next_of_sideband(&mut self) -> Option<Item> {
         let effects = self.effects.as_mut()?;
         if let Some(note) = effects.next() {
@@ -208,6 +236,8 @@ impl Merge {
 
         let Start { piece, offset } = self.lane.start;
         let trace = self.input.pieces(number)[piece].trace().clone();
+        self.lane.padding = (offset == 0).then(|| Padding::of(&trace));
+        self.lane.causes = Causes::at(&self.input, &self.options, number, self.lane.start);
         let mut stream = Stream::new(trace, &self.input.config, Image::new()).start_at(offset);
         match &self.input.kind {
             Kind::Raw { space, .. } => self.lane.view.space = space.clone(),
@@ -272,6 +302,8 @@ impl Merge {
             effects.reach(event);
         }
         let was_on = std::mem::replace(&mut self.lane.is_on, self.decoder.stream().is_enabled());
+        self.count_start();
+        self.lane.causes.pass(&event, self.lane.is_on);
         let enables =
             matches!(event.kind(), EventKind::Enabled { .. }) && !event.is_status_update();
         let starts = !was_on || enables || event.kind() == EventKind::Overflow;
@@ -323,14 +355,31 @@ impl Merge {
         self.decoder.wake_at(view.until.into_iter().chain(self.selection.next_edge(*now)).min());
     }
 
+    /// Counts the bytes before the piece's first PSB, once the decoder has looked for that.
+    #[inline]
+    fn count_start(&mut self) {
+        let Some(padding) = self.lane.padding.take() else { return };
+        let piece = &self.input.pieces(self.lane.number)[self.lane.start.piece];
+        let first_psb = self.decoder.stream().coverage().first_psb;
+        let skipped = padding.skipped_before(first_psb.unwrap_or(piece.size()));
+        if skipped != 0 {
+            self.losses.skipped_bytes += skipped;
+            self.lane.causes.start_after(Cause::LateStart);
+        }
+    }
+
     fn fail(&mut self, error: libipt::Error) -> Item {
+        self.count_start();
+        let cause = self.lane.causes.judge(&error);
+        self.losses.add_error(&error, cause, self.lane.view.context.source);
         if let Kind::Perf(spaces) = &self.input.kind {
-            self.problems.explain(&error, &self.lane.view, spaces);
+            self.problems.explain(&error, cause, &self.lane.view, spaces);
         }
         Item::Error(error)
     }
 
     fn finish_piece(&mut self) -> Option<Item> {
+        self.count_start();
         let (number, piece) = (self.lane.number, self.lane.start.piece);
         let (finished, coverage) =
             (&self.input.pieces(number)[piece], self.decoder.stream().coverage());
@@ -339,9 +388,15 @@ impl Merge {
         self.skipped_bytes += coverage.skipped_bytes;
         self.found_psb |= coverage.first_psb.is_some();
         // A gap may fall anywhere, and is reported itself.
-        if let (None, Some(data), Some(offset)) = (gap, self.input.perf_data(), coverage.cut_off_at)
-        {
-            self.cut_off.push((data.streams()[number].source(), offset));
+        let context = &self.lane.view.context;
+        if let (None, Some(offset)) = (gap, coverage.cut_off_at) {
+            self.losses.add_cut_off(context.source, offset);
+            self.cut_off.extend(context.source.map(|source| (source, offset)));
+        }
+        if let Some(data) = self.input.perf_data() {
+            let end =
+                PieceEnd { stream: number, piece, tsc: self.lane.now, is_on: self.lane.is_on };
+            self.holes.end_piece(data, context, &end);
         }
         self.finished_bytes += finished.size();
         if self.finished_bytes - self.released_bytes > RELEASE_AFTER {

@@ -1,14 +1,19 @@
 //! The one reader for every kind of input.
 
+mod causes;
+mod holes;
 mod input;
 mod item;
+mod losses;
 mod merge;
 mod problems;
 mod tail;
 mod view;
 
+pub use causes::Cause;
 pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
+pub use losses::{ErrorGroup, Losses, Padding};
 
 use crate::{CodeFile, CodeSpace, Error, Problem, perf::Source};
 use libipt::{
@@ -17,7 +22,7 @@ use libipt::{
     flow::{Decoder, Options, Step},
 };
 use merge::{Merge, Start};
-use std::{fmt, sync::Arc};
+use std::{collections::VecDeque, fmt, sync::Arc};
 
 /// Decodes an [`Input`] into [`Item`]s: the steps of a [`Decoder`], which always has the code of
 /// the running process, and news of threads, gaps and sideband.
@@ -52,8 +57,8 @@ pub struct Reader {
     announced: Context,
     /// The merge has only yielded code since the contexts were last compared.
     is_announced: bool,
-    /// An item to yield before the merge is asked again.
-    held: Option<Item>,
+    /// The items to yield before the merge is asked again.
+    held: VecDeque<Item>,
     /// What was skipped on the way to the tail, perhaps only for lack of the trace before it.
     skipped_before: u64,
 }
@@ -71,7 +76,7 @@ impl Reader {
             merge,
             announced: Context::default(),
             is_announced: false,
-            held: None,
+            held: VecDeque::new(),
             skipped_before: 0,
         }
     }
@@ -101,12 +106,13 @@ impl Reader {
         while let Some(item) = reader.next() {
             let Item::Step(step) = item else { continue };
             if step.instruction_count() > before {
-                reader.held = Some(item);
+                reader.held.push_front(item);
                 break;
             }
             before -= step.instruction_count();
         }
         reader.skipped_before = reader.skipped_bytes();
+        reader.merge.losses = input.perf_data().map(Losses::before_decoding).unwrap_or_default();
         Ok((reader, before))
     }
 
@@ -138,6 +144,21 @@ impl Reader {
     /// How many bytes of [all streams](Input::size) have been read, to show progress.
     pub fn position(&self) -> u64 {
         self.merge.position()
+    }
+
+    /// What has been lost so far, in hidden parts too. A reader of the [`last`](Self::last)
+    /// instructions leaves out what was lost in the trace before them.
+    pub fn losses(&self) -> Losses {
+        let mut losses = self.merge.losses.clone();
+        losses.skipped_bytes += self.skipped_bytes();
+        losses.problem_files = self.problems().len() as u64;
+        losses
+    }
+
+    /// The index of the last item's [piece](crate::perf::Piece) in its stream.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn piece(&self) -> usize {
+        self.merge.lane.start.piece
     }
 
     /// How many bytes were passed over after errors so far, in hidden parts too.
@@ -181,32 +202,32 @@ impl Reader {
         std::iter::from_fn(next_items).flatten()
     }
 
-    /// Applies the selection to `item`, and announces its context first if that is new.
-    fn present(&mut self, item: Item) -> Option<Item> {
+    /// Counts `item` and, if it is selected, holds it ready, after its context if that is new.
+    fn present(&mut self, item: Item) {
+        self.merge.losses.add_item(&item);
         self.is_announced = false;
         let shows_nothing = match &item {
-            Item::Sideband(_) | Item::Step(Step::CacheFull) => return Some(item),
+            Item::Sideband(_) | Item::Step(Step::CacheFull) => return self.held.push_back(item),
             Item::Step(Step::Event(event)) => event.is_status_update(),
             _ => false,
         };
         if !self.merge.is_selected {
-            return match item {
-                Item::Error(error) => Some(Loss::Error(error)),
-                Item::Gap(gap) => Some(Loss::Gap(gap)),
+            let loss = match item {
+                Item::Error(error) => Loss::Error(error),
+                Item::Gap(gap) => Loss::Gap(gap),
                 Item::Step(Step::Event(event)) if event.kind() == EventKind::Overflow => {
-                    Some(Loss::Overflow)
+                    Loss::Overflow
                 }
-                _ => None,
-            }
-            .map(Item::Hidden);
+                _ => return,
+            };
+            return self.held.push_back(Item::Hidden(loss));
         }
         self.is_announced = *self.context() == self.announced;
-        if self.is_announced || shows_nothing {
-            return Some(item);
+        if !self.is_announced && !shows_nothing {
+            self.announced = self.context().clone();
+            self.held.push_back(Item::Context(self.announced.clone()));
         }
-        self.announced = self.context().clone();
-        self.held = Some(item);
-        Some(Item::Context(self.announced.clone()))
+        self.held.push_back(item);
     }
 }
 
@@ -215,19 +236,20 @@ impl Iterator for Reader {
 
     #[inline]
     fn next(&mut self) -> Option<Item> {
-        if self.held.is_some() {
-            return self.held.take();
-        }
         loop {
+            if let Some(item) = self.held.pop_front() {
+                return Some(item);
+            }
             let item = self.merge.next()?;
             // Code never comes first in a stream, and changes neither context nor selection.
             let is_code = matches!(item, Item::Step(Step::Block(_) | Step::Run(_)));
             if is_code && self.is_announced && self.merge.is_selected {
                 return Some(item);
             }
-            if let Some(item) = self.present(item) {
-                return Some(item);
+            if let Some(gap) = self.merge.gap_before(&item) {
+                self.present(Item::Gap(gap));
             }
+            self.present(item);
         }
     }
 }

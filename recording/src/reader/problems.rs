@@ -1,6 +1,6 @@
 //! Which files decoding missed.
 
-use super::view::View;
+use super::{causes::Cause, view::View};
 use crate::{
     CodeFile, Problem,
     perf::{history::GenerationId, spaces::Spaces},
@@ -21,12 +21,15 @@ impl Problems {
     /// A file of another build is worth a word even if its code never runs.
     pub(super) fn enter(&mut self, view: &View) {
         if view.generation.is_some_and(|generation| self.entered.insert(generation)) {
-            self.add_all(view, |problem| matches!(problem, Problem::OtherBuild { .. }));
+            self.add_all(view, Problem::is_doubt_about_build);
         }
     }
 
-    pub(super) fn explain(&mut self, error: &Error, view: &View, spaces: &Spaces) {
+    pub(super) fn explain(&mut self, error: &Error, cause: Cause, view: &View, spaces: &Spaces) {
         use ErrorKind as Kind;
+        if cause.is_consequence() {
+            return; // it says nothing about the file in which it lies
+        }
         let ip = match error.kind() {
             Kind::NoCode { ip } | Kind::BadInstruction { ip } => Some(ip),
             Kind::Mismatch { ip, .. } | Kind::EndlessLoop { ip } => Some(ip),

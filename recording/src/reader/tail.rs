@@ -96,6 +96,11 @@ impl Trial {
             if let (Item::Step(step), true) = (&item, merge.is_selected) {
                 instructions += step.instruction_count();
             }
+            // A gap is no instruction, but whether there is one may depend on what was left out.
+            merge.gap_before(&item);
+            if merge.holes.take_doubt() {
+                doubtful = instructions;
+            }
             let Some(doubt) = doubts.get_mut(merge.lane.number) else { continue };
             if doubt.remains_at(&item, &merge, &options) {
                 doubtful = instructions;
@@ -158,7 +163,7 @@ impl Doubt {
             Item::Error(_) => self.stack_known |= self.state_known && !options.resync_on_error,
             Item::Step(Step::Event(event)) if !self.state_known => {
                 let piece = &merge.input().pieces(merge.lane.number)[self.start.piece];
-                self.pass_event(event, piece, merge.tracks_time);
+                self.pass_event(event, piece, merge.options.track_time);
             }
             _ => {}
         }

@@ -3,6 +3,7 @@
 //! After an intended change of text, `INSTA_UPDATE=always cargo test` rewrites the snapshots.
 
 mod diagnostics;
+mod losses;
 mod ptdump;
 mod ptxed;
 mod sideband;

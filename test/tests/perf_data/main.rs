@@ -3,6 +3,7 @@
 mod code;
 mod damage;
 mod forms;
+mod holes;
 mod processes;
 mod support;
 mod tail;

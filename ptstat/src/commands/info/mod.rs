@@ -10,7 +10,7 @@ use crate::{
     table::{Cell, Table},
 };
 use libipt_cli::{Failure, Input, Output, Report, flags::InputFlags};
-use libipt_recording::CodeFile;
+use libipt_recording::{CodeFile, Losses};
 use std::sync::Arc;
 
 const EXAMPLES: &str = "\
@@ -33,14 +33,15 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let session = Job::open(&flags.input, false, output, report)?.session;
     match session.input() {
         Input::Perf(input) => {
-            let findings = perf::gaps(&input.data, report);
+            report.set_losses(Losses::without_decoding(&input.data));
             let mut answer = Answer::new(flags.format, output, report);
             perf::describe(&input.data, &mut answer);
             describe_files(&input.data.mapped_files(&flags.input.code_search()?), &mut answer);
-            answer.finish(&findings)
+            answer.finish()
         }
         Input::Raw(input) => {
-            let survey = raw::Survey::of(&input.trace, session.config().errata, report);
+            let survey =
+                raw::Survey::of(&input.trace, session.config().errata, report.losses_mut());
             session.input().finish(survey.has_psb())?;
             let mut answer = Answer::new(flags.format, output, report);
             survey.describe(Scale::of(&session), &mut answer);
@@ -49,7 +50,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
             files.sort_by(|a, b| a.name().cmp(b.name()));
             files.dedup_by(|a, b| a.name() == b.name());
             describe_files(&files, &mut answer);
-            answer.finish(&survey.findings)
+            answer.finish()
         }
     }
 }

@@ -2,21 +2,12 @@
 
 use crate::{
     answer::Answer,
-    driver::Findings,
     profile::TimeUnit,
     table::{Cell, Table},
 };
-use libipt_cli::Report;
 use libipt_recording::perf::{Event, PerfData, Settings, Stream, Trigger};
 use serde_json::Value;
 use std::time::{SystemTime, UNIX_EPOCH};
-
-/// Counts the gaps that perf noted.
-pub(super) fn gaps(data: &PerfData, report: &mut Report) -> Findings {
-    let pieces = data.streams().iter().flat_map(Stream::pieces);
-    let gaps = pieces.filter_map(|piece| piece.gap_after()).inspect(|&gap| report.gap(gap));
-    Findings { gaps: gaps.count() as u64, ..Findings::before_decoding(Some(data)) }
-}
 
 pub(super) fn describe(data: &PerfData, answer: &mut Answer) {
     let (machine, span) = (data.machine(), data.time_span());

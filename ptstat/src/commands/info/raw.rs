@@ -1,15 +1,14 @@
 //! What the packets of a raw trace show.
 
-use crate::{answer::Answer, clock::Scale, driver::Findings, table::Cell};
+use crate::{answer::Answer, clock::Scale, table::Cell};
 use libipt::{
     Errata, ErrorKind, Trace,
     packet::{Packet, PacketReader},
 };
-use libipt_cli::Report;
+use libipt_recording::{Cause, Losses, Padding};
 
 #[derive(Default)]
 pub(super) struct Survey {
-    pub(super) findings: Findings,
     size: u64,
     psb_count: u64,
     /// The first and the last.
@@ -20,39 +19,37 @@ pub(super) struct Survey {
 }
 
 impl Survey {
-    pub(super) fn of(trace: &Trace, errata: Errata, report: &mut Report) -> Self {
+    pub(super) fn of(trace: &Trace, errata: Errata, losses: &mut Losses) -> Self {
+        let padding = Padding::of(trace);
         let (mut survey, mut reader) = (Self::default(), PacketReader::new(trace.clone(), errata));
-        let mut is_synchronised = reader.sync_forward().is_some();
+        let first_psb = reader.sync_forward();
+        losses.skipped_bytes += padding.skipped_before(first_psb.unwrap_or(0));
+        let mut is_synchronised = first_psb.is_some();
         while is_synchronised {
             match reader.read() {
+                Ok(Some(Packet::Ovf)) => losses.overflows += 1,
                 Ok(Some(packet)) => survey.add(&packet),
                 Ok(None) => break,
                 Err(error) if error.kind() == ErrorKind::Truncated => {
-                    report.cut_off(error.offset());
-                    survey.findings.is_cut_short = true;
+                    losses.add_cut_off(None, error.offset());
                     break;
                 }
                 Err(error) => {
-                    report.error(&error);
+                    losses.add_error(&error, Cause::Own, None);
                     let next = reader.sync_forward();
                     let end = next.or(trace.size()).unwrap_or(0);
-                    survey.findings.skipped_bytes += end.saturating_sub(error.offset());
-                    survey.findings.errors += 1;
+                    losses.skipped_bytes += end.saturating_sub(error.offset());
                     is_synchronised = next.is_some();
                 }
             }
         }
         survey.size = trace.size().unwrap_or(reader.offset());
-        survey.findings.gaps = survey.findings.overflows;
-        report.overflows(survey.findings.overflows);
-        report.skipped(survey.findings.skipped_bytes);
         survey
     }
 
     fn add(&mut self, packet: &Packet) {
         match *packet {
             Packet::Psb => self.psb_count += 1,
-            Packet::Ovf => self.findings.overflows += 1,
             Packet::Tsc(tsc) => self.tsc = Some((self.tsc.map_or(tsc, |(first, _)| first), tsc)),
             Packet::Mtc(_) => self.has_mtc = true,
             Packet::Cyc(_) => self.has_cyc = true,

@@ -161,7 +161,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     };
     write_probes(&mut answer, &sampler, probes.len(), key, &tables);
     answer.notes(code.forms().caveat());
-    answer.finish(&findings)
+    answer.finish()
 }
 
 /// Writes how often the first `count` probes fired, and the table of each if there are tables.

@@ -103,6 +103,11 @@ impl History {
         self.cpus.get(&cpu)
     }
 
+    /// The CPUs that have [turns](Self::turns).
+    pub(crate) fn cpus(&self) -> impl Iterator<Item = u32> {
+        self.cpus.keys().copied()
+    }
+
     /// The names of a thread from `tsc` on.
     pub(crate) fn thread(&self, tid: u32, tsc: u64) -> &[(u64, Thread)] {
         self.threads.get(&tid).map_or(&[], |timeline| timeline.from(tsc))
