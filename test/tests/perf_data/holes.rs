@@ -1,7 +1,10 @@
 //! Gaps in a thread that ran on a CPU whose trace of that time is absent.
 
-use crate::support::{Root, at, mapping, visits};
-use libipt::flow::Options;
+use crate::support::{MODE_64, Root, at, encode, mapping, visits};
+use libipt::{
+    flow::Options,
+    packet::{CompressedIp::*, Packet},
+};
 use libipt_recorder::perf::{PerfData as Writer, Setup, Switches, Task};
 use libipt_recording::{Input, Item, Reader, Selection};
 
@@ -135,8 +138,15 @@ fn the_tail_has_the_gaps_of_the_whole() {
     // Process 8 runs at the very start and the very end, with an overwritten stay in between.
     let stays = [(8, 0, 1000), (8, 1, 2000), (7, 0, 3000), (7, 1, 90_000), (8, 0, 100_000)];
     let mut writer = schedule(Setup { cpus: 2, snapshot: true, ..Setup::default() }, &stays);
-    let times: Vec<u64> = [1100].into_iter().chain(3100..9000).chain([100_100]).collect();
-    trace(&mut writer, 0, 0, &times);
+    // A reader that starts in the middle trusts its state only after PSBs with an address.
+    let busy = (3100..9000).flat_map(|tsc| {
+        let (enable, disable) = (Packet::TipPge(Full(0x1000)), Packet::TipPgd(Suppressed));
+        let header = [Packet::Psb, Packet::Tsc(tsc), MODE_64, Packet::Fup(Full(0x1000))];
+        let idle = [Packet::PsbEnd, disable, Packet::Tsc(tsc), enable, disable];
+        encode(&[&[Packet::Tsc(tsc), enable][..], &header, &idle].concat())
+    });
+    let whole = [visits(&[(1100, 0x1000)]), busy.collect(), visits(&[(100_100, 0x1000)])];
+    writer.trace(at(8, 0, 100_200), whole.concat());
     trace(&mut writer, 1, 0x4000, &[90_100, 90_200]);
     let root = Root::new();
     let input: Input = root.input(writer.to_file());
