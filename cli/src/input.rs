@@ -172,13 +172,11 @@ impl Input {
                 None => Err(Failure::file(name, Content::of(head).explain())),
             },
             Self::Perf(_) if has_started => Ok(()),
-            Self::Perf(PerfInput { data, name }) if data.streams().is_empty() => {
-                Err(Failure::file(
-                    name,
-                    "it has an Intel PT event but no trace; did the program run in the traced mode \
-                 and, in snapshot mode, was a snapshot taken?",
-                ))
-            }
+            Self::Perf(PerfInput { name, .. }) if self.size() == Some(0) => Err(Failure::file(
+                name,
+                "it has an Intel PT event, but its trace is empty; did the program run in the \
+                 traced mode and, in snapshot mode, was a snapshot taken?",
+            )),
             Self::Perf(PerfInput { name, .. }) => Err(Failure::file(
                 name,
                 "its trace has no PSB packet, so decoding has nowhere to start",

@@ -90,6 +90,18 @@ pub enum Problem {
     /// The recording shows that the file at this path was replaced, and has no build id that tells
     /// which one ran here. The local file is not used.
     Replaced,
+    /// No vdso was found that is known to be for this kind of process, a 32-bit or x32 one.
+    NoVdso32,
+    /// The file never had a path, as with a memfd, and the build-id cache lacks its build.
+    NotInCache,
+    /// The memory was mapped over a file's code, and may or may not hold a copy of that.
+    #[non_exhaustive]
+    Covered {
+        /// The path of that file, with control characters escaped.
+        file: String,
+        /// The address of its lowest segment, if the file could be read.
+        base: Option<u64>,
+    },
 }
 
 impl Problem {
@@ -102,6 +114,7 @@ impl Problem {
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SYSROOT: &str = "give a copy of the traced machine's files with --sysroot";
+        const GENERATED: &str = "code generated at run time (JIT) is not in the recording";
         const KCORE: &str = "record with `perf record --kcore`";
         match self {
             Self::Missing => write!(f, "not found; {SYSROOT}"),
@@ -110,9 +123,7 @@ impl fmt::Display for Problem {
                 let found = found.map_or("none".into(), |id| id.to_string());
                 write!(f, "not used: its build id is {found}, but {recorded} ran; {SYSROOT}")
             }
-            Self::Generated => {
-                f.write_str("code generated at run time (JIT) is not in the recording")
-            }
+            Self::Generated => f.write_str(GENERATED),
             Self::NoVdso => f.write_str(
                 "not found; bring the traced machine's build-id cache along with `perf archive`",
             ),
@@ -127,6 +138,21 @@ impl fmt::Display for Problem {
                 "not used: it was replaced, and the file that is there now may not be the one \
                  that ran; record with `perf record --buildid-mmap`",
             ),
+            Self::NoVdso32 => f.write_str(
+                "not found for this 32-bit or x32 program; perf puts it into the build-id cache \
+                 if perf-read-vdso32 or perf-read-vdsox32 is in the PATH while it records",
+            ),
+            Self::NotInCache => f.write_str(
+                "not found by its build id; add a copy with `perf buildid-cache --add FILE`",
+            ),
+            Self::Covered { file, base } => {
+                let base = base.map_or("BASE".into(), |base| format!("{base:#x}"));
+                write!(
+                    f,
+                    "if the program moved its own code there, as to huge pages, give \
+                     --elf {file}:{base}; {GENERATED}"
+                )
+            }
         }
     }
 }

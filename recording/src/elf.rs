@@ -29,6 +29,7 @@ pub struct Segment {
     pub address: u64,
     /// Whether it starts inside the file. If not, it cannot be mapped.
     pub in_file: bool,
+    is_executable: bool,
 }
 
 impl Elf {
@@ -73,6 +74,23 @@ impl Elf {
         base.filter(|&base| base != 0).map_or(0, |base| base.wrapping_sub(self.lowest_address))
     }
 
+    /// The base at which the file has its `offset` at `address`.
+    pub(crate) fn base_for(&self, address: u64, offset: u64) -> Option<u64> {
+        // A mapping starts with a page, which can hold the end of the segment before.
+        const PAGE_SIZE: u64 = 4096;
+        let pages = |it: &Segment| it.offset & !(PAGE_SIZE - 1)..it.offset.saturating_add(it.size);
+        let mut holders = self.segments.iter().filter(|it| pages(it).contains(&offset));
+        let segment = holders.clone().find(|it| it.is_executable).or_else(|| holders.next())?;
+        let linked_at = segment.address.wrapping_add(offset).wrapping_sub(segment.offset);
+        Some(self.lowest_address.wrapping_add(address).wrapping_sub(linked_at))
+    }
+
+    /// The class and the machine of an ELF file, which tell 64-bit, 32-bit and x32 code apart.
+    pub(crate) fn abi_of(file: &CodeFile) -> Option<(u8, [u8; 2])> {
+        let header = file.bytes()?.first_chunk::<20>().filter(|it| it.starts_with(b"\x7fELF"))?;
+        Some((header[4], [header[18], header[19]]))
+    }
+
     /// The value of the symbol called `name`, in a 64-bit file.
     pub(crate) fn symbol(&self, name: &[u8]) -> Option<u64> {
         let data: &[u8] = self.file.bytes()?;
@@ -100,7 +118,8 @@ fn loadable<H: FileHeader>(data: &[u8]) -> Option<Vec<Segment>> {
     let segments = headers.filter(|header| header.p_type(endian) == elf::PT_LOAD).map(|header| {
         let (offset, size) = header.file_range(endian);
         let address = header.p_vaddr(endian).into();
-        Segment { offset, size, address, in_file: offset < data.len() as u64 }
+        let is_executable = header.p_flags(endian).contains(elf::PF_X);
+        Segment { offset, size, address, in_file: offset < data.len() as u64, is_executable }
     });
     Some(segments.collect())
 }

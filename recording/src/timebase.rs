@@ -1,5 +1,8 @@
 //! Between the time in perf's records and the time-stamp counter in the trace.
 
+/// A TSC packet lacks the counter's top byte, which is not zero after about a year of uptime.
+pub(crate) const TSC_PERIOD: u64 = 1 << 56;
+
 /// Converts between perf's nanoseconds, as `perf script --ns` shows them, and the TSC.
 ///
 /// ```
@@ -14,12 +17,14 @@ pub struct Timebase {
     shift: u16,
     multiplier: u32,
     zero: u64,
+    /// The whole counter at the time that counts as TSC 0 here.
+    epoch: u64,
 }
 
 impl Timebase {
     /// From the kernel's `time_shift`, `time_mult` and `time_zero`. `None` if the multiplier is 0.
     pub fn new(shift: u16, multiplier: u32, zero: u64) -> Option<Self> {
-        (multiplier != 0).then_some(Self { shift, multiplier, zero })
+        (multiplier != 0).then_some(Self { shift, multiplier, zero, epoch: 0 })
     }
 
     /// The time-stamp counter at a time in nanoseconds. Time 0, which perf gives to what happened
@@ -29,10 +34,21 @@ impl Timebase {
         if is_before_start { 0 } else { self.wrapping_tsc(nanoseconds) }
     }
 
-    /// A TSC packet lacks the counter's top byte, which is not zero after some months of uptime.
-    /// This is the conversion for such packets around the time `nanoseconds`.
-    pub(crate) fn for_trace_at(self, nanoseconds: u64) -> Self {
-        Self { zero: self.nanoseconds(self.tsc(nanoseconds) & 0xff << 56), ..self }
+    /// The conversion for a trace that has `packet` in a TSC packet, at a time when the whole
+    /// counter was `near` some value.
+    pub(crate) fn for_trace(self, packet: u64, near: u64) -> Self {
+        let nearest = near.saturating_add(TSC_PERIOD / 2).saturating_sub(packet) / TSC_PERIOD;
+        // The counter can be far older than perf's clock, but that clock is never negative.
+        let is_possible = |epoch: &u64| self.nanoseconds(epoch | packet).cast_signed() >= 0;
+        let mut epochs = (nearest..=0xff).map(|top| top * TSC_PERIOD);
+        let epoch = epochs.find(is_possible).unwrap_or(nearest * TSC_PERIOD);
+        Self { zero: self.nanoseconds(epoch), epoch, ..self }
+    }
+
+    /// A value of the whole counter as the trace counts it, without the top byte.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn in_trace(&self, tsc: u64) -> u64 {
+        tsc.saturating_sub(self.epoch)
     }
 
     pub(crate) fn wrapping_tsc(&self, nanoseconds: u64) -> u64 {

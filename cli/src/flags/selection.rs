@@ -80,12 +80,31 @@ impl SelectionFlags {
         selection.pids = self.pid.clone().unwrap_or_default();
         selection.tids = self.tid.clone().unwrap_or_default();
         selection.cpus = self.on_cpu.clone().unwrap_or_default();
-        selection.from = self.from.map(|moment| moment.tsc(data)).transpose()?;
-        selection.to = self.to.map(|moment| moment.tsc(data)).transpose()?;
+        // An empty trace is reported as such later, which says more than that it has no time.
+        if input.size() == Some(0) {
+            return Ok(selection);
+        }
+        let (from, to) = self.window_in_trace(data);
+        selection.from = from.map(|moment| moment.tsc(data)).transpose()?;
+        selection.to = to.map(|moment| moment.tsc(data)).transpose()?;
         if selection.to.is_some_and(|to| Some(to) < selection.from) {
             return Err(Failure::Usage("the time of --to lies before that of --from".into()));
         }
         Ok(selection)
+    }
+
+    /// `--from` and `--to`, with values of the whole TSC cut down to the 56 bits of a TSC packet.
+    fn window_in_trace(&self, data: Option<&PerfData>) -> (Option<Moment>, Option<Moment>) {
+        const TOP_BYTE: u64 = 0xff << 56;
+        // Where the recording does not tell the top byte, it is that of --from.
+        let assumed = if let Some(Moment::Tsc(from)) = self.from { from & TOP_BYTE } else { 0 };
+        let cut = |moment| match (moment, data.and_then(PerfData::timebase)) {
+            (Moment::Tsc(tsc), _) if tsc & TOP_BYTE == 0 => moment,
+            (Moment::Tsc(tsc), Some(timebase)) => Moment::Tsc(timebase.in_trace(tsc)),
+            (Moment::Tsc(tsc), None) => Moment::Tsc(tsc.saturating_sub(assumed)),
+            _ => moment,
+        };
+        (self.from.map(cut), self.to.map(cut))
     }
 }
 

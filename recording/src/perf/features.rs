@@ -38,9 +38,10 @@ pub struct Machine {
 }
 
 #[derive(Default)]
-pub(super) struct Features {
+pub(crate) struct Features {
     pub(super) machine: Machine,
-    pub(super) build_ids: HashMap<Vec<u8>, BuildId>,
+    /// The last two different ids of each name, which is enough to show that there were several.
+    pub(super) build_ids: HashMap<Vec<u8>, Vec<BuildId>>,
     /// In the order of the events.
     pub(super) event_names: Vec<String>,
     /// The event type that stood for Intel PT on that machine.
@@ -107,7 +108,9 @@ impl Features {
         let size = if header.misc & HAS_SIZE == 0 { id.len() } else { extra[0].into() };
         let wanted = !header.is_from_guest() && self.build_ids.len() < MAX_ENTRIES;
         if let Some(id) = BuildId::new(id.get(..size)?).filter(|_| wanted) {
-            self.build_ids.insert(until_nul(fields.0).to_vec(), id);
+            let ids = self.build_ids.entry(until_nul(fields.0).to_vec()).or_default();
+            let other = ids.iter().rfind(|other| !other.matches(&id)).copied();
+            *ids = other.into_iter().chain([id]).collect();
         }
         Some(())
     }

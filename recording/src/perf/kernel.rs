@@ -1,6 +1,10 @@
 //! The kernel's code, from a copy of kcore or from vmlinux.
 
-use super::{CodeSearch, Contents, history::RecordedFile, search::Hunt};
+use super::{
+    CodeSearch, Contents,
+    history::{FileKind, RecordedFile},
+    search::Hunt,
+};
 use crate::{CodeFile, CodeSpace, Elf, Problem, files::resolve_within, space::Span};
 use std::{path::Path, sync::Arc};
 
@@ -16,7 +20,7 @@ pub(super) fn name_in_build_ids(name: &[u8]) -> &[u8] {
 pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<CodeFile>>) {
     let history = &data.history;
     let (mut space, mut files) = (CodeSpace::new(), Vec::new());
-    let unnamed = RecordedFile { name: KERNEL.to_vec(), build_id: None, in_kernel: true };
+    let unnamed = RecordedFile::new(KERNEL, None, FileKind::Kernel);
     let main = history.kernel.iter().find(|it| history.files[it.file].name.starts_with(KERNEL));
     let recorded = main.map_or(&unnamed, |span| &history.files[span.file]);
     let recorded = RecordedFile { name: KERNEL.to_vec(), ..recorded.clone() };
@@ -78,7 +82,7 @@ fn find_kcore(search: &CodeSearch, data: &Contents) -> Option<CodeFile> {
         resolve_within(directory, "kcore_dir/kcore".as_ref()).ok()
     };
     let path = search.kcore.clone().or_else(beside)?;
-    let recorded = RecordedFile { name: KERNEL.to_vec(), build_id: None, in_kernel: true };
+    let recorded = RecordedFile::new(KERNEL, None, FileKind::Kernel);
     let mut hunt = Hunt::new(search, &recorded);
     hunt.consider(|| CodeFile::open(path));
     Some(hunt.finish(Problem::NoKernel))

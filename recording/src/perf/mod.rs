@@ -20,6 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub(crate) mod clock;
 mod compressed;
 mod event;
 mod features;
@@ -27,12 +28,15 @@ mod header;
 pub(crate) mod history;
 mod join;
 mod kernel;
+mod replaced;
 mod scan;
 mod search;
 mod settings;
+mod snapshots;
 pub(crate) mod spaces;
 pub(crate) mod stream;
 pub(crate) mod switches;
+mod vdso;
 
 pub use event::{Event, Trigger};
 pub use features::Machine;
@@ -42,12 +46,13 @@ pub use settings::Settings;
 pub use stream::{Gap, Piece, Source, Stream};
 
 use crate::{CodeFile, Error, Timebase, files::resolve_within, map_file};
+use clock::TraceClock;
 use history::History;
 use libipt::{Bytes, Config, Errata};
 use scan::Scan;
 use std::{
     collections::HashSet,
-    fmt,
+    fmt, fs,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     sync::Arc,
@@ -79,6 +84,14 @@ impl Contents {
     fn directory(&self) -> Option<&Path> {
         self.path.as_deref()?.parent()
     }
+
+    fn is_from_this_machine(&self) -> bool {
+        let same = |recorded: &Option<String>, path| {
+            fs::read_to_string(path).is_ok_and(|own| recorded.as_deref() == Some(own.trim_end()))
+        };
+        same(&self.machine.hostname, "/proc/sys/kernel/hostname")
+            && same(&self.machine.kernel_release, "/proc/sys/kernel/osrelease")
+    }
 }
 
 /// Something that is missing from a perf.data, though the rest can be decoded.
@@ -106,6 +119,8 @@ pub enum Defect {
     LostRecords(u64),
     /// Threads or mappings changed during the trace, but nothing says when.
     NoTimestamps,
+    /// The 56 bits of the TSC that the trace has started again from 0 during the recording.
+    TscWraps,
 }
 
 impl fmt::Display for Defect {
@@ -132,6 +147,10 @@ impl fmt::Display for Defect {
             Self::NoTimestamps => f.write_str(
                 "threads or mappings changed, but the recording does not say when, so code may \
                  be misread; record per CPU and with tsc=1, as perf does by default",
+            ),
+            Self::TscWraps => f.write_str(
+                "the time stamps start again from 0 during the recording, as they do about once \
+                 a year, so times, threads and mappings may be wrong; record again",
             ),
         }
     }
@@ -168,13 +187,12 @@ impl PerfData {
         };
         let traced_cpus = scan.events.traced_cpus(&scan.features);
         let timebase = scan.pt_info.as_ref().and_then(|info| info.timebase).or(scan.timebase);
-        let start = scan.time_span.as_ref().map_or(0, |span| *span.start());
-        let timebase = timebase.map(|timebase| timebase.for_trace_at(start));
-        let streams = scan.payloads.into_streams(settings.snapshots);
-        let first_tsc = streams.iter().filter_map(Stream::first_tsc).min();
-        let clock = timebase.filter(|_| first_tsc.is_some());
-        let history = scan.log.into_history(clock, &scan.features);
-        if history.is_ambiguous() {
+        let tsc_span = timebase.and_then(|timebase| scan.tsc_span(timebase));
+        let streams = scan.payloads.into_streams(settings.snapshots, &scan.storage);
+        let clock = TraceClock::new(timebase, tsc_span, &streams);
+        let history = scan.log.into_history(clock.for_history(), &scan.features);
+        scan.defects.extend(clock.wraps.then_some(Defect::TscWraps));
+        if history.is_ambiguous() && !clock.wraps && stream::has_psb(&streams) {
             scan.defects.push(Defect::NoTimestamps);
         }
 
@@ -193,7 +211,7 @@ impl PerfData {
             events,
             settings,
             config,
-            timebase,
+            timebase: clock.timebase,
             time_span: scan.time_span,
             streams,
             defects: scan.defects,

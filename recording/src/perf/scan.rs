@@ -48,6 +48,8 @@ pub(super) struct Scan {
     pub(super) pt_info: Option<PtInfo>,
     pub(super) timebase: Option<Timebase>,
     pub(super) time_span: Option<RangeInclusive<u64>>,
+    /// The first and the last TSC at which perf collected trace, with all 64 bits.
+    references: Option<RangeInclusive<u64>>,
     pub(super) payloads: Payloads,
     pub(super) log: Log,
     pub(super) defects: Vec<Defect>,
@@ -192,7 +194,8 @@ impl Scan {
     }
 
     fn read_auxtrace(&mut self, mut body: Fields<'_>, bytes: Bytes) -> Option<()> {
-        let (_size, offset, _reference) = (body.u64()?, body.u64()?, body.u64()?);
+        let (_size, offset, reference) = (body.u64()?, body.u64()?, body.u64()?);
+        widen(&mut self.references, reference);
         let (_buffer, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
         let payload = Payload { bytes, offset: Some(offset), tid: known(tid) };
         self.payloads.add(Source::new(known(cpu), tid), payload);
@@ -235,9 +238,21 @@ impl Scan {
     }
 
     fn note_time(&mut self, time: Option<u64>) {
-        if let Some(time @ 1..) = time {
-            let (first, last) = self.time_span.take().map_or((time, time), |it| it.into_inner());
-            self.time_span = Some(first.min(time)..=last.max(time));
-        }
+        widen(&mut self.time_span, time.unwrap_or(0));
+    }
+
+    /// About when the recording ran, in values of the whole TSC.
+    pub(super) fn tsc_span(&self, timebase: Timebase) -> Option<RangeInclusive<u64>> {
+        let by_records = self.time_span.as_ref();
+        let by_records = by_records.map(|it| timebase.tsc(*it.start())..=timebase.tsc(*it.end()));
+        by_records.or(self.references.clone())
+    }
+}
+
+/// Makes `span` include `time`, unless that is 0 and so unknown.
+pub(crate) fn widen(span: &mut Option<RangeInclusive<u64>>, time: u64) {
+    if time != 0 {
+        let (first, last) = span.take().map_or((time, time), RangeInclusive::into_inner);
+        *span = Some(first.min(time)..=last.max(time));
     }
 }

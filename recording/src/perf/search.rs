@@ -1,8 +1,12 @@
 //! Finding the local copy of a recorded file.
 
-use super::{Contents, history::RecordedFile};
+use super::{
+    Contents,
+    history::{FileId, FileKind, RecordedFile},
+    replaced, vdso,
+};
 use crate::{
-    BuildId, CodeFile, CodeSpace, Problem,
+    BuildId, CodeFile, CodeSpace, Elf, Problem,
     files::{path_of, resolve_within},
     text::printable,
 };
@@ -104,6 +108,13 @@ impl<'a> Hunt<'a> {
         }
     }
 
+    /// For candidates that were only guesses.
+    pub(super) fn forget_other_builds(&mut self) {
+        if matches!(self.result, Err(Problem::OtherBuild { .. })) {
+            self.result = Err(Problem::Missing);
+        }
+    }
+
     /// The file under its recorded name, with `missing` as the problem if nothing was found.
     pub(super) fn finish(self, missing: Problem) -> CodeFile {
         let name = printable(&self.recorded.name);
@@ -117,27 +128,38 @@ impl<'a> Hunt<'a> {
     }
 }
 
-/// Finds a file that a process mapped.
-pub(super) fn find(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -> CodeFile {
+/// Finds a file that a process mapped. `other` gives the files that it refers to.
+pub(super) fn find<'a>(
+    recorded: &RecordedFile,
+    search: &CodeSearch,
+    data: &Contents,
+    other: impl Fn(FileId) -> &'a CodeFile,
+) -> CodeFile {
+    match recorded.kind {
+        FileKind::LowVdso { program, ref build_ids } => {
+            vdso::find_for(program.map(other), build_ids, recorded, search, data)
+        }
+        FileKind::Cover { file, address, offset } => {
+            let own = find_by_name(recorded, search, data);
+            if own.problem().is_none() { own } else { covering(own, other(file), address, offset) }
+        }
+        _ if recorded.name.starts_with(b"[vdso") => vdso::find(recorded, search, data),
+        _ => find_by_name(recorded, search, data),
+    }
+}
+
+fn find_by_name(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -> CodeFile {
     let mut hunt = Hunt::new(search, recorded);
-    if recorded.is_anonymous() {
+    if recorded.is_bare_memory() {
         return hunt.finish(Problem::Generated);
     }
-    if recorded.name.starts_with(b"[vdso") {
-        hunt.consider_cache("vdso");
-        // perf leaves build ids out of a pipe, which is usually read where it is written.
-        if recorded.name == b"[vdso]" && (recorded.build_id.is_some() || is_this_machine(data)) {
-            hunt.consider(own_vdso);
-        }
-        if matches!(hunt.result, Err(Problem::OtherBuild { .. })) {
-            hunt.result = Err(Problem::Missing);
-        }
-        return hunt.finish(Problem::NoVdso);
-    }
-    let deleted = recorded.name.strip_suffix(b" (deleted)");
-    let path = path_of(deleted.unwrap_or(&recorded.name));
+    let path = path_of(recorded.path());
+    let has_path = !recorded.is_anonymous() && !recorded.name.starts_with(b"[");
     // What has the name of a deleted file now is another file, unless its build id says otherwise.
-    if !recorded.name.starts_with(b"[") && (deleted.is_none() || recorded.build_id.is_some()) {
+    if has_path && (!recorded.is_deleted() || recorded.build_id.is_some()) {
+        if replaced::is_in_doubt(recorded, &path, search, data) {
+            return hunt.finish(Problem::Replaced);
+        }
         hunt.consider_recorded(&path);
     }
     hunt.consider_cache("elf");
@@ -147,29 +169,19 @@ pub(super) fn find(recorded: &RecordedFile, search: &CodeSearch, data: &Contents
     {
         hunt.consider(|| CodeFile::open(directory.join(name)));
     }
-    hunt.finish(Problem::Missing)
+    hunt.finish(if recorded.is_anonymous() { Problem::NotInCache } else { Problem::Missing })
 }
 
-fn is_this_machine(data: &Contents) -> bool {
-    let same = |recorded: &Option<String>, path| {
-        std::fs::read_to_string(path).is_ok_and(|own| recorded.as_deref() == Some(own.trim_end()))
+/// Stands for `memory` that was mapped over a file, whose `offset` had been at `address`.
+///
+/// A loader may have moved the file's code to huge pages. But the file may as well have been
+/// unloaded, which no record tells, and its addresses given to a JIT compiler. So the user decides.
+fn covering(memory: CodeFile, covered: &CodeFile, address: u64, offset: u64) -> CodeFile {
+    let local = covered.path().map(|path| printable(path.as_os_str().as_encoded_bytes()));
+    let problem = Problem::Covered {
+        file: local.unwrap_or_else(|| covered.name.clone()),
+        base: Elf::parse(covered.clone()).ok().and_then(|elf| elf.base_for(address, offset)),
     };
-    same(&data.machine.hostname, "/proc/sys/kernel/hostname")
-        && same(&data.machine.kernel_release, "/proc/sys/kernel/osrelease")
-}
-
-/// The vdso of this process, which all 64-bit processes on this kernel share.
-fn own_vdso() -> io::Result<CodeFile> {
-    use io::{Read, Seek};
-    let read = || {
-        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
-        let line = maps.lines().find(|line| line.ends_with(" [vdso]"))?;
-        let mut bounds = line.split(['-', ' ']).map(|hex| u64::from_str_radix(hex, 16).ok());
-        let (start, end) = (bounds.next()??, bounds.next()??);
-        let (mut memory, mut bytes) = (std::fs::File::open("/proc/self/mem").ok()?, Vec::new());
-        memory.seek(io::SeekFrom::Start(start)).ok()?;
-        memory.take(end.checked_sub(start)?).read_to_end(&mut bytes).ok()?;
-        Some(CodeFile::from_bytes("[vdso]", bytes))
-    };
-    read().ok_or(io::ErrorKind::NotFound.into())
+    let name = format!("{} over {}", memory.name, covered.name);
+    CodeFile { name, content: Err(problem), ..memory }
 }

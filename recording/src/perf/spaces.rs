@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{CodeFile, CodeSpace};
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
@@ -44,13 +44,14 @@ impl Spaces {
 
     fn file(&self, id: FileId) -> &Arc<CodeFile> {
         let recorded = &self.data.0.history.files[id];
-        self.files[id].get_or_init(|| Arc::new(search::find(recorded, &self.search, &self.data.0)))
+        let find = || search::find(recorded, &self.search, &self.data.0, |other| self.file(other));
+        self.files[id].get_or_init(|| Arc::new(find()))
     }
 
     pub(super) fn all_files(&self) -> Vec<Arc<CodeFile>> {
-        let recorded = self.data.0.history.files.iter().enumerate();
-        let of_processes =
-            recorded.filter(|(_, file)| !file.in_kernel).map(|(id, _)| self.file(id));
+        let spans = self.data.0.history.generations.iter().flat_map(|it| &it.added);
+        let mapped: BTreeSet<FileId> = spans.map(|span| span.file).collect();
+        let of_processes = mapped.into_iter().map(|id| self.file(id));
         self.kernel_files.iter().chain(of_processes).cloned().collect()
     }
 

@@ -1,6 +1,9 @@
 //! The trace of each CPU or thread, put together from the records that carry it.
 
-use super::join::{Joint, MAX_PADDING, Payload};
+use super::{
+    join::{Joint, Payload, without_padding},
+    snapshots,
+};
 use crate::{fields::index, record::Trailer};
 use libipt::{
     Bytes, Errata, Trace,
@@ -73,6 +76,11 @@ impl Stream {
         // A sample or snapshot can be too short to hold a PSB.
         self.pieces.iter().take(16).find_map(|piece| first_tsc(&piece.trace, 0))
     }
+}
+
+/// Whether decoding can start anywhere.
+pub(crate) fn has_psb(streams: &[Stream]) -> bool {
+    streams.iter().flat_map(Stream::pieces).any(|piece| next_psb(&piece.trace, 0).is_some())
 }
 
 /// The first TSC packet from the first PSB at or after `offset`, if one comes soon.
@@ -162,23 +170,28 @@ impl Payloads {
         }
     }
 
-    pub(super) fn into_streams(self, snapshots: bool) -> Vec<Stream> {
+    /// `storage` holds the payloads.
+    pub(super) fn into_streams(self, are_snapshots: bool, storage: &[Bytes]) -> Vec<Stream> {
         let none = BTreeSet::new();
         let streams = self.by_source.into_iter().map(|(source, payloads)| {
-            // A snapshot's buffer overwrites itself, so its offsets tell nothing of loss.
-            let losses = self.losses.get(&source).filter(|_| !snapshots).unwrap_or(&none);
             let first_offset = payloads.first().and_then(|payload| payload.offset);
-            Stream { source, pieces: assemble(payloads, losses, snapshots), first_offset }
+            // A snapshot's buffer overwrites itself, so its offsets tell nothing of loss.
+            let pieces = if are_snapshots || first_offset.is_none() {
+                snapshots::assemble(payloads, storage)
+            } else {
+                assemble(payloads, self.losses.get(&source).unwrap_or(&none))
+            };
+            Stream { source, pieces, first_offset }
         });
         streams.collect()
     }
 }
 
-fn assemble(payloads: Vec<Payload>, losses: &BTreeSet<u64>, snapshots: bool) -> Vec<Piece> {
-    let mut builder = Builder::default();
+fn assemble(payloads: Vec<Payload>, losses: &BTreeSet<u64>) -> Vec<Piece> {
+    let mut builder = PieceBuilder::default();
     let mut previous: Option<Payload> = None;
     for payload in payloads {
-        let joint = previous.as_ref().map(|previous| previous.joint(&payload, snapshots));
+        let joint = previous.as_ref().map(|previous| previous.joint(&payload));
         let mut from = match joint {
             Some(Joint::Nothing) => continue,
             Some(Joint::Continues { padding, overlap }) => {
@@ -208,14 +221,14 @@ fn assemble(payloads: Vec<Payload>, losses: &BTreeSet<u64>, snapshots: bool) -> 
 }
 
 #[derive(Default)]
-struct Builder {
-    pieces: Vec<Piece>,
+pub(super) struct PieceBuilder {
+    pub(super) pieces: Vec<Piece>,
     parts: Vec<Bytes>,
     tid: Option<u32>,
 }
 
-impl Builder {
-    fn push(&mut self, part: Bytes, tid: Option<u32>) {
+impl PieceBuilder {
+    pub(super) fn push(&mut self, part: Bytes, tid: Option<u32>) {
         if !part.is_empty() {
             self.parts.push(part);
             self.tid = tid;
@@ -228,9 +241,9 @@ impl Builder {
         }
     }
 
-    fn finish(&mut self, gap_after: Option<Gap>) {
+    pub(super) fn finish(&mut self, gap_after: Option<Gap>) {
         let parts = std::mem::take(&mut self.parts);
-        let is_padding = |part: &Bytes| part.len() <= MAX_PADDING && part.iter().all(|&b| b == 0);
+        let is_padding = |part: &Bytes| without_padding(part).is_empty();
         if parts.len() > 1 || !parts.iter().all(is_padding) {
             self.pieces.push(Piece { trace: Trace::from_parts(parts), gap_after, tid: self.tid });
         }

@@ -1,6 +1,6 @@
 //! Building the history of processes from their changes, in order of time.
 
-use super::{FileId, Generation, GenerationId, History, Thread, Timeline};
+use super::{FileId, Generation, GenerationId, History, Thread, Timeline, files::Files};
 use crate::{
     record::Task,
     space::{Span, Spans},
@@ -41,6 +41,7 @@ struct Process {
 #[derive(Default)]
 pub(super) struct Builder {
     pub(super) history: History,
+    pub(super) files: Files,
     live: HashMap<u32, Process>,
     timed: bool,
     now: u64,
@@ -49,8 +50,8 @@ pub(super) struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new(timed: bool) -> Self {
-        Self { timed, ..Self::default() }
+    pub(super) fn new(timed: bool, files: Files) -> Self {
+        Self { timed, files, ..Self::default() }
     }
 
     pub(super) fn apply(&mut self, tsc: u64, change: Change) {
@@ -125,6 +126,7 @@ impl Builder {
             self.start(pid, None, Some(Arc::default()));
         }
         let Process { mut mapped, own, losses } = self.live.remove(&pid).unwrap_or_default();
+        let span = mapped.as_ref().map_or(span, |mapped| self.files.in_context(span, mapped));
         let differs =
             |old: &Span<FileId>| old.file != span.file || old.offset_of(span.first) != span.offset;
         let replaces =

@@ -1,14 +1,14 @@
 //! Collecting the sideband records of a perf.data.
 
 use super::{
-    FileId, History, RecordedFile,
+    FileId, History,
     builder::{Builder, Change},
+    files::{self, Sightings},
 };
 use crate::{
     Error, Timebase,
     perf::{
         features::Features,
-        kernel,
         scan::known,
         switches::{Mark, Turns},
     },
@@ -23,7 +23,7 @@ const MAX_SWITCHES: u64 = 100_000_000;
 
 /// The sideband in the order of the file, which is not that of time.
 #[derive(Default)]
-pub(in crate::perf) struct Log {
+pub(crate) struct Log {
     changes: Vec<(u64, Change)>,
     marks: HashMap<u32, Vec<Mark>>,
     /// The kernel announces a thread's trace when it leaves a CPU. Without switch records, that
@@ -31,7 +31,7 @@ pub(in crate::perf) struct Log {
     trace_ends: Vec<(u32, Mark)>,
     has_switches: bool,
     mark_count: u64,
-    files: HashMap<RecordedFile, FileId>,
+    files: Sightings,
     kernel: Vec<Span<FileId>>,
     /// The process of each thread that is known only from running.
     mentioned: HashMap<u32, u32>,
@@ -39,7 +39,7 @@ pub(in crate::perf) struct Log {
 }
 
 impl Log {
-    pub(in crate::perf) fn add(&mut self, record: &Record<'_>) -> Result<(), Error> {
+    pub(crate) fn add(&mut self, record: &Record<'_>) -> Result<(), Error> {
         if record.header.is_from_guest() {
             return Ok(());
         }
@@ -47,7 +47,7 @@ impl Log {
         self.has_time |= time != 0;
         let change = match record.body {
             Body::Mmap(_) if record.header.variant_bit() => None,
-            Body::Mmap(mmap) => self.map(&mmap, record.header.is_from_kernel()),
+            Body::Mmap(mmap) => self.map(&mmap, time, record.header.is_from_kernel()),
             Body::Comm { task, name, exec } => {
                 Some(Change::Name { task, name: printable(name).into(), exec })
             }
@@ -91,35 +91,39 @@ impl Log {
         Error::check_limit(self.mark_count, MAX_SWITCHES, "records of context switches")
     }
 
-    pub(in crate::perf) fn mention(&mut self, task: Task) {
+    pub(crate) fn mention(&mut self, task: Task) {
         self.mentioned.insert(task.tid, task.pid);
     }
 
-    fn map(&mut self, mmap: &Mmap<'_>, from_kernel: bool) -> Option<Change> {
+    fn map(&mut self, mmap: &Mmap<'_>, time: u64, from_kernel: bool) -> Option<Change> {
         let in_kernel = from_kernel || known(mmap.task.pid).is_none();
-        let file = RecordedFile { name: mmap.name.to_vec(), build_id: mmap.build_id, in_kernel };
-        // So that one stretch of anonymous memory does not seem to replace another.
-        let offset = if file.is_anonymous() { mmap.address } else { mmap.offset };
-        let next = self.files.len();
-        let file = *self.files.entry(file).or_insert(next);
+        let file = self.files.add(files::recorded_in(mmap, in_kernel), (time, self.changes.len()));
         // Where perf may not read kernel addresses, it records an empty mapping.
         let size = if in_kernel { mmap.size.max(1) } else { mmap.size };
-        let span = Span::new(mmap.address, size, offset, file)?;
+        let span = Span::new(mmap.address, size, mmap.offset, file)?;
         self.kernel.extend(in_kernel.then_some(span));
         (!in_kernel).then_some(Change::Map(mmap.task, span))
     }
 
     /// Without a `timebase`, everything counts as having happened before the trace.
-    pub(in crate::perf) fn into_history(
+    pub(crate) fn into_history(
         mut self,
         timebase: Option<Timebase>,
         features: &Features,
     ) -> History {
         let timebase = timebase.filter(|_| self.has_time);
         let tsc = |time| timebase.map_or(0, |timebase| timebase.tsc(time));
-        let mut builder = Builder::new(timebase.is_some());
+        let (files, ids) = self.files.resolve(features);
+        let mut builder = Builder::new(timebase.is_some(), files);
         self.changes.sort_by_key(|change| change.0);
-        for (time, change) in self.changes {
+        for (time, mut change) in self.changes {
+            if let Change::Map(_, span) = &mut change {
+                span.file = ids[span.file];
+                // So that one stretch of anonymous memory does not seem to replace another.
+                if builder.files.list[span.file].is_bare_memory() {
+                    span.offset = span.first;
+                }
+            }
             builder.apply(tsc(time), change);
         }
         for (tid, pid) in self.mentioned {
@@ -141,15 +145,8 @@ impl Log {
             history.ambiguous |= timebase.is_none() && turns.get(1).is_some();
             history.cpus.insert(cpu, turns);
         }
-        let mut files: Vec<_> = self.files.into_iter().collect();
-        files.sort_by_key(|entry| entry.1);
-        let with_build_id = |(file, _): (RecordedFile, _)| {
-            let name = kernel::name_in_build_ids(&file.name);
-            let build_id = file.build_id.or_else(|| features.build_ids.get(name).copied());
-            RecordedFile { build_id, ..file }
-        };
-        history.files = files.into_iter().map(with_build_id).collect();
-        history.kernel = self.kernel;
+        history.files = builder.files.list;
+        history.kernel = self.kernel.iter().map(|span| span.with_file(ids[span.file])).collect();
         history
     }
 }

@@ -6,12 +6,15 @@
 //! they run, decoded code stays cached, and a trace whose clock lags still finds its code.
 
 mod builder;
+mod file;
+mod files;
 mod log;
 
-pub(super) use log::Log;
+pub(crate) use file::{FileKind, Inode, RecordedFile};
+pub(crate) use log::Log;
 
 use super::switches::Turns;
-use crate::{BuildId, space::Span};
+use crate::space::Span;
 use std::{collections::HashMap, sync::Arc};
 
 /// A thread under one name.
@@ -30,32 +33,6 @@ pub struct Thread {
 pub(crate) type FileId = usize;
 /// The index of a [`Generation`].
 pub(crate) type GenerationId = usize;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct RecordedFile {
-    pub(super) name: Vec<u8>,
-    pub(super) build_id: Option<BuildId>,
-    pub(super) in_kernel: bool,
-}
-
-impl RecordedFile {
-    /// Whether this is memory without a file. Those of the kernel's own have names in brackets.
-    pub(super) fn is_anonymous(&self) -> bool {
-        const PREFIXES: [&str; 10] = [
-            "//anon",
-            "/anon_hugepage",
-            "/dev/zero",
-            "/memfd:",
-            "/SYSV",
-            "/tmp/perf-",
-            "[heap]",
-            "[stack",
-            "[anon",
-            "[uprobes",
-        ];
-        self.name.is_empty() || PREFIXES.iter().any(|it| self.name.starts_with(it.as_bytes()))
-    }
-}
 
 /// The mappings of its parent, with more laid over them.
 pub(super) struct Generation {
