@@ -1,10 +1,14 @@
 //! Telling from its first bytes what a file is.
 
+use libipt_recording::is_bundle_description;
+
 /// What a file holds, as far as its start shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Content {
     Empty,
     PerfData,
+    /// The description of a trace bundle of lldb.
+    Bundle,
     Elf,
     /// Holds the format's name and the command that unpacks it to standard output.
     Compressed(&'static str, &'static str),
@@ -39,6 +43,7 @@ impl Content {
             None if matches!(head, [b'B', b'Z', b'h', _, b'1', b'A', b'Y', b'&', ..]) => {
                 Self::Compressed("bzip2", "bzcat")
             }
+            None if is_bundle_description(head) => Self::Bundle,
             None if is_sideband(head) => Self::Sideband,
             None if is_text(head) => Self::Text,
             None => Self::Unknown,
@@ -48,7 +53,7 @@ impl Content {
     /// Whether this is no trace even if it has the bytes of a PSB somewhere, as a decoder's own
     /// program and a compressed trace may.
     pub(crate) fn rules_out_trace(self) -> bool {
-        matches!(self, Self::Empty | Self::Elf | Self::Compressed(..))
+        matches!(self, Self::Empty | Self::Elf | Self::Bundle | Self::Compressed(..))
     }
 
     /// What to tell a user who gave this as the trace, when nothing in it decodes.
@@ -67,6 +72,9 @@ impl Content {
             Self::Text => format!("this is a text file; {EXPECTED}"),
             Self::PerfData => "this range of a perf.data file has no PSB packet; \
                  give the file without a range to read all of it"
+                .into(),
+            Self::Bundle => "this describes an lldb trace bundle; give its path without a range \
+                 to decode it, or one of its iptTrace files as a raw trace"
                 .into(),
             Self::Unknown => format!("no PSB packet, so decoding has nowhere to start; {EXPECTED}"),
         }

@@ -21,7 +21,7 @@ const HEAD_SIZE: usize = 4096;
 pub enum Input {
     /// Trace packets and nothing else.
     Raw(RawTrace),
-    /// A perf.data.
+    /// A perf.data, or a trace bundle of lldb.
     Perf(PerfInput),
 }
 
@@ -44,7 +44,7 @@ pub struct RawTrace {
     pub(crate) head: Vec<u8>,
 }
 
-/// A perf.data in a file, a directory or a pipe.
+/// A perf.data in a file, a directory or a pipe, or a trace bundle of lldb.
 #[derive(Clone, Debug)]
 pub struct PerfInput {
     /// The recording.
@@ -75,7 +75,7 @@ impl Input {
             }
             Self::Perf(PerfInput { name, data }) => {
                 for defect in data.defects() {
-                    report.loss(format!("{}: {defect}", name.display()));
+                    report.loss(format!("{}: {}", name.display(), data.explain(defect)));
                 }
             }
         }
@@ -87,13 +87,15 @@ impl Input {
         let failed = |error: io::Error| Failure::file(name, error);
         let metadata = name.metadata().map_err(failed)?;
         if metadata.is_dir() {
-            return match PerfData::open(name) {
-                Err(Error::NotPerfData) => Err(Failure::file(
-                    name,
-                    format!("this is a directory, and not one that perf record made; {EXPECTED}"),
-                )),
-                data => Self::perf(data, name),
+            let data = match PerfData::open(name) {
+                Err(Error::NotPerfData) => PerfData::open_bundle(name),
+                data => data,
             };
+            if matches!(data, Err(Error::NoBundle)) {
+                let what = "this is a directory, and not one that perf record made or lldb saved";
+                return Err(Failure::file(name, format!("{what}; {EXPECTED}")));
+            }
+            return Self::perf(data, name);
         }
         let opened = File::open(name).map_err(failed)?;
         // Files under /proc claim to be empty, and some file systems cannot map.
@@ -101,8 +103,11 @@ impl Input {
         let Some(Ok(bytes)) = mapped else {
             return Self::open_pipe(opened, name, file, access, output);
         };
-        if Content::of(&bytes.slice(..SIGNATURE_SIZE)) == Content::PerfData && !file.has_range() {
-            return Self::perf(PerfData::open(name), name);
+        match Content::of(&bytes.slice(..HEAD_SIZE)) {
+            _ if file.has_range() => {}
+            Content::PerfData => return Self::perf(PerfData::open(name), name),
+            Content::Bundle => return Self::perf(PerfData::open_bundle(name), name),
+            _ => {}
         }
         let bytes = file.cut_exactly(&bytes)?;
         let head = bytes.slice(..HEAD_SIZE).to_vec();
@@ -155,6 +160,11 @@ impl Input {
         }
     }
 
+    /// Whether this is a trace bundle of lldb, to which advice on perf does not apply.
+    pub fn is_bundle(&self) -> bool {
+        self.perf_data().is_some_and(PerfData::is_bundle)
+    }
+
     /// The bytes of trace in it, if that is known yet.
     pub fn size(&self) -> Option<u64> {
         match self {
@@ -172,6 +182,9 @@ impl Input {
                 None => Err(Failure::file(name, Content::of(head).explain())),
             },
             Self::Perf(_) if has_started => Ok(()),
+            Self::Perf(PerfInput { name, data }) if data.is_bundle() && self.size() == Some(0) => {
+                Err(Failure::file(name, "the bundle's traces are empty or missing"))
+            }
             Self::Perf(PerfInput { name, .. }) if self.size() == Some(0) => Err(Failure::file(
                 name,
                 "it has an Intel PT event, but its trace is empty; did the program run in the \

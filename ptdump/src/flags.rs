@@ -17,7 +17,7 @@ Examples:
 #[derive(Debug, clap::Parser)]
 #[command(name = "ptdump", version, after_help = EXAMPLES)]
 pub(crate) struct Flags {
-    /// A perf.data, a raw trace (always, with a range), or - for standard input
+    /// A perf.data, an lldb bundle, a raw trace (always, with a range), or - for standard input
     #[arg(value_name = "TRACE[:FROM[-TO]]")]
     pub(crate) trace: FileRange,
     #[command(flatten)]

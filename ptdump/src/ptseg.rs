@@ -37,8 +37,13 @@ fn print_segment(
     let offset = place.offset().filter(|_| !path.as_os_str().is_empty()).ok_or_else(|| {
         Failure::Usage("expected a file and an offset, such as trace.pt:0x1234".into())
     })?;
-    let Input::Raw(raw) = Input::open(&place.as_raw(), Access::Random, output, report)? else {
-        return Err(Failure::file(path, "this is a directory of perf's; expected a raw trace"));
+    let input = Input::open(&place.as_raw(), Access::Random, output, report)?;
+    let problem = match input.is_bundle() {
+        true => "this is an lldb trace bundle; give one of its iptTrace files",
+        false => "this is a directory of perf's; expected a raw trace",
+    };
+    let Input::Raw(raw) = input else {
+        return Err(Failure::file(path, problem));
     };
     let first_psb = PacketReader::new(raw.trace.clone(), Errata::empty()).sync_forward();
     raw.check_content(first_psb.is_some(), report)?;

@@ -34,6 +34,16 @@ pub enum Error {
         /// The most that is supported.
         limit: u64,
     },
+    /// The folder has no description of an lldb trace bundle.
+    NoBundle,
+    /// The description of an lldb trace bundle is wrong.
+    #[non_exhaustive]
+    BadBundle {
+        /// Where, such as `processes[0].pid`. It is empty if no one member is at fault.
+        member: String,
+        /// What is wrong there.
+        reason: String,
+    },
 }
 
 impl Error {
@@ -60,6 +70,11 @@ impl fmt::Display for Error {
                 )
             }
             Self::TooMany { what, limit } => write!(f, "over the limit of {limit} {what}"),
+            Self::NoBundle => f.write_str("not an lldb trace bundle: it has no trace.json"),
+            Self::BadBundle { member, reason } => {
+                let colon = if member.is_empty() { "" } else { ": " };
+                write!(f, "bad description of an lldb trace bundle: {member}{colon}{reason}")
+            }
         }
     }
 }

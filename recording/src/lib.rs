@@ -25,6 +25,7 @@
 //! | Decode a raw trace | [`Input::raw`], with a [`CodeSpace`] made of [`Elf`] files or any [`CodeFile`] |
 //! | Find the file and offset behind an address | [`Reader::space`], [`CodeSpace::locate`] |
 //! | See what a perf.data holds, or get at its packets | [`perf::PerfData`] |
+//! | Decode a trace bundle of lldb | [`perf::PerfData::open_bundle`] |
 //! | Read libipt's sideband files | [`sideband`] |
 //! | Name the function or source line at an address | [`symbols`] |
 //!
@@ -32,6 +33,7 @@
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
+mod bundle;
 mod code_file;
 mod elf;
 mod error;
@@ -46,6 +48,8 @@ pub mod symbols;
 mod text;
 mod timebase;
 
+#[doc(hidden)] // internal to the tools, and not a stable API
+pub use bundle::is_description as is_bundle_description;
 pub use code_file::{BuildId, CodeFile, Problem};
 pub use elf::{Elf, Segment};
 pub use error::Error;

@@ -1,5 +1,7 @@
 //! Between the time in perf's records and the time-stamp counter in the trace.
 
+use std::ops::RangeInclusive;
+
 /// A TSC packet lacks the counter's top byte, which is not zero after about a year of uptime.
 pub(crate) const TSC_PERIOD: u64 = 1 << 56;
 
@@ -43,6 +45,10 @@ impl Timebase {
         let mut epochs = (nearest..=0xff).map(|top| top * TSC_PERIOD);
         let epoch = epochs.find(is_possible).unwrap_or(nearest * TSC_PERIOD);
         Self { zero: self.nanoseconds(epoch), epoch, ..self }
+    }
+
+    pub(crate) fn tsc_span(&self, nanoseconds: &RangeInclusive<u64>) -> RangeInclusive<u64> {
+        self.tsc(*nanoseconds.start())..=self.tsc(*nanoseconds.end())
     }
 
     /// A value of the whole counter as the trace counts it, without the top byte.

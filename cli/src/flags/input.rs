@@ -11,7 +11,7 @@ use std::path::PathBuf;
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
 #[derive(Clone, Debug, clap::Args)]
 pub struct InputFlags {
-    /// A perf.data, a raw trace (always, with a range), or - for standard input
+    /// A perf.data, an lldb bundle, a raw trace (always, with a range), or - for standard input
     #[arg(
         value_name = "TRACE[:FROM[-TO]]",
         required_unless_present = "pt",

@@ -61,10 +61,11 @@ impl ProcessorFlags {
     /// flags that are missing, if the trace has packets that need them.
     pub fn check_clock(&self, input: &Input, config: &Config, report: &mut Report) {
         let clock = &config.clock;
+        let lacks_settings = matches!(input, Input::Raw(_)) || input.is_bundle();
         let flags = [
             ("--cpuid-0x15.eax", clock.cpuid_0x15_eax == 0),
             ("--cpuid-0x15.ebx", clock.cpuid_0x15_ebx == 0),
-            ("--mtc-freq", self.mtc_freq.is_none() && matches!(input, Input::Raw(_))),
+            ("--mtc-freq", self.mtc_freq.is_none() && lacks_settings),
             ("--nom-freq", clock.nominal_freq == 0),
         ];
         let missing: Vec<&str> = flags.iter().filter(|flag| flag.1).map(|flag| flag.0).collect();

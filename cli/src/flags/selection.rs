@@ -112,9 +112,13 @@ impl Moment {
     fn tsc(self, data: Option<&PerfData>) -> Result<u64, Failure> {
         let start = data.map(|data| data.streams().iter().filter_map(Stream::first_tsc).min());
         if start == Some(None) {
-            return Err(Failure::Fatal(
-                "--from and --to need time in the trace; record with `-e intel_pt/tsc=1/`".into(),
-            ));
+            let remedy = match data.is_some_and(PerfData::is_bundle) {
+                true => "trace with lldb's `--tsc`",
+                false => "record with `-e intel_pt/tsc=1/`",
+            };
+            return Err(Failure::Fatal(format!(
+                "--from and --to need time in the trace; {remedy}"
+            )));
         }
         match (self, data.and_then(PerfData::timebase).zip(start.flatten())) {
             (Self::Tsc(tsc), _) => Ok(tsc),

@@ -6,7 +6,7 @@ use crate::{
     record::Header,
     text::printable,
 };
-use libipt::Cpu;
+use libipt::{Cpu, Errata};
 use std::{
     collections::HashMap,
     time::{Duration, SystemTime},
@@ -33,8 +33,17 @@ pub struct Machine {
     pub cpu_count: Option<u32>,
     /// The command line of `perf record`.
     pub command: Vec<String>,
-    /// The time of day at the start, which perf notes only with `--clockid`.
+    /// The time of day at the start, which perf notes only with `--clockid`. Up to now it
+    /// refuses that option with Intel PT.
     pub started: Option<SystemTime>,
+}
+
+impl Machine {
+    pub(crate) fn errata(&self) -> Errata {
+        // The CPU is named at the end of the file, so a cut one lacks it. Nearly every processor
+        // has BDM70, which spoils the start of a trace, and its workaround harms no other.
+        self.cpu.and_then(|cpu| cpu.errata()).unwrap_or(Errata::BDM70)
+    }
 }
 
 #[derive(Default)]

@@ -18,6 +18,10 @@ pub(super) fn name_in_build_ids(name: &[u8]) -> &[u8] {
 
 /// The kernel's part of every address space, and the files that it is made of.
 pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<CodeFile>>) {
+    if data.bundle.is_some() {
+        // A bundle's kernel is the one module of a process.
+        return Default::default();
+    }
     let history = &data.history;
     let (mut space, mut files) = (CodeSpace::new(), Vec::new());
     let unnamed = RecordedFile::new(KERNEL, None, FileKind::Kernel);

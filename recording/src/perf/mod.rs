@@ -23,14 +23,14 @@
 pub(crate) mod clock;
 mod compressed;
 mod event;
-mod features;
+pub(crate) mod features;
 mod header;
 pub(crate) mod history;
 mod join;
 mod kernel;
 mod replaced;
-mod scan;
-mod search;
+pub(crate) mod scan;
+pub(crate) mod search;
 mod settings;
 mod snapshots;
 pub(crate) mod spaces;
@@ -45,10 +45,10 @@ pub use search::CodeSearch;
 pub use settings::Settings;
 pub use stream::{Gap, Piece, Source, Stream};
 
-use crate::{CodeFile, Error, Timebase, files::resolve_within, map_file};
+use crate::{CodeFile, Error, Timebase, bundle::Bundle, files::resolve_within, map_file};
 use clock::TraceClock;
 use history::History;
-use libipt::{Bytes, Config, Errata};
+use libipt::{Bytes, Config};
 use scan::Scan;
 use std::{
     collections::HashSet,
@@ -58,30 +58,31 @@ use std::{
     sync::Arc,
 };
 
-/// A recording with Intel PT in it. Clones share it.
+/// A recording with Intel PT in it: a perf.data, or a [bundle](Self::open_bundle) of lldb. Clones share it.
 #[derive(Clone)]
 pub struct PerfData(pub(crate) Arc<Contents>);
 
 pub(crate) struct Contents {
     /// The file, and what its compressed records unpack to.
-    storage: Vec<Bytes>,
-    path: Option<PathBuf>,
-    machine: Machine,
-    events: Vec<Event>,
-    settings: Settings,
-    config: Config,
-    timebase: Option<Timebase>,
-    time_span: Option<RangeInclusive<u64>>,
-    streams: Vec<Stream>,
-    defects: Vec<Defect>,
+    pub(crate) storage: Vec<Bytes>,
+    pub(crate) path: Option<PathBuf>,
+    pub(crate) machine: Machine,
+    pub(crate) events: Vec<Event>,
+    pub(crate) settings: Settings,
+    pub(crate) config: Config,
+    pub(crate) timebase: Option<Timebase>,
+    pub(crate) time_span: Option<RangeInclusive<u64>>,
+    pub(crate) streams: Vec<Stream>,
+    pub(crate) defects: Vec<Defect>,
     pub(crate) history: History,
     /// The CPUs on which Intel PT was set up; empty if the file does not say.
     pub(crate) traced_cpus: HashSet<u32>,
+    pub(crate) bundle: Option<Bundle>,
 }
 
 impl Contents {
     /// The directory that the file is in.
-    fn directory(&self) -> Option<&Path> {
+    pub(crate) fn directory(&self) -> Option<&Path> {
         self.path.as_deref()?.parent()
     }
 
@@ -121,6 +122,21 @@ pub enum Defect {
     NoTimestamps,
     /// The 56 bits of the TSC that the trace has started again from 0 during the recording.
     TscWraps,
+    /// A trace that a bundle names cannot be read.
+    NoTrace(Source),
+    /// The context switches of a CPU in a bundle cannot be read, so its threads are not known.
+    #[non_exhaustive]
+    NoSwitches {
+        /// The number of the CPU.
+        cpu: u32,
+    },
+}
+
+impl Defect {
+    pub(crate) fn of_records(bad: u64, lost: u64) -> impl Iterator<Item = Self> {
+        let bad = (bad != 0).then_some(Self::BadRecords(bad));
+        bad.into_iter().chain((lost != 0).then_some(Self::LostRecords(lost)))
+    }
 }
 
 impl fmt::Display for Defect {
@@ -151,6 +167,11 @@ impl fmt::Display for Defect {
             Self::TscWraps => f.write_str(
                 "the time stamps start again from 0 during the recording, as they do about once \
                  a year, so times, threads and mappings may be wrong; record again",
+            ),
+            Self::NoTrace(source) => write!(f, "the trace of {source} cannot be read"),
+            Self::NoSwitches { cpu } => write!(
+                f,
+                "the threads on cpu {cpu} are not known, as its context switches cannot be read"
             ),
         }
     }
@@ -198,9 +219,7 @@ impl PerfData {
 
         let machine = scan.features.machine;
         let mut config = Config::default();
-        // The CPU is named at the end of the file, so a cut one lacks it. Nearly every processor
-        // has BDM70, which spoils the start of a trace, and its workaround harms no other.
-        config.errata = machine.cpu.and_then(|cpu| cpu.errata()).unwrap_or(Errata::BDM70);
+        config.errata = machine.errata();
         config.clock = settings.clock;
         config.filters = settings.address_filters(&history);
 
@@ -217,6 +236,7 @@ impl PerfData {
             defects: scan.defects,
             history,
             traced_cpus,
+            bundle: None,
         };
         let data = Self(Arc::new(contents));
         data.release_memory();

@@ -94,9 +94,7 @@ impl Scan {
             }
             scan.storage.push(records);
         }
-        let (bad, lost) = (scan.bad_records, scan.lost_records);
-        scan.defects.extend((bad != 0).then_some(Defect::BadRecords(bad)));
-        scan.defects.extend((lost != 0).then_some(Defect::LostRecords(lost)));
+        scan.defects.extend(Defect::of_records(scan.bad_records, scan.lost_records));
         Ok(scan)
     }
 
@@ -243,9 +241,7 @@ impl Scan {
 
     /// About when the recording ran, in values of the whole TSC.
     pub(super) fn tsc_span(&self, timebase: Timebase) -> Option<RangeInclusive<u64>> {
-        let by_records = self.time_span.as_ref();
-        let by_records = by_records.map(|it| timebase.tsc(*it.start())..=timebase.tsc(*it.end()));
-        by_records.or(self.references.clone())
+        self.time_span.as_ref().map(|span| timebase.tsc_span(span)).or(self.references.clone())
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     BuildId, CodeFile, CodeSpace, Elf, Problem,
+    bundle::modules,
     files::{path_of, resolve_within},
     text::printable,
 };
@@ -48,18 +49,18 @@ impl Default for CodeSearch {
 
 /// The search for one file. It keeps the first candidate that fits, or else the first reason why
 /// one did not.
-pub(super) struct Hunt<'a> {
+pub(crate) struct Hunt<'a> {
     search: &'a CodeSearch,
     recorded: &'a RecordedFile,
     result: Result<CodeFile, Problem>,
 }
 
 impl<'a> Hunt<'a> {
-    pub(super) fn new(search: &'a CodeSearch, recorded: &'a RecordedFile) -> Self {
+    pub(crate) fn new(search: &'a CodeSearch, recorded: &'a RecordedFile) -> Self {
         Self { search, recorded, result: Err(Problem::Missing) }
     }
 
-    pub(super) fn consider(&mut self, open: impl FnOnce() -> io::Result<CodeFile>) {
+    pub(crate) fn consider(&mut self, open: impl FnOnce() -> io::Result<CodeFile>) {
         if self.result.is_ok() {
             return;
         }
@@ -90,7 +91,7 @@ impl<'a> Hunt<'a> {
 
     /// The cache has a link for each build id, to a directory or, from old versions of perf, to
     /// the file itself.
-    pub(super) fn consider_cache(&mut self, file_name: &str) {
+    pub(crate) fn consider_cache(&mut self, file_name: &str) {
         let Some(id) = self.recorded.build_id.as_ref().map(BuildId::to_string) else { return };
         let entry = Path::new(".build-id").join(&id[..2]).join(&id[2..]);
         let open = |path: PathBuf| match path.is_dir() {
@@ -116,7 +117,7 @@ impl<'a> Hunt<'a> {
     }
 
     /// The file under its recorded name, with `missing` as the problem if nothing was found.
-    pub(super) fn finish(self, missing: Problem) -> CodeFile {
+    pub(crate) fn finish(self, missing: Problem) -> CodeFile {
         let name = printable(&self.recorded.name);
         match self.result {
             Ok(file) => CodeFile { name, ..file },
@@ -139,6 +140,7 @@ pub(super) fn find<'a>(
         FileKind::LowVdso { program, ref build_ids } => {
             vdso::find_for(program.map(other), build_ids, recorded, search, data)
         }
+        FileKind::Module { ref copy } => modules::find(recorded, copy.as_deref(), search, data),
         FileKind::Cover { file, address, offset } => {
             let own = find_by_name(recorded, search, data);
             if own.problem().is_none() { own } else { covering(own, other(file), address, offset) }

@@ -109,6 +109,27 @@ impl Settings {
         })
     }
 
+    /// For a trace that comes without its settings: branches, and nothing else.
+    pub(crate) fn assumed(kernel: bool) -> Self {
+        Self {
+            config: 0,
+            user: !kernel,
+            kernel,
+            branches: true,
+            tnt: true,
+            return_compression: true,
+            tsc: false,
+            mtc_period: None,
+            cyc_threshold: None,
+            psb_period: 0,
+            ptwrite: false,
+            power_events: false,
+            snapshots: false,
+            filter: None,
+            clock: ClockConfig::default(),
+        }
+    }
+
     /// The filters as ranges of addresses. Each reads `filter|stop START/SIZE[@FILE]`, and with a
     /// file, the start is an offset in it.
     pub(super) fn address_filters(&self, history: &History) -> Vec<AddressFilter> {

@@ -5,7 +5,7 @@ use super::{
     history::{FileId, GenerationId},
     kernel, search,
 };
-use crate::{CodeFile, CodeSpace};
+use crate::{CodeFile, CodeSpace, bundle::modules};
 use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -74,7 +74,8 @@ impl Spaces {
             return space;
         }
         for span in missing.iter().rev().flat_map(|generation| &generation.added) {
-            space.insert(span.with_file(Arc::clone(self.file(span.file))));
+            let span = span.with_file(Arc::clone(self.file(span.file)));
+            if self.data.is_bundle() { modules::map(&mut space, span) } else { space.insert(span) }
         }
         space.overlay(&self.search.extra);
         if cache.mappings > MAX_CACHED_MAPPINGS {

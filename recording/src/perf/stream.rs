@@ -56,6 +56,12 @@ pub enum Gap {
 }
 
 impl Stream {
+    /// A trace without gaps, which is that of thread `tid` unless context switches say otherwise.
+    pub(crate) fn whole(source: Source, trace: Bytes, tid: u32) -> Self {
+        let piece = Piece { tid: Some(tid), ..Piece::whole(trace.into()) };
+        Self { source, pieces: vec![piece], first_offset: Some(0) }
+    }
+
     /// The CPU or thread.
     pub fn source(&self) -> Source {
         self.source

@@ -25,6 +25,8 @@ pub(crate) enum FileKind {
     /// A vdso in the first 4 GB, where those of 32-bit and x32 processes lie. They all have the
     /// name of the 64-bit one, so only the process's `program` tells which it is.
     LowVdso { program: Option<FileId>, build_ids: Vec<BuildId> },
+    /// An ELF file in a bundle, which may have a `copy` of it. Its spans give only its address.
+    Module { copy: Option<String> },
     /// Memory that was mapped over the code of `file`, whose `offset` had been at `address`.
     Cover { file: FileId, address: u64, offset: u64 },
 }
@@ -83,7 +85,8 @@ impl RecordedFile {
     /// Whether this is memory with nothing to say what is in it. A memfd with a build id holds a
     /// program.
     pub(crate) fn is_bare_memory(&self) -> bool {
-        self.build_id.is_none() && self.is_anonymous()
+        let is_module = matches!(self.kind, FileKind::Module { .. });
+        self.build_id.is_none() && self.is_anonymous() && !is_module
     }
 
     /// Whether this is a file that the process ran from, as opposed to memory and the vdso.

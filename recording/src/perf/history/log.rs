@@ -1,7 +1,7 @@
 //! Collecting the sideband records of a perf.data.
 
 use super::{
-    FileId, History,
+    FileId, History, RecordedFile,
     builder::{Builder, Change},
     files::{self, Sightings},
 };
@@ -93,6 +93,24 @@ impl Log {
 
     pub(crate) fn mention(&mut self, task: Task) {
         self.mentioned.insert(task.tid, task.pid);
+    }
+
+    /// Names a thread from the start.
+    pub(crate) fn name(&mut self, task: Task, name: &str) {
+        self.changes.push((0, Change::Name { task, name: name.into(), exec: false }));
+    }
+
+    /// Maps a module of a bundle from the start.
+    pub(crate) fn add_module(
+        &mut self,
+        task: Task,
+        file: RecordedFile,
+        address: u64,
+        size: u64,
+    ) -> Result<(), Error> {
+        let file = self.files.add(file, (0, self.changes.len()));
+        self.changes.extend(Span::new(address, size, 0, file).map(|it| (0, Change::Map(task, it))));
+        Error::check_limit(self.changes.len() as u64, MAX_CHANGES, "modules")
     }
 
     fn map(&mut self, mmap: &Mmap<'_>, time: u64, from_kernel: bool) -> Option<Change> {
