@@ -1,34 +1,13 @@
 //! Where code comes from, and what is said when it cannot be had.
 
-use crate::support::{MODE_64, Root, at, encode, list, mapping, program, started, visits};
-use libipt::{
-    flow::Options,
-    packet::{CompressedIp::Full, Packet, Tnt},
+use crate::support::{
+    CODE_OFFSET, MODE_64, Root, at, elf, encode, list, mapping, problems, program, started, visits,
 };
+use libipt::packet::{CompressedIp::Full, Packet, Tnt};
 use libipt_recorder::perf::{Kcore, Mapping, PerfData as Writer, Setup};
-use libipt_recording::{CodeSpace, Elf, Input, Problem, Reader, Selection, perf::PerfData};
+use libipt_recording::{CodeSpace, Elf, Input, Problem, Selection, perf::PerfData};
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
-/// Where [`elf`] puts the code in its file.
-const CODE_OFFSET: u64 = 0x100;
-
-/// An ELF file with a build id of twenty times `id`, and `code` linked at `address`.
-fn elf(id: u8, address: u64, code: &[u8]) -> Vec<u8> {
-    let words = |words: &[u64]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
-    let size = code.len() as u64;
-    let mut file = [
-        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\x3e\0\x01\0\0\0".to_vec(),
-        words(&[address, 64, 0]),
-        vec![0, 0, 0, 0, 64, 0, 56, 0, 2, 0, 0, 0, 0, 0, 0, 0],
-        words(&[1, CODE_OFFSET, address, address, size, size, 1]),
-        words(&[4, 176, 0, 0, 36, 36, 4]),
-        b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0".to_vec(),
-        vec![id; 20],
-    ]
-    .concat();
-    file.resize(CODE_OFFSET as usize, 0);
-    [&file, code].concat()
-}
 
 /// Maps each name at an address of its own, and runs each twice, with `/two` after every try.
 fn running(names: &[&str], offset: u64) -> Writer {
@@ -41,12 +20,6 @@ fn running(names: &[&str], offset: u64) -> Writer {
     list.push((1000, 0x1001));
     writer.trace(at(7, 0, 9000), visits(&list));
     writer
-}
-
-fn problems(input: &Input) -> Vec<(String, Problem)> {
-    let mut reader = Reader::new(input, Options::default(), &Selection::default());
-    reader.by_ref().for_each(drop);
-    reader.problems().iter().map(|(file, problem)| (file.name().into(), problem.clone())).collect()
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The forms that a perf.data and the trace in it can take.
 
-use crate::support::{Root, at, encode, list, mapping, started, visits};
+use crate::support::{Root, at, encode, list, mapping, run, started, visits};
 use libipt::{
     AddressFilter, Errata, FilterKind,
     packet::{CompressedIp, Packet},
@@ -141,4 +141,25 @@ fn a_recording_without_intel_pt_names_its_events() {
     let error = PerfData::from_bytes(file).unwrap_err();
     assert!(matches!(&error, Error::NoIntelPt { events, .. } if events == &["cycles"]));
     assert!(error.to_string().contains("perf record -e intel_pt//"));
+}
+
+#[test]
+fn an_empty_trace_is_called_empty() {
+    let (root, mut writer) = (Root::new(), started(Setup::default()));
+    writer.itrace_start(at(8, 0, 200)).mmap(at(7, 0, 300), &mapping("/three", 0x1000));
+    root.write("perf.data", &writer.to_file());
+    for command in ["ptxed perf.data", "ptdump perf.data", "ptstat top --from +1ms perf.data"] {
+        let (status, _, said) = run(root.path(), command);
+        assert!(status == 1 && said.contains("empty") && !said.contains("tsc=1"), "{said}");
+    }
+}
+
+#[test]
+fn notnt_is_bit_55_of_the_configuration() {
+    let mut file = started(Setup::default()).to_file();
+    let settings = PerfData::from_bytes(file.clone()).unwrap().settings().clone();
+    assert!(settings.tnt);
+    let config = file.windows(8).position(|word| word == settings.config.to_le_bytes()).unwrap();
+    file[config + 6] |= 0x80;
+    assert!(!PerfData::from_bytes(file).unwrap().settings().tnt);
 }

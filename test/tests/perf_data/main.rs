@@ -1,9 +1,13 @@
-//! Reading perf.data, on files from our own writer.
+//! Reading perf.data and lldb's bundles, on files from our own writer.
 
+mod builds;
+mod bundle;
 mod code;
 mod damage;
 mod forms;
 mod holes;
+mod large_tsc;
 mod processes;
+mod snapshots;
 mod support;
 mod tail;

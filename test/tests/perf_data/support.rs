@@ -7,7 +7,7 @@ use libipt::{
 };
 use libipt_recorder::perf::{Mapping, Origin, PerfData as Writer, Setup, Task};
 use libipt_recording::{
-    Input, Item, Reader, Selection,
+    Input, Item, Problem, Reader, Selection,
     perf::{CodeSearch, PerfData},
 };
 use std::{fs, path::Path};
@@ -107,4 +107,40 @@ pub(crate) fn list(input: &Input, selection: &Selection) -> String {
         _ => None,
     });
     words.collect::<Vec<_>>().join(" ")
+}
+
+/// Where [`elf`] puts the code in its file.
+pub(crate) const CODE_OFFSET: u64 = 0x100;
+
+/// An ELF file with a build id of twenty times `id`, and `code` linked at `address`.
+pub(crate) fn elf(id: u8, address: u64, code: &[u8]) -> Vec<u8> {
+    let words = |words: &[u64]| words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
+    let size = code.len() as u64;
+    let mut file = [
+        b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0\x02\0\x3e\0\x01\0\0\0".to_vec(),
+        words(&[address, 64, 0]),
+        vec![0, 0, 0, 0, 64, 0, 56, 0, 2, 0, 0, 0, 0, 0, 0, 0],
+        words(&[1, CODE_OFFSET, address, address, size, size, 1]),
+        words(&[4, 176, 0, 0, 36, 36, 4]),
+        b"\x04\0\0\0\x14\0\0\0\x03\0\0\0GNU\0".to_vec(),
+        vec![id; 20],
+    ]
+    .concat();
+    file.resize(CODE_OFFSET as usize, 0);
+    [&file, code].concat()
+}
+
+pub(crate) fn problems(input: &Input) -> Vec<(String, Problem)> {
+    let mut reader = Reader::new(input, Options::default(), &Selection::default());
+    reader.by_ref().for_each(drop);
+    reader.problems().iter().map(|(file, problem)| (file.name().into(), problem.clone())).collect()
+}
+
+/// Runs a tool in `folder`, and gives its status, output and messages.
+pub(crate) fn run(folder: &Path, command: &str) -> (i32, String, String) {
+    let mut words = command.split(' ');
+    let mut tool = libipt_tests::tool(words.next().unwrap());
+    let done = tool.args(words).current_dir(folder).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (done.status.code().unwrap(), text(done.stdout), text(done.stderr))
 }

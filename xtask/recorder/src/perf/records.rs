@@ -72,6 +72,18 @@ impl PerfData {
 
     /// The process maps code (MMAP2).
     pub fn mmap(&mut self, at: Origin, mapping: &Mapping) -> &mut Self {
+        self.mmap_of_inode(at, mapping, (0, 0), 0, 0)
+    }
+
+    /// The same for a file with known numbers: major and minor of its device, and its inode's.
+    pub fn mmap_of_inode(
+        &mut self,
+        at: Origin,
+        mapping: &Mapping,
+        (major, minor): (u32, u32),
+        inode: u64,
+        generation: u64,
+    ) -> &mut Self {
         const READ_EXECUTE: u32 = 5;
         const PRIVATE: u32 = 2;
 
@@ -81,8 +93,7 @@ impl PerfData {
                 let size = id.len().min(MAX_BUILD_ID_SIZE) as u32;
                 (body.u32(size).fixed(id, MAX_BUILD_ID_SIZE), misc::USER | misc::MMAP_BUILD_ID)
             }
-            // Device, inode and generation stay unknown.
-            None => (body.fixed(&[], 24), misc::USER),
+            None => (body.u32(major).u32(minor).u64s([inode, generation]), misc::USER),
         };
         let body = body.u32(READ_EXECUTE).u32(PRIVATE).name(&mapping.path);
         self.sideband(Event::Tracking, at, kind::MMAP2, misc, body)

@@ -1,5 +1,6 @@
 //! One module for each parser. Its `make` builds the parts of an input, and its `check` tries them.
 
+mod bundle;
 mod elf;
 mod flow;
 mod packets;
@@ -28,6 +29,8 @@ pub(crate) enum Target {
     Flow,
     /// A perf.data, from opening it to its last instruction
     PerfData,
+    /// A trace bundle of lldb, likewise
+    Bundle,
     /// Sideband files, listed and applied to a trace
     Sideband,
     /// Segments, symbols and source lines
@@ -46,6 +49,7 @@ impl Target {
         Self::Packets,
         Self::Flow,
         Self::PerfData,
+        Self::Bundle,
         Self::Sideband,
         Self::Elf,
         Self::Ptt,
@@ -58,6 +62,7 @@ impl Target {
             Self::Packets => packets::make(rng),
             Self::Flow => flow::make(rng),
             Self::PerfData => perf_data::make(rng),
+            Self::Bundle => bundle::make(rng),
             Self::Sideband => sideband::make(rng),
             Self::Elf => elf::make(rng),
             Self::Ptt => ptt::make(rng),
@@ -73,6 +78,7 @@ impl Target {
             Self::Packets => packets::check(rng, &parts[0]),
             Self::Flow => flow::check(rng, &parts[0], &parts[1..]),
             Self::PerfData => perf_data::check(rng, &parts[0]),
+            Self::Bundle => bundle::check(rng, parts),
             Self::Sideband => sideband::check(rng, &parts[0], &parts[1], &parts[2..]),
             Self::Elf => elf::check(rng, &parts[0]),
             Self::Ptt => ptt::check(&parts[0]),

@@ -24,6 +24,8 @@ pub(super) const NAMES: &[&str] = &[
     "/",
     "",
     "//anon",
+    "/memfd:hello (deleted)",
+    "/dev/hugepages/text",
     "[vdso]",
     "[kernel.kallsyms]_text",
     "/lib/modules/demo.ko",
@@ -86,7 +88,9 @@ fn any_recording(rng: &mut Rng) -> Vec<u8> {
         match rng.u8(..20) {
             0 => writer.comm(at, name),
             1 => writer.exec(at, name),
-            2..5 => writer.mmap(at, &mapping),
+            2..5 => {
+                writer.mmap_of_inode(at, &mapping, (0, rng.u32(..2)), rng.u64(..3), rng.u64(..2))
+            }
             5 => writer.kernel_mmap(&mapping),
             6 => writer.fork(at, any_task(rng)),
             7 => writer.exit(at, any_task(rng)),
@@ -106,10 +110,24 @@ fn any_recording(rng: &mut Rng) -> Vec<u8> {
             _ => writer.trace_in_pieces(at, any_trace(rng, tsc), rng.usize(20..400)),
         };
     }
+    if setup.snapshot {
+        add_snapshots(rng, &mut writer, tsc);
+    }
     if one_in(rng, 5) {
         writer.compress(Compression { piece: pick(rng, &[100, 60_000]), aligned: rng.bool() });
     }
     if one_in(rng, 3) { writer.to_pipe() } else { writer.to_file() }
+}
+
+/// Parts of one trace, which overlap in any way.
+fn add_snapshots(rng: &mut Rng, writer: &mut Writer, tsc: u64) {
+    let trace: Vec<u8> = (0..4).flat_map(|number| any_trace(rng, tsc + 200 * number)).collect();
+    for _ in 0..rng.usize(..12) {
+        let start = rng.usize(..=trace.len());
+        let (part, offset) = (&trace[start..rng.usize(start..=trace.len())], start as u64);
+        let at = Origin { task: Task::process(1), cpu: 0, tsc };
+        writer.auxtrace(at, pick(rng, &[offset, offset, 0]), part);
+    }
 }
 
 /// A few runs of `hello`, from about the time `tsc`.

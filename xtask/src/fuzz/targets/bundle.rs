@@ -1,0 +1,108 @@
+//! The parts are the files of a trace bundle, in the order of [`FILES`]. Its sysroot is samples/.
+
+use super::{Parts, Verdict, printable, reading, sample, samples};
+use crate::mutate::{self, few, one_in, pick};
+use fastrand::Rng;
+use libipt_recording::{
+    Input,
+    perf::{CodeSearch, PerfData},
+};
+use std::fs;
+
+const FILES: [&str; 5] = ["trace.json", "0.pt", "1.pt", "switches", "program"];
+
+const NAMES: &[&str] = &["/hello", "../hello", "/../Cargo.toml", "gone", "/", "", r"\u001b[2J"];
+const ODD_VALUES: &[&str] = &[
+    "0",
+    "1",
+    "-1",
+    "1.5",
+    "63",
+    "4294967295",
+    "18446744073709551615",
+    r#""0xfffffffffffffff0""#,
+    r#""\u009b""#,
+    "null",
+    "[]",
+];
+
+pub(super) fn make(rng: &mut Rng) -> Parts {
+    let description = any_description(rng).into_bytes();
+    let (trace, program) = (sample("hello.pt"), sample("hello"));
+    let mut parts = vec![description, trace.clone(), trace, any_switches(rng), program];
+    for _ in 0..few(rng) {
+        // Most changes to the description only make it unreadable.
+        let first = usize::from(!one_in(rng, 3));
+        let part = rng.usize(first..parts.len());
+        mutate::anything(rng, &mut parts[part]);
+    }
+    parts
+}
+
+fn any_description(rng: &mut Rng) -> String {
+    let mut value = |usual: &str| match one_in(rng, 40) {
+        true => pick(rng, ODD_VALUES).to_string(),
+        false => usual.into(),
+    };
+    let [model, pid, tid, cpu, address, mult, shift, zero, uuid] =
+        ["85", "1", "2", "1", r#""0x400000""#, "1", "1", "0", "null"].map(&mut value);
+    let mut name = |usual| if one_in(rng, 6) { pick(rng, NAMES) } else { usual };
+    let [trace, switches, program, copy] = ["1.pt", "switches", "/hello", "program"].map(&mut name);
+
+    let process = |first: &str, second: &str| {
+        format!(
+            r#""processes": [{{"pid": {pid}, "threads": [{{"tid": 1{first}}}, {{"tid": {tid}{second}}}],
+            "modules": [{{"systemPath": "gone", "loadAddress": 4096}},
+            {{"systemPath": "{program}", "file": "{copy}", "loadAddress": {address}, "uuid": {uuid}}}]}}]"#
+        )
+    };
+    let cpus = format!(
+        r#""cpus": [{{"id": 0, "iptTrace": "0.pt", "contextSwitchTrace": "switches"}},
+        {{"id": {cpu}, "iptTrace": "{trace}", "contextSwitchTrace": "{switches}"}}],
+        "tscPerfZeroConversion": {{"timeMult": {mult}, "timeShift": {shift}, "timeZero": {zero}}}"#
+    );
+    let rest = match rng.u8(..3) {
+        0 => process(r#", "iptTrace": "0.pt""#, &format!(r#", "iptTrace": "{trace}""#)),
+        1 => format!("{cpus}, {}", process("", "")),
+        _ => format!(r#"{cpus}, "kernel": {{"file": "{copy}", "loadAddress": {address}}}"#),
+    };
+    format!(
+        r#"{{"type": "intel-pt",
+        "cpuInfo": {{"vendor": "GenuineIntel", "family": 6, "model": {model}, "stepping": 4}}, {rest}}}"#
+    )
+}
+
+/// SWITCH_CPU_WIDE records, with a LOST one now and then.
+fn any_switches(rng: &mut Rng) -> Vec<u8> {
+    let mut time = 0_u64;
+    let record = |_| {
+        time = time.wrapping_add(mutate::number(rng, 2000));
+        let header = pick(rng, &[15, 15, 15, 15, 2_u64]) | pick(rng, &[0, 0x2000]) << 32 | 32 << 48;
+        let mut task = || rng.u64(..3) | rng.u64(..4) << 32;
+        [header, task(), task(), time].map(u64::to_le_bytes).concat()
+    };
+    (0..8).flat_map(record).collect()
+}
+
+pub(super) fn check(rng: &mut Rng, parts: &Parts) -> Verdict {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    for (name, part) in FILES.iter().zip(parts) {
+        fs::write(folder.path().join(name), part).expect("the folder is writable");
+    }
+    let data = match PerfData::open_bundle(folder.path()) {
+        Ok(data) => data,
+        Err(error) => return printable("an error", error),
+    };
+    data.defects().iter().try_for_each(|defect| printable("a defect", data.explain(defect)))?;
+    let mut search = CodeSearch::default();
+    (search.sysroot, search.build_id_cache) = (Some(samples()), None);
+    for file in data.mapped_files(&search) {
+        printable("a file's name", file.name())?;
+        let is_inside =
+            |path: &&std::path::Path| path.starts_with(samples()) || path.starts_with(&folder);
+        if let Some(path) = file.path().filter(|path| !is_inside(path)) {
+            return Err(format!("a file outside the bundle and the sysroot is used\n{path:?}"));
+        }
+    }
+    reading::check(rng, &Input::perf(&data, search))
+}
