@@ -33,7 +33,7 @@ pub struct Machine {
     pub cpu_count: Option<u32>,
     /// The command line of `perf record`.
     pub command: Vec<String>,
-    /// The time of day at the start, which perf notes only with `--clockid`. Up to now it
+    /// The time of day at the start, which perf notes only with `--clockid`. perf 6.1
     /// refuses that option with Intel PT.
     pub started: Option<SystemTime>,
 }

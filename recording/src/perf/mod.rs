@@ -158,7 +158,7 @@ impl fmt::Display for Defect {
             Self::LostRecords(count) => write!(
                 f,
                 "records lost while recording: {count}; mappings and threads may be wrong, \
-                 so record with a larger buffer (`perf record -m`)"
+                 so record with a larger buffer (`perf record -m 1024`)"
             ),
             Self::NoTimestamps => f.write_str(
                 "threads or mappings changed, but the recording does not say when, so code may \
