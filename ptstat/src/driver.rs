@@ -1,6 +1,7 @@
 //! Showing a recording to an [`Analysis`]: its code, thread by thread, with clocks and gaps.
 
 use crate::{
+    advice::Advice,
     analysis::{Analysis, Scene},
     clock::{Clock, Scale},
     code::Code,
@@ -23,6 +24,7 @@ pub(crate) struct Findings {
     pub(crate) time_unit: Option<TimeUnit>,
     pub(crate) time_span: Option<(u64, u64)>,
     pub(crate) has_cycles: bool,
+    pub(crate) advice: Advice,
 }
 
 /// What tells threads apart: their ids or, failing that, the stream.
@@ -65,7 +67,7 @@ impl Driver {
         let names = threads.iter().map(|it| ((it.pid, it.tid), it.name.to_string()));
         Self {
             code: Code::new(Functions::new(session.symbolizer())),
-            findings: Findings::default(),
+            findings: Findings { advice: Advice::of(session.input()), ..Findings::default() },
             scale: needs_clocks.then(|| Scale::of(session)),
             is_selective,
             thread_numbers: FxHashMap::default(),

@@ -12,13 +12,6 @@ use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
 use libipt_recording::Selection;
 use std::io;
 
-pub(crate) const NO_TIME: &str = "the trace has no timing (TSC packets); record it with \
-    `perf record -e intel_pt/tsc=1,mtc=1/`";
-pub(crate) const NO_FREQUENCY: &str = "the trace does not say how long a tick of its clock takes; \
-    give --nom-freq (the base frequency in units of 100 MHz), or use the perf.data file";
-pub(crate) const NO_CYCLES: &str = "PAPI_TOT_CYC cannot be counted: the trace has no CYC packets; \
-    record it with `perf record -e intel_pt/cyc=1/`";
-
 /// An input that is open and has not been decoded.
 pub(crate) struct Job<'a> {
     pub(crate) session: Session,
@@ -51,7 +44,7 @@ impl<'a> Job<'a> {
     pub(crate) fn expect_cycles(&self) -> Result<(), Failure> {
         match self.session.input().perf_data() {
             Some(data) if data.settings().cyc_threshold.is_none() => {
-                Err(Failure::Fatal(NO_CYCLES.into()))
+                Err(Failure::Fatal(self.driver.findings.advice.no_cycles.into()))
             }
             _ => Ok(()),
         }

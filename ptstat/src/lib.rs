@@ -49,6 +49,7 @@ mod tally;
 
 // The tool: a `job` lets the `driver` show the recording to the `analysis` of one of the
 // `commands`, which then gives its `answer`.
+mod advice;
 mod analysis;
 mod answer;
 mod clock;

@@ -100,8 +100,10 @@ impl SidebandFlags {
         for flag in self.0.iter().cloned() {
             match flag {
                 Pevent::File(..) if matches!(input, Input::Perf(_)) => {
-                    let message = "a perf.data has its own sideband, so it takes no --pevent: file";
-                    return Err(Failure::Usage(message.into()));
+                    let form = if input.is_bundle() { "a bundle" } else { "a perf.data" };
+                    let message =
+                        format!("{form} has its own sideband, so it takes no --pevent: file");
+                    return Err(Failure::Usage(message));
                 }
                 Pevent::File(file, role) => {
                     let bytes = map_file(&file.path).map_err(|it| Failure::file(&file.path, it))?;
@@ -179,10 +181,10 @@ impl SidebandFormatFlags {
         }
         let Format { style, file_name, offset, time, warnings, switches, .. } = self.format;
         if style.is_some() || file_name || offset || time || warnings || switches {
-            report.note(
-                "--sb prints only --pevent: files, and so do the other --sb: flags; \
-                 `perf report -D` lists a perf.data",
-            );
+            let hint = if input.is_bundle() { "" } else { "; `perf report -D` lists a perf.data" };
+            report.note(format!(
+                "--sb prints only --pevent: files, and so do the other --sb: flags{hint}"
+            ));
         }
     }
 

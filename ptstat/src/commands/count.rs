@@ -8,7 +8,7 @@ use crate::{
     counter::Counts,
     executions::Executions,
     functions::FunctionId,
-    job::{Job, NO_CYCLES},
+    job::Job,
     table::{Cell, Table, json_row},
 };
 use libipt::flow::{Block, Decoder, Transition};
@@ -172,7 +172,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         (findings, analysis.tally.forms().caveat(), total, None)
     };
     if needs_cycles && !findings.has_cycles {
-        return Err(Failure::Fatal(NO_CYCLES.into()));
+        return Err(Failure::Fatal(findings.advice.no_cycles.into()));
     }
 
     let mut answer = Answer::new(flags.format.format, output, report);

@@ -4,7 +4,7 @@ use crate::{
     answer::{Answer, Format, Rows},
     driver::Findings,
     export::{Destination, Measure, MergedTree, Perfetto, flame_graph, folded, pprof},
-    job::{Job, NO_FREQUENCY, NO_TIME},
+    job::Job,
     profile::TimeUnit,
     stacks::Grown,
     table::Cell,
@@ -127,7 +127,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
 /// Refuses to measure time in a trace that has none.
 fn check_time(flags: &Flags, findings: &Findings) -> Result<(), Failure> {
     match (flags.measure, findings.time_unit) {
-        (Some(Measure::Time), None) => Err(Failure::Fatal(NO_TIME.into())),
+        (Some(Measure::Time), None) => Err(Failure::Fatal(findings.advice.no_time.into())),
         _ => Ok(()),
     }
 }
@@ -186,7 +186,7 @@ fn export_profile(
         ));
     }
     if measure == Measure::Time && findings.time_unit == Some(TimeUnit::Ticks) {
-        notes.push(format!("times are in ticks: {NO_FREQUENCY}"));
+        notes.push(format!("times are in ticks: {}", findings.advice.no_frequency));
     }
     Ok(notes)
 }
@@ -205,8 +205,12 @@ fn export_timeline(
     let findings = destination.finish(written)?;
 
     let substitute = match (axis, findings.time_unit) {
-        (Some(Measure::Time), Some(TimeUnit::Ticks)) => Some(("a tick", NO_FREQUENCY)),
-        (Some(Measure::Instructions), None) if needs_clocks => Some(("an instruction", NO_TIME)),
+        (Some(Measure::Time), Some(TimeUnit::Ticks)) => {
+            Some(("a tick", findings.advice.no_frequency))
+        }
+        (Some(Measure::Instructions), None) if needs_clocks => {
+            Some(("an instruction", findings.advice.no_time))
+        }
         (Some(Measure::Instructions), Some(_)) => Some((
             "an instruction",
             "the trace starts without timing; --measure time uses what it has",

@@ -4,7 +4,7 @@ use super::count::Total;
 use crate::{
     Counter,
     answer::{Answer, Format},
-    job::{Job, NO_FREQUENCY, NO_TIME},
+    job::Job,
     profile::TimeUnit,
     stacks::{Scope, Stacks, Work},
     table::Cell,
@@ -66,10 +66,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     };
 
     let mflops = match findings.time_unit {
-        None => Err(NO_TIME),
-        Some(_) if work.process_time == 0 => Err("the trace's clock did not move while the code \
-            ran; record finer timing with `perf record -e intel_pt/cyc=1/`"),
-        Some(TimeUnit::Ticks) => Err(NO_FREQUENCY),
+        None => Err(findings.advice.no_time),
+        Some(_) if work.process_time == 0 => Err(findings.advice.coarse_time),
+        Some(TimeUnit::Ticks) => Err(findings.advice.no_frequency),
         Some(TimeUnit::Nanoseconds) => {
             Ok(1e3 * work.float_operations as f64 / work.process_time as f64)
         }

@@ -184,3 +184,23 @@ fn every_tool_takes_the_description_or_the_folder() {
         assert!(status == 1 && said.contains("lldb trace bundle"), "{said}");
     }
 }
+
+#[test]
+fn a_bundle_is_not_called_a_perf_data_and_gets_no_advice_on_perf() {
+    let (root, description) = per_thread();
+    save(&root, &description);
+    let info: Value = serde_json::from_str(&run(root.path(), "ptstat info --json .").1).unwrap();
+    assert_eq!(info["format"], "lldb trace bundle");
+    assert_eq!(info["settings"].get("psb_period"), None);
+    for command in [
+        "ptstat info",
+        "ptstat count -e PAPI_TOT_CYC",
+        "ptstat sample --every 1us",
+        "ptstat flops",
+        "ptxed --sb",
+        "ptxed --pevent:primary 7.pt",
+    ] {
+        let (_, output, said) = run(root.path(), &format!("{command} ."));
+        assert!(!said.is_empty() && !(output + &said).contains("perf"), "{command}: {said}");
+    }
+}

@@ -1,4 +1,4 @@
-//! What a perf.data says about itself.
+//! What a perf.data or a bundle says about itself.
 
 use crate::{
     answer::Answer,
@@ -16,7 +16,11 @@ pub(super) fn describe(data: &PerfData, answer: &mut Answer) {
     let duration = span.as_ref().map(|span| span.end().saturating_sub(*span.start()));
     let command = Some(machine.command.join(" ")).filter(|command| !command.is_empty());
     answer.fields(&[
-        ("format", "Format", "perf.data".into()),
+        (
+            "format",
+            "Format",
+            if data.is_bundle() { "lldb trace bundle" } else { "perf.data" }.into(),
+        ),
         ("started", "Started", machine.started.and_then(date).into()),
         ("first_record", "First record", span.map(|span| seconds(*span.start())).into()),
         (
@@ -35,7 +39,11 @@ pub(super) fn describe(data: &PerfData, answer: &mut Answer) {
     ]);
     answer.time_unit(Some(TimeUnit::Nanoseconds));
 
-    let settings = settings(data.settings());
+    let mut settings = settings(data.settings());
+    if data.is_bundle() {
+        // A bundle has no settings, and only these show in its description and its packets.
+        settings.retain(|(key, ..)| ["user", "kernel", "tsc", "mtc", "cyc"].contains(key));
+    }
     let member = |(key, _, cell): &(&str, &str, Cell)| (key.to_string(), cell.json());
     answer.json("settings", || Value::Object(settings.iter().map(member).collect()));
     answer.text_fields(&settings);
@@ -64,6 +72,7 @@ fn settings(settings: &Settings) -> Vec<(&'static str, &'static str, Cell)> {
         ("user", "User code", Cell::Flag(settings.user)),
         ("kernel", "Kernel code", Cell::Flag(settings.kernel)),
         ("branch", "Branches", Cell::Flag(settings.branches)),
+        ("tnt", "TNT packets", Cell::Flag(settings.tnt)),
         ("return_compression", "Return compression", Cell::Flag(settings.return_compression)),
         ("tsc", "TSC packets", Cell::Flag(settings.tsc)),
         ("mtc", "MTC packets", Cell::Flag(settings.mtc_period.is_some())),

@@ -8,7 +8,7 @@ use crate::{
     answer::{Answer, LimitedFormat},
     clock::Scale,
     functions::Functions,
-    job::{Job, NO_CYCLES, NO_FREQUENCY, NO_TIME},
+    job::Job,
     profile::TimeUnit,
     sampler::{Mode, Probe, Sampler},
     stacks::{Grown, Stacks, Trees},
@@ -105,12 +105,13 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let no_timer = |reason: &str| Failure::Fatal(format!("--every cannot sample: {reason}"));
 
     let job = Job::open(&flags.input, all.iter().any(Probe::needs_clocks), output, report)?;
+    let advice = job.driver.findings.advice;
     if needs_cycles {
         job.expect_cycles()?;
     }
     let lacks_time = job.session.input().perf_data().is_some_and(|data| !data.settings().tsc);
     if flags.every.is_some() && lacks_time {
-        return Err(no_timer(NO_TIME));
+        return Err(no_timer(advice.no_time));
     }
     let lacks_frequency =
         flags.every.is_some() && Scale::of(&job.session).unit() == TimeUnit::Ticks;
@@ -128,11 +129,11 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let (code, findings) = job.run(&mut sampling)?;
     let (sampler, sink) = sampling.finish()?;
     if needs_cycles && !findings.has_cycles {
-        return Err(Failure::Fatal(NO_CYCLES.into()));
+        return Err(Failure::Fatal(advice.no_cycles.into()));
     } else if flags.every.is_some() && findings.time_unit.is_none() {
-        return Err(no_timer(NO_TIME));
+        return Err(no_timer(advice.no_time));
     } else if lacks_frequency {
-        return Err(no_timer(NO_FREQUENCY));
+        return Err(no_timer(advice.no_frequency));
     }
 
     let mut answer = Answer::new(flags.format.format, output, report);
