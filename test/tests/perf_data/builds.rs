@@ -75,7 +75,10 @@ fn a_low_vdso_must_be_of_the_same_kind_as_the_program() {
     };
     for (kind, name) in [(I386, "[vdso32]"), (X32, "[vdsox32]")] {
         let (root, mut writer) = (Root::new(), started(Setup::default()));
-        root.write("two", &elf32(kind, 1, 2));
+        // Without time, the 64-bit program that started this one would still be mapped too.
+        root.write("two", &elf(1, 0, &program(2)));
+        root.write("small", &elf32(kind, 2, 2));
+        writer.mmap(at(7, 0, 150), &code("/small", 0x804_8000));
         writer.mmap(at(7, 0, 200), &code("[vdso]", 0xf7f0_0000));
         writer.trace(at(7, 0, 9000), visits(&[(1000, 0xf7f0_0000)]));
         cache(&root, 0x64, "vdso", &elf(0x64, 0, &program(6)));

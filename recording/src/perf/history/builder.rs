@@ -126,7 +126,7 @@ impl Builder {
             self.start(pid, None, Some(Arc::default()));
         }
         let Process { mut mapped, own, losses } = self.live.remove(&pid).unwrap_or_default();
-        let span = mapped.as_ref().map_or(span, |mapped| self.files.in_context(span, mapped));
+        let span = mapped.as_ref().map_or(span, |mapped| self.files.in_context(pid, span, mapped));
         let differs =
             |old: &Span<FileId>| old.file != span.file || old.offset_of(span.first) != span.offset;
         let replaces =

@@ -19,6 +19,8 @@ pub(super) type Moment = (u64, usize);
 pub(super) struct Files {
     pub(super) list: Vec<RecordedFile>,
     ids: HashMap<RecordedFile, FileId>,
+    /// The program or library that each process mapped last.
+    programs: HashMap<u32, FileId>,
 }
 
 impl Files {
@@ -29,17 +31,20 @@ impl Files {
         })
     }
 
-    /// `span`, with what the process's earlier mappings tell about it.
+    /// `span`, with what the earlier mappings of process `pid` tell about it.
     pub(super) fn in_context(
         &mut self,
+        pid: u32,
         span: Span<FileId>,
         mapped: &Spans<FileId>,
     ) -> Span<FileId> {
         let file = &self.list[span.file];
+        if file.is_program() {
+            self.programs.insert(pid, span.file);
+        }
         let kind = match &file.kind {
             FileKind::LowVdso { build_ids, .. } => {
-                let mut files = mapped.iter().map(|span| span.file);
-                let program = files.find(|&id| self.list[id].is_program());
+                let program = self.programs.get(&pid).copied();
                 Some(FileKind::LowVdso { program, build_ids: build_ids.clone() })
             }
             kind if *kind == FileKind::HugePages || file.is_bare_memory() => {
