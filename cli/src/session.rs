@@ -166,6 +166,10 @@ impl Session {
 
     /// Hands the reader's ledger to the report, and fails if nothing could be decoded.
     pub fn finish(self, report: &mut Report) -> Result<(), Failure> {
+        // For tests and tuning; see docs/architecture.md.
+        if std::env::var_os("PT_DECODER_STATS").is_some() {
+            report.note(format!("{:?}", self.reader.decoder().stats()));
+        }
         if self.reader.found_psb() {
             report.set_losses(self.reader.losses());
         }

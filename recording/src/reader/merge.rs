@@ -24,7 +24,7 @@ use crate::{
 use libipt::{
     Bytes,
     event::{Event, EventKind},
-    flow::{Decoder, Options, Step, Stream},
+    flow::{Decoder, Options, Recovery, Step, Stream},
     image::Image,
 };
 use std::{cmp::Reverse, collections::BinaryHeap, sync::Arc};
@@ -106,7 +106,10 @@ impl Merge {
         options.track_time |= input.needs_time() || selection.has_window();
         if input.perf_data().is_some() {
             // Some code is nearly always missing, and must not cost the rest of its PSB segment.
-            (options.resync_on_error, options.resync_cautiously) = (true, true);
+            options.set_recovery(Recovery::Cautious);
+        } else if input.sideband().is_none() {
+            // With one image there is nothing to share, and `--raw` files may call each other.
+            options.share_code = false;
         }
         let nothing = Stream::new(Bytes::default(), &input.config, Image::new());
         let mut merge = Self {
