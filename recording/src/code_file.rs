@@ -94,6 +94,8 @@ pub enum Problem {
     NoVdso32,
     /// The file never had a path, as with a memfd, and the build-id cache lacks its build.
     NotInCache,
+    /// A virtual machine ran, whose code is none of the host's, even at the same addresses.
+    Guest,
     /// The memory was mapped over a file's code, and may or may not hold a copy of that.
     #[non_exhaustive]
     Covered {
@@ -102,13 +104,6 @@ pub enum Problem {
         /// The address of its lowest segment, if the file could be read.
         base: Option<u64>,
     },
-}
-
-impl Problem {
-    /// Whether a file was found that is not, or may not be, the one that ran.
-    pub(crate) fn is_doubt_about_build(&self) -> bool {
-        matches!(self, Self::OtherBuild { .. } | Self::Replaced)
-    }
 }
 
 impl fmt::Display for Problem {
@@ -144,6 +139,10 @@ impl fmt::Display for Problem {
             ),
             Self::NotInCache => f.write_str(
                 "not found by its build id; add a copy with `perf buildid-cache --add FILE`",
+            ),
+            Self::Guest => f.write_str(
+                "the code of a virtual machine is not in the recording; give it with --elf \
+                 FILE[:BASE] or --raw FILE:BASE",
             ),
             Self::Covered { file, base } => {
                 let base = base.map_or("BASE".into(), |base| format!("{base:#x}"));

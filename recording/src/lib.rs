@@ -35,6 +35,7 @@
 
 mod bundle;
 mod code_file;
+mod code_search;
 mod elf;
 mod error;
 mod fields;

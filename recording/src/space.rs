@@ -1,14 +1,14 @@
 //! Which file lies at which address.
 
 use crate::{CodeFile, Elf, fields::index};
-use libipt::{Bytes, image::Image};
-use std::{
-    collections::BTreeMap,
-    ops::RangeInclusive,
-    sync::{Arc, OnceLock},
+use libipt::{
+    Bytes,
+    image::{Image, Source, Span, Spans},
 };
+use std::{fmt, ops::RangeInclusive, panic::RefUnwindSafe, sync::Arc};
 
-/// The code mappings of one process at one time. Clones are cheap and independent.
+/// The code mappings of one process at one time. Clones are cheap and independent, and a
+/// change costs no more than its own size.
 ///
 /// ```
 /// use libipt_recording::{CodeSpace, CodeFile};
@@ -27,8 +27,30 @@ pub struct CodeSpace(Arc<Version>);
 
 #[derive(Clone, Debug, Default)]
 struct Version {
-    mappings: Spans<Arc<CodeFile>>,
-    image: OnceLock<Image>,
+    mappings: Spans<Arc<dyn MappedFile>>,
+    /// The same mappings.
+    image: Image,
+}
+
+/// A file that may not have been looked for yet.
+pub(crate) trait MappedFile: Source + RefUnwindSafe + fmt::Debug {
+    /// Looks for the file if this is the first time. Its bytes are those of the [`Source`].
+    fn file(&self) -> &Arc<CodeFile>;
+}
+
+#[derive(Debug)]
+struct OpenFile(Arc<CodeFile>);
+
+impl MappedFile for OpenFile {
+    fn file(&self) -> &Arc<CodeFile> {
+        &self.0
+    }
+}
+
+impl Source for OpenFile {
+    fn bytes(&self) -> Option<&Bytes> {
+        self.0.bytes()
+    }
 }
 
 /// The place in a file that an address stands for.
@@ -86,28 +108,32 @@ impl CodeSpace {
         }
     }
 
-    /// Lays the mappings of `other` over these.
-    pub(crate) fn overlay(&mut self, other: &Self) {
-        other.0.mappings.iter().for_each(|span| self.insert(span.clone()));
+    /// Lays those mappings of `other` over these that have an address in `first..=last`.
+    pub(crate) fn overlay(&mut self, other: &Self, first: u64, last: u64) {
+        for span in other.0.mappings.overlapping(first, last) {
+            self.insert_lazily(span.clone());
+        }
     }
 
     pub(crate) fn insert(&mut self, span: Span<Arc<CodeFile>>) {
+        self.insert_lazily(span.with_file(Arc::new(OpenFile(Arc::clone(&span.file)))));
+    }
+
+    /// Maps a file without looking for it until its code is read or it is asked about.
+    pub(crate) fn insert_lazily(&mut self, span: Span<Arc<dyn MappedFile>>) {
         let version = Arc::make_mut(&mut self.0);
+        version.image.map_lazily(span.with_file(Arc::clone(&span.file) as _));
         version.mappings.insert(span);
-        version.image = OnceLock::new();
+    }
+
+    pub(crate) fn set_breakpoint(&mut self, address: u64) {
+        Arc::make_mut(&mut self.0).image.set_breakpoint(address);
     }
 
     /// The code, for a decoder. Until a space changes, it and its clones give the same version of
     /// the image, so what a decoder has learnt about it stays valid.
     pub fn image(&self) -> Image {
-        let build = || {
-            let mut image = Image::new();
-            for mapping in self.mappings() {
-                image.map(*mapping.addresses.start(), mapping.bytes().unwrap_or_default());
-            }
-            image
-        };
-        self.0.image.get_or_init(build).clone()
+        self.0.image.clone()
     }
 
     /// Whether `other` is a clone of this space, and neither has changed since.
@@ -118,76 +144,21 @@ impl CodeSpace {
 
     /// The file and offset behind `address`, even if that file was not found.
     pub fn locate(&self, address: u64) -> Option<Location<'_>> {
-        let span = self.0.mappings.overlapping(address, address).next()?;
-        Some(Location { file: &span.file, offset: span.offset_of(address) })
+        let span = self.0.mappings.get(address)?;
+        Some(Location { file: span.file.file(), offset: span.offset_of(address) })
     }
 
-    /// The mappings in order of address. One that a later mapping split comes in pieces.
+    /// Whether any file is mapped at `address`.
+    pub(crate) fn maps(&self, address: u64) -> bool {
+        self.0.mappings.get(address).is_some()
+    }
+
+    /// The mappings in order of address. One that a later mapping split comes in pieces. In a
+    /// perf.data, this looks for each file.
     pub fn mappings(&self) -> impl ExactSizeIterator<Item = Mapping<'_>> {
         self.0.mappings.iter().map(|span| Mapping {
             addresses: span.first..=span.last,
-            start: Location { file: &span.file, offset: span.offset },
+            start: Location { file: span.file.file(), offset: span.offset },
         })
-    }
-}
-
-/// Addresses that show a file from `offset` on. `F` is whatever identifies the file.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Span<F> {
-    pub(crate) first: u64,
-    pub(crate) last: u64,
-    pub(crate) offset: u64,
-    pub(crate) file: F,
-}
-
-impl<F> Span<F> {
-    /// `None` if it would be empty. It stops at the end of the address space.
-    pub(crate) fn new(first: u64, size: u64, offset: u64, file: F) -> Option<Self> {
-        Some(Self { first, last: first.saturating_add(size.checked_sub(1)?), offset, file })
-    }
-
-    pub(crate) fn with_file<G>(&self, file: G) -> Span<G> {
-        Span { first: self.first, last: self.last, offset: self.offset, file }
-    }
-
-    pub(crate) fn offset_of(&self, address: u64) -> u64 {
-        self.offset.wrapping_add(address.wrapping_sub(self.first))
-    }
-}
-
-/// Spans that do not overlap, by their first address.
-#[derive(Clone, Debug)]
-pub(crate) struct Spans<F>(BTreeMap<u64, Span<F>>);
-
-impl<F> Default for Spans<F> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<F: Clone> Spans<F> {
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Span<F>> {
-        self.0.values()
-    }
-
-    /// The spans with an address in `first..=last`, highest first.
-    pub(crate) fn overlapping(&self, first: u64, last: u64) -> impl Iterator<Item = &Span<F>> {
-        self.0.range(..=last).rev().map(|(_, span)| span).take_while(move |span| span.last >= first)
-    }
-
-    /// Adds `span`, and cuts back those that it hides.
-    pub(crate) fn insert(&mut self, span: Span<F>) {
-        let hidden: Vec<_> = self.overlapping(span.first, span.last).cloned().collect();
-        for old in hidden {
-            self.0.remove(&old.first);
-            if old.last > span.last {
-                let first = span.last + 1;
-                self.0.insert(first, Span { first, offset: old.offset_of(first), ..old.clone() });
-            }
-            if old.first < span.first {
-                self.0.insert(old.first, Span { last: span.first - 1, ..old });
-            }
-        }
-        self.0.insert(span.first, span);
     }
 }

@@ -214,8 +214,11 @@ impl RecoveryState {
                     self.state = State::Walking;
                     return due.map(|event| Ok(Step::Event(event)));
                 }
-                Rejoin::Later(Some(salvaged)) => return Some(Ok(Step::Event(salvaged))),
-                Rejoin::Later(None) => {}
+                // A status update would move the time that libipt's ptxed shows.
+                Rejoin::Later(Some(salvaged)) if is_cautious || !salvaged.is_status_update => {
+                    return Some(Ok(Step::Event(salvaged)));
+                }
+                Rejoin::Later(_) => {}
             }
         };
         let offset = cursor.offset();

@@ -59,6 +59,8 @@ impl RefUnwindSafe for Image {}
 #[derive(Clone, Default)]
 struct Version {
     id: u64,
+    /// How many changes were made since it was last shared.
+    own_changes: usize,
     layers: Vec<Layer>,
     callback: Option<Arc<Callback>>,
     breakpoint: Option<u64>,
@@ -155,8 +157,10 @@ impl Image {
 
     /// Begins a new version.
     fn change(&mut self) -> &mut Version {
+        let was_shared = Arc::strong_count(&self.0) > 1;
         let version = Arc::make_mut(&mut self.0);
         version.id = unique_id();
+        version.own_changes = if was_shared { 1 } else { version.own_changes + 1 };
         version
     }
 
@@ -257,6 +261,13 @@ impl Image {
     #[inline]
     pub(crate) fn version(&self) -> u64 {
         self.0.id
+    }
+
+    /// About how many bytes this version takes that it does not share with an earlier one.
+    pub(crate) fn own_size(&self) -> usize {
+        const PATH: usize = 2 << 10;
+        const PER_SECTION: usize = 160;
+        PATH + self.0.own_changes * PER_SECTION
     }
 
     #[inline]

@@ -3,9 +3,9 @@
 use crate::{
     BuildId, CodeFile, CodeSpace, Elf, Problem,
     files::{path_of, resolve_within},
-    perf::{CodeSearch, Contents, history::RecordedFile, search::Hunt},
-    space::Span,
+    perf::{CodeSearch, Contents, history::RecordedFile, search::Candidates},
 };
+use libipt::image::Span;
 use object::Object;
 use std::{io, path::Path, sync::Arc};
 
@@ -21,23 +21,23 @@ pub(crate) fn find(
     data: &Contents,
 ) -> CodeFile {
     let folder = data.directory().unwrap_or(".".as_ref());
-    let mut hunt = Hunt::new(search, recorded);
+    let mut candidates = Candidates::new(search, recorded);
     if let Some(vmlinux) = search.vmlinux.as_ref().filter(|_| data.settings.kernel) {
-        hunt.consider(|| open(vmlinux, recorded));
+        candidates.consider(|| open(vmlinux, recorded));
     }
     for path in copy.map(Into::into).into_iter().chain([path_of(&recorded.name)]) {
         match &search.sysroot {
-            None => hunt.consider(|| open(&folder.join(&path), recorded)),
+            None => candidates.consider(|| open(&folder.join(&path), recorded)),
             Some(root) => {
                 if path.is_relative() {
-                    hunt.consider(|| open(&resolve_within(folder, &path)?, recorded));
+                    candidates.consider(|| open(&resolve_within(folder, &path)?, recorded));
                 }
-                hunt.consider(|| open(&resolve_within(root, &path)?, recorded));
+                candidates.consider(|| open(&resolve_within(root, &path)?, recorded));
             }
         }
     }
-    hunt.consider_cache("elf");
-    hunt.finish(Problem::Missing)
+    candidates.consider_cache("elf");
+    candidates.finish(Problem::Missing)
 }
 
 fn open(path: &Path, recorded: &RecordedFile) -> io::Result<CodeFile> {

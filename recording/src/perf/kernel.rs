@@ -3,9 +3,10 @@
 use super::{
     CodeSearch, Contents,
     history::{FileKind, RecordedFile},
-    search::Hunt,
+    search::Candidates,
 };
-use crate::{CodeFile, CodeSpace, Elf, Problem, files::resolve_within, space::Span};
+use crate::{CodeFile, CodeSpace, Elf, Problem, files::resolve_within, symbols::kallsyms};
+use libipt::image::Span;
 use std::{path::Path, sync::Arc};
 
 /// perf names the kernel's mapping after this and a symbol, whose address it gives as the offset.
@@ -16,8 +17,20 @@ pub(super) fn name_in_build_ids(name: &[u8]) -> &[u8] {
     if name.starts_with(KERNEL) { KERNEL } else { name }
 }
 
-/// The kernel's part of every address space, and the files that it is made of.
-pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<CodeFile>>) {
+/// The function from whose first instruction on a CPU runs the next thread, as perf has it.
+const SWITCH_TO: &[u8] = b"__switch_to";
+
+/// The kernel's part of every address space.
+#[derive(Default)]
+pub(super) struct Kernel {
+    pub(super) space: CodeSpace,
+    /// The kernel's own file, and then those of its modules.
+    pub(super) files: Vec<Arc<CodeFile>>,
+    /// The space has a breakpoint at [`SWITCH_TO`].
+    pub(super) shows_switches: bool,
+}
+
+pub(super) fn load(search: &CodeSearch, data: &Contents) -> Kernel {
     if data.bundle.is_some() {
         // A bundle's kernel is the one module of a process.
         return Default::default();
@@ -51,12 +64,13 @@ pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<
         for span in &history.kernel {
             let module = &history.files[span.file];
             if !module.name.starts_with(KERNEL) {
-                let file = Arc::new(Hunt::new(search, module).finish(Problem::KernelModule));
+                let file = Arc::new(Candidates::new(search, module).finish(Problem::KernelModule));
                 files.push(Arc::clone(&file));
                 space.insert(span.with_file(file));
             }
         }
     }
+    let mut switch_to = None;
     if let Some(elf) = elf {
         let anchor = main.filter(|_| !from_kcore);
         let shift = anchor.and_then(|span| shift(&elf, &history.files[span.file].name, span));
@@ -65,8 +79,17 @@ pub(super) fn load(search: &CodeSearch, data: &Contents) -> (CodeSpace, Vec<Arc<
             let address = segment.address.wrapping_add(shift.unwrap_or(0));
             space.map(address, Arc::clone(elf.file()), segment.offset, segment.size);
         }
+        if data.settings.kernel && history.has_switches() {
+            switch_to = match from_kcore {
+                true => kallsyms::address_of(SWITCH_TO, elf.file()),
+                false => elf.symbol(SWITCH_TO).map(|at| at.wrapping_add(shift.unwrap_or(0))),
+            };
+        }
     }
-    (space, files)
+    if let Some(address) = switch_to {
+        space.set_breakpoint(address);
+    }
+    Kernel { space, files, shows_switches: switch_to.is_some() }
 }
 
 /// How far the kernel was moved from the addresses in its file when it booted.
@@ -87,17 +110,17 @@ fn find_kcore(search: &CodeSearch, data: &Contents) -> Option<CodeFile> {
     };
     let path = search.kcore.clone().or_else(beside)?;
     let recorded = RecordedFile::new(KERNEL, None, FileKind::Kernel);
-    let mut hunt = Hunt::new(search, &recorded);
-    hunt.consider(|| CodeFile::open(path));
-    Some(hunt.finish(Problem::NoKernel))
+    let mut candidates = Candidates::new(search, &recorded);
+    candidates.consider(|| CodeFile::open(path));
+    Some(candidates.finish(Problem::NoKernel))
 }
 
 fn find_vmlinux(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -> CodeFile {
-    let mut hunt = Hunt::new(search, recorded);
+    let mut candidates = Candidates::new(search, recorded);
     if let Some(path) = &search.vmlinux {
-        hunt.consider(|| CodeFile::open(path));
+        candidates.consider(|| CodeFile::open(path));
     } else if data.settings.kernel {
-        hunt.consider_cache("elf");
+        candidates.consider_cache("elf");
         if let (Some(release), Some(_)) = (&data.machine.kernel_release, recorded.build_id) {
             for path in [
                 format!("/boot/vmlinux-{release}"),
@@ -105,9 +128,9 @@ fn find_vmlinux(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -
                 format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
                 format!("/lib/modules/{release}/build/vmlinux"),
             ] {
-                hunt.consider_recorded(Path::new(&path));
+                candidates.consider_recorded(Path::new(&path));
             }
         }
     }
-    hunt.finish(Problem::NoKernel)
+    candidates.finish(Problem::NoKernel)
 }

@@ -28,6 +28,7 @@ mod header;
 pub(crate) mod history;
 mod join;
 mod kernel;
+mod mapped_files;
 mod replaced;
 pub(crate) mod scan;
 pub(crate) mod search;
@@ -38,10 +39,10 @@ pub(crate) mod stream;
 pub(crate) mod switches;
 mod vdso;
 
+pub use crate::code_search::CodeSearch;
 pub use event::{Event, Trigger};
 pub use features::Machine;
 pub use history::Thread;
-pub use search::CodeSearch;
 pub use settings::Settings;
 pub use stream::{Gap, Piece, Source, Stream};
 

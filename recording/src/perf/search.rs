@@ -6,56 +6,26 @@ use super::{
     replaced, vdso,
 };
 use crate::{
-    BuildId, CodeFile, CodeSpace, Elf, Problem,
+    BuildId, CodeFile, Elf, Problem,
     bundle::modules,
+    code_search::CodeSearch,
     files::{path_of, resolve_within},
     text::printable,
 };
 use std::{
-    env, io,
+    io,
     path::{Path, PathBuf},
 };
 
-/// Where to look for the code of a perf.data.
-///
-/// By default, files are read from their recorded paths and from perf's build-id cache.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct CodeSearch {
-    /// A copy of the traced machine's file system. No recorded name leads outside it.
-    pub sysroot: Option<PathBuf>,
-    /// perf's build-id cache: by default `$PERF_BUILDID_DIR`, or `.debug` in the home directory.
-    pub build_id_cache: Option<PathBuf>,
-    /// The kernel's ELF file. It is moved to where the kernel ran.
-    pub vmlinux: Option<PathBuf>,
-    /// A copy of `/proc/kcore`. By default it is the one in the recording's `kcore_dir`.
-    pub kcore: Option<PathBuf>,
-    /// Code to lay over every process, such as a dump of what a JIT compiler made.
-    pub extra: CodeSpace,
-}
-
-impl Default for CodeSearch {
-    fn default() -> Self {
-        let cache = env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
-        Self {
-            sysroot: None,
-            build_id_cache: cache.or_else(|| Some(env::home_dir()?.join(".debug"))),
-            vmlinux: None,
-            kcore: None,
-            extra: CodeSpace::new(),
-        }
-    }
-}
-
 /// The search for one file. It keeps the first candidate that fits, or else the first reason why
 /// one did not.
-pub(crate) struct Hunt<'a> {
+pub(crate) struct Candidates<'a> {
     search: &'a CodeSearch,
     recorded: &'a RecordedFile,
     result: Result<CodeFile, Problem>,
 }
 
-impl<'a> Hunt<'a> {
+impl<'a> Candidates<'a> {
     pub(crate) fn new(search: &'a CodeSearch, recorded: &'a RecordedFile) -> Self {
         Self { search, recorded, result: Err(Problem::Missing) }
     }
@@ -151,27 +121,27 @@ pub(super) fn find<'a>(
 }
 
 fn find_by_name(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -> CodeFile {
-    let mut hunt = Hunt::new(search, recorded);
+    let mut candidates = Candidates::new(search, recorded);
     if recorded.is_bare_memory() {
-        return hunt.finish(Problem::Generated);
+        return candidates.finish(Problem::Generated);
     }
     let path = path_of(recorded.path());
     let has_path = !recorded.is_anonymous() && !recorded.name.starts_with(b"[");
     // What has the name of a deleted file now is another file, unless its build id says otherwise.
     if has_path && (!recorded.is_deleted() || recorded.build_id.is_some()) {
         if replaced::is_in_doubt(recorded, &path, search, data) {
-            return hunt.finish(Problem::Replaced);
+            return candidates.finish(Problem::Replaced);
         }
-        hunt.consider_recorded(&path);
+        candidates.consider_recorded(&path);
     }
-    hunt.consider_cache("elf");
+    candidates.consider_cache("elf");
     if let (Some(directory), Some(name)) = (data.directory(), path.file_name())
         && recorded.build_id.is_some()
         && search.sysroot.is_none()
     {
-        hunt.consider(|| CodeFile::open(directory.join(name)));
+        candidates.consider(|| CodeFile::open(directory.join(name)));
     }
-    hunt.finish(if recorded.is_anonymous() { Problem::NotInCache } else { Problem::Missing })
+    candidates.finish(if recorded.is_anonymous() { Problem::NotInCache } else { Problem::Missing })
 }
 
 /// Stands for `memory` that was mapped over a file, whose `offset` had been at `address`.

@@ -36,6 +36,8 @@ pub(crate) struct Turns {
 }
 
 impl Turns {
+    pub(crate) const NONE: Self = Self { turns: Vec::new(), arrivals: Vec::new() };
+
     pub(super) fn new(mut marks: Vec<Mark>, tsc: impl Fn(u64) -> u64) -> Self {
         marks.sort_by_key(|mark| mark.time);
         let mut turns: Vec<Turn> = Vec::new();

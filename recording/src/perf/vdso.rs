@@ -1,19 +1,19 @@
 //! Finding the vdso, of which a kernel has one for each kind of process.
 
-use super::{CodeSearch, Contents, history::RecordedFile, search::Hunt};
+use super::{CodeSearch, Contents, history::RecordedFile, search::Candidates};
 use crate::{BuildId, CodeFile, Elf, Problem};
 use std::io;
 
 /// The vdso of a 64-bit process, or one whose mapping has a build id.
 pub(super) fn find(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -> CodeFile {
-    let mut hunt = Hunt::new(search, recorded);
-    hunt.consider_cache("vdso");
+    let mut candidates = Candidates::new(search, recorded);
+    candidates.consider_cache("vdso");
     // perf leaves build ids out of a pipe, which is usually read where it is written.
     if recorded.name == b"[vdso]" && (recorded.build_id.is_some() || data.is_from_this_machine()) {
-        hunt.consider(own_vdso);
+        candidates.consider(own_vdso);
     }
-    hunt.forget_other_builds();
-    hunt.finish(Problem::NoVdso)
+    candidates.forget_other_builds();
+    candidates.finish(Problem::NoVdso)
 }
 
 /// The one of the vdsos with `build_ids` that is for the same kind of process as `program`.
@@ -31,7 +31,7 @@ pub(super) fn find_for(
     let mut candidates =
         ids.map(|build_id| find(&RecordedFile { build_id, ..recorded.clone() }, search, data));
     let found = candidates.find(|vdso| wanted.is_some() && Elf::abi_of(vdso) == wanted);
-    found.unwrap_or_else(|| Hunt::new(search, recorded).finish(Problem::NoVdso32))
+    found.unwrap_or_else(|| Candidates::new(search, recorded).finish(Problem::NoVdso32))
 }
 
 /// The vdso of this process, which all 64-bit processes on this kernel share.

@@ -1,5 +1,6 @@
 //! The one reader for every kind of input.
 
+mod accounts;
 mod causes;
 mod holes;
 mod input;
@@ -7,8 +8,9 @@ mod item;
 mod losses;
 mod merge;
 mod problems;
+mod processes;
+mod queue;
 mod tail;
-mod view;
 
 pub use causes::Cause;
 pub use input::{Input, Selection};
@@ -59,26 +61,20 @@ pub struct Reader {
     is_announced: bool,
     /// The items to yield before the merge is asked again.
     held: VecDeque<Item>,
-    /// What was skipped on the way to the tail, perhaps only for lack of the trace before it.
-    skipped_before: u64,
 }
 
 impl Reader {
     /// A reader at the start of `input`. It tracks time whenever it needs to, whatever `options`
     /// says, and then also yields a [`Step::Time`] here and there.
+    ///
+    /// For a recording of many processes, set [`Options::share_code`].
     pub fn new(input: &Input, options: Options, selection: &Selection) -> Self {
         Self::at(input, options, selection, &vec![Start::default(); input.stream_count()])
     }
 
     fn at(input: &Input, options: Options, selection: &Selection, starts: &[Start]) -> Self {
         let merge = Merge::new(input.clone(), options, selection.clone(), starts);
-        Self {
-            merge,
-            announced: Context::default(),
-            is_announced: false,
-            held: VecDeque::new(),
-            skipped_before: 0,
-        }
+        Self { merge, announced: Context::default(), is_announced: false, held: VecDeque::new() }
     }
 
     /// A reader for the last `count` selected instructions, and the events and errors among and
@@ -111,34 +107,33 @@ impl Reader {
             }
             before -= step.instruction_count();
         }
-        reader.skipped_before = reader.skipped_bytes();
-        reader.merge.losses = input.perf_data().map(Losses::before_decoding).unwrap_or_default();
+        reader.merge.forget_losses();
         Ok((reader, before))
     }
 
     /// The decoder, to look into the last step and to ask its [stream](Decoder::stream).
     #[inline]
     pub fn decoder(&self) -> &Decoder {
-        &self.merge.decoder
+        self.merge.decoder()
     }
 
     /// Like [`Decoder::step_offset`], which is wrong for the first step after a change of stream.
     #[doc(hidden)] // internal to the tools, and not a stable API
     #[inline]
     pub fn step_offset(&self) -> u64 {
-        self.merge.earlier_step_offset.unwrap_or_else(|| self.merge.decoder.step_offset())
+        self.merge.last().earlier_step_offset.unwrap_or_else(|| self.decoder().step_offset())
     }
 
     /// The mappings with which the last step or error was decoded.
     #[inline]
     pub fn space(&self) -> &CodeSpace {
-        &self.merge.lane.view.space
+        &self.merge.view().space
     }
 
     /// The stream and thread of the last item.
     #[inline]
     pub fn context(&self) -> &Context {
-        &self.merge.lane.view.context
+        &self.merge.view().context
     }
 
     /// How many bytes of [all streams](Input::size) have been read, to show progress.
@@ -149,39 +144,35 @@ impl Reader {
     /// What has been lost so far, in hidden parts too. A reader of the [`last`](Self::last)
     /// instructions leaves out what was lost in the trace before them.
     pub fn losses(&self) -> Losses {
-        let mut losses = self.merge.losses.clone();
-        losses.skipped_bytes += self.skipped_bytes();
-        losses.problem_files = self.problems().len() as u64;
-        losses
+        self.merge.accounts().losses(self.merge.unfinished())
     }
 
     /// The index of the last item's [piece](crate::perf::Piece) in its stream.
     #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn piece(&self) -> usize {
-        self.merge.lane.start.piece
+        self.merge.stream_and_piece().1
     }
 
     /// How many bytes were passed over after errors so far, in hidden parts too.
     pub fn skipped_bytes(&self) -> u64 {
-        let unfinished = self.merge.unfinished().map(|stream| stream.coverage().skipped_bytes);
-        self.merge.skipped_bytes + unfinished.sum::<u64>() - self.skipped_before
+        self.merge.accounts().skipped_bytes(self.merge.unfinished())
     }
 
     /// Whether any stream has had a PSB so far. Without one, nothing can be decoded.
     pub fn found_psb(&self) -> bool {
-        self.merge.found_psb || self.merge.unfinished().any(|it| it.coverage().first_psb.is_some())
+        self.merge.accounts().found_psb(self.merge.unfinished())
     }
 
     /// The finished streams of a perf.data that end inside a packet or a PSB+ header, each with the
     /// offset of that in its last piece.
     pub fn cut_off_streams(&self) -> &[(Source, u64)] {
-        &self.merge.cut_off
+        self.merge.accounts().cut_off_streams()
     }
 
     /// The files of a perf.data that decoding has missed so far, each once: those in which an
-    /// error lay, the other missing ones of such a process, and any of another build.
+    /// error lay, and the other missing or doubtful ones of such a process.
     pub fn problems(&self) -> &[(Arc<CodeFile>, Problem)] {
-        &self.merge.problems.list
+        self.merge.accounts().problems()
     }
 
     /// The instructions that ran in `input`, and the errors between them, without anything else.
@@ -189,7 +180,9 @@ impl Reader {
         input: &Input,
         selection: &Selection,
     ) -> impl Iterator<Item = Result<Instruction, libipt::Error>> + use<> {
-        let mut reader = Self::new(input, Options::default(), selection);
+        let mut options = Options::default();
+        options.share_code = true;
+        let mut reader = Self::new(input, options, selection);
         let next_items = move || {
             Some(match reader.next()? {
                 Item::Step(Step::Block(block)) => {
@@ -202,16 +195,15 @@ impl Reader {
         std::iter::from_fn(next_items).flatten()
     }
 
-    /// Counts `item` and, if it is selected, holds it ready, after its context if that is new.
+    /// Holds `item` ready if it is selected, after its context if that is new.
     fn present(&mut self, item: Item) {
-        self.merge.losses.add_item(&item);
         self.is_announced = false;
         let shows_nothing = match &item {
             Item::Sideband(_) | Item::Step(Step::CacheFull) => return self.held.push_back(item),
             Item::Step(Step::Event(event)) => event.is_status_update(),
             _ => false,
         };
-        if !self.merge.is_selected {
+        if !self.merge.last().is_selected {
             let loss = match item {
                 Item::Error(error) => Loss::Error(error),
                 Item::Gap(gap) => Loss::Gap(gap),
@@ -243,10 +235,10 @@ impl Iterator for Reader {
             let item = self.merge.next()?;
             // Code never comes first in a stream, and changes neither context nor selection.
             let is_code = matches!(item, Item::Step(Step::Block(_) | Step::Run(_)));
-            if is_code && self.is_announced && self.merge.is_selected {
+            if is_code && self.is_announced && self.merge.last().is_selected {
                 return Some(item);
             }
-            if let Some(gap) = self.merge.gap_before(&item) {
+            if let Some(gap) = self.merge.count(&item) {
                 self.present(Item::Gap(gap));
             }
             self.present(item);

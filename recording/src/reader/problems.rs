@@ -1,28 +1,30 @@
 //! Which files decoding missed.
 
-use super::{causes::Cause, view::View};
+use super::{causes::Cause, processes::View};
 use crate::{
     CodeFile, Problem,
-    perf::{history::GenerationId, spaces::Spaces},
+    perf::{
+        history::{FileId, GenerationId},
+        spaces::Spaces,
+    },
 };
 use libipt::{Error, ErrorKind};
-use std::{collections::HashSet, sync::Arc};
+use rustc_hash::FxHashSet;
+use std::sync::Arc;
 
 #[derive(Default)]
 pub(super) struct Problems {
-    pub(super) list: Vec<(Arc<CodeFile>, Problem)>,
+    list: Vec<(Arc<CodeFile>, Problem)>,
     /// The addresses of the files in the list.
-    listed: HashSet<usize>,
-    entered: HashSet<GenerationId>,
-    failed: HashSet<GenerationId>,
+    listed: FxHashSet<usize>,
+    /// What has been searched for other missing files.
+    searched_generations: FxHashSet<GenerationId>,
+    searched_files: FxHashSet<FileId>,
 }
 
 impl Problems {
-    /// A file of another build is worth a word even if its code never runs.
-    pub(super) fn enter(&mut self, view: &View) {
-        if view.generation.is_some_and(|generation| self.entered.insert(generation)) {
-            self.add_all(view, Problem::is_doubt_about_build);
-        }
+    pub(super) fn list(&self) -> &[(Arc<CodeFile>, Problem)] {
+        &self.list
     }
 
     pub(super) fn explain(&mut self, error: &Error, cause: Cause, view: &View, spaces: &Spaces) {
@@ -39,20 +41,26 @@ impl Problems {
         let Some(location) = ip.and_then(|ip| view.space.locate(ip)) else { return };
         if let Some(problem) = location.file.problem() {
             self.add(location.file, problem);
-            // The trace that is skipped now may have run in any of the other missing files.
-            if view.generation.is_some_and(|generation| self.failed.insert(generation)) {
-                self.add_all(view, |it| matches!(it, Problem::Missing | Problem::Unreadable(_)));
-            }
+            self.add_others(view.generation, spaces);
         } else if spaces.is_kernel(location.file) && error.kind() != Kind::ReturnStackEmpty {
             self.add(location.file, &Problem::Patched);
         }
     }
 
-    fn add_all(&mut self, view: &View, wanted: impl Fn(&Problem) -> bool) {
-        for file in view.space.mappings().map(|mapping| mapping.start.file) {
-            if let Some(problem) = file.problem().filter(|problem| wanted(problem)) {
-                self.add(file, problem);
+    /// The trace that is skipped after missing code may have run in any other missing file.
+    fn add_others(&mut self, mut generation: Option<GenerationId>, spaces: &Spaces) {
+        use Problem::{Missing, OtherBuild, Replaced, Unreadable};
+        while let Some(id) = generation.filter(|&id| self.searched_generations.insert(id)) {
+            let (files, parent) = spaces.files_added_by(id);
+            for file in files {
+                if self.searched_files.insert(file)
+                    && let Some((file, problem)) = spaces.problem_of(file)
+                    && matches!(problem, Missing | Unreadable(_) | OtherBuild { .. } | Replaced)
+                {
+                    self.add(file, problem);
+                }
             }
+            generation = parent;
         }
     }
 

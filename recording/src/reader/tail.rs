@@ -13,9 +13,10 @@ use crate::perf::{Piece, stream::first_tsc};
 use libipt::{
     Errata, ErrorKind,
     event::{Event, EventKind},
-    flow::{Detail, Options, Step},
+    flow::{Detail, Options, Recovery, Step},
     packet::PacketReader,
 };
+use std::ops::Range;
 
 /// The first trial starts at least this many bytes before the end of each stream.
 const FIRST_WINDOW: u64 = 32 << 10;
@@ -29,6 +30,7 @@ pub(super) fn find(
     count: u64,
 ) -> (Vec<Start>, Option<u64>) {
     options.detail = Detail::Counts;
+    options.share_code = true;
     // What sideband files do depends on every event before.
     let mut window =
         if input.sideband().is_some() { u64::MAX } else { FIRST_WINDOW.max(count / 4) };
@@ -90,23 +92,24 @@ struct Trial {
 impl Trial {
     fn run(input: &Input, options: Options, selection: &Selection, starts: &[Start]) -> Self {
         let mut merge = Merge::new(input.clone(), options, selection.clone(), starts);
-        let mut doubts: Vec<Doubt> = starts.iter().map(|&start| Doubt::new(start)).collect();
+        let mut streams: Vec<Convergence> =
+            starts.iter().map(|&start| Convergence::new(start)).collect();
         let (mut instructions, mut doubtful) = (0, 0);
         while let Some(item) = merge.next() {
-            if let (Item::Step(step), true) = (&item, merge.is_selected) {
+            if let (Item::Step(step), true) = (&item, merge.last().is_selected) {
                 instructions += step.instruction_count();
             }
             // A gap is no instruction, but whether there is one may depend on what was left out.
-            merge.gap_before(&item);
-            if merge.holes.take_doubt() {
+            merge.count(&item);
+            if merge.accounts_mut().take_doubt_about_gaps() {
                 doubtful = instructions;
             }
-            let Some(doubt) = doubts.get_mut(merge.lane.number) else { continue };
-            if doubt.remains_at(&item, &merge, &options) {
+            let Some(stream) = streams.get_mut(merge.stream_and_piece().0) else { continue };
+            if stream.may_differ_at(&item, &merge, &options) {
                 doubtful = instructions;
             }
         }
-        let all_heard = doubts.iter().all(|doubt| doubt.heard);
+        let all_heard = streams.iter().all(|stream| stream.heard);
         Self { instructions, doubtful: all_heard.then_some(doubtful) }
     }
 
@@ -117,13 +120,15 @@ impl Trial {
     }
 }
 
-/// What is not yet known to be as it would be from the start, in one stream.
-struct Doubt {
+/// How much of one stream is known to be as it would be from the start.
+struct Convergence {
     start: Start,
     /// The stream has yielded something, so all that was left out of it is in the past.
     heard: bool,
     /// The offset of the last PSB+ that the walk arrived at.
     last_header: Option<u64>,
+    /// That was the second of two in a row.
+    has_two_headers: bool,
     /// The decoder's state is certain, but for the depth of the return stack.
     state_known: bool,
     /// An error has emptied the return stack, here as from the start.
@@ -132,13 +137,14 @@ struct Doubt {
     order_known: bool,
 }
 
-impl Doubt {
+impl Convergence {
     fn new(start: Start) -> Self {
         let known = start.offset == 0;
         Self {
             start,
             heard: start == Start::default(),
             last_header: None,
+            has_two_headers: false,
             state_known: known,
             stack_known: known,
             order_known: start == Start::default(),
@@ -146,24 +152,28 @@ impl Doubt {
     }
 
     /// Takes note of `item`, and returns whether it or what came before it may differ.
-    fn remains_at(&mut self, item: &Item, merge: &Merge, options: &Options) -> bool {
+    fn may_differ_at(&mut self, item: &Item, merge: &Merge, options: &Options) -> bool {
         self.heard = true;
-        if merge.lane.start.piece != self.start.piece {
-            (self.state_known, self.stack_known) = (true, true);
+        let (stream, piece) = merge.stream_and_piece();
+        if piece != self.start.piece {
+            self.state_known = true;
+            self.stack_known = true;
         }
         let was_certain = self.order_known;
         let is_alone = merge.input().stream_count() == 1;
-        self.order_known |= self.state_known && (is_alone || merge.could_give_way);
+        self.order_known |= self.state_known && (is_alone || merge.last().could_give_way);
         match item {
             Item::Error(error)
                 if error.kind() == ErrorKind::ReturnStackEmpty && !self.stack_known =>
             {
                 *self = Self { heard: true, ..Self::new(self.start) };
             }
-            Item::Error(_) => self.stack_known |= self.state_known && !options.resync_on_error,
+            Item::Error(_) => {
+                self.stack_known |= self.state_known && options.recovery() == Recovery::NextPsb
+            }
             Item::Step(Step::Event(event)) if !self.state_known => {
-                let piece = &merge.input().pieces(merge.lane.number)[self.start.piece];
-                self.pass_event(event, piece, merge.options.track_time);
+                let piece = &merge.input().pieces(stream)[self.start.piece];
+                self.pass_event(event, piece, merge.options().track_time);
             }
             _ => {}
         }
@@ -171,20 +181,30 @@ impl Doubt {
     }
 
     /// An error makes a decoder skip one PSB at most. So of two in a row, one from the start has
-    /// passed the second or the first, and then all that is restated or overwritten agrees.
+    /// passed the second or the first, and then all that is restated or overwritten agrees. A header
+    /// that comes while tracing is off restates too little, and the next enable says the rest.
     fn pass_event(&mut self, event: &Event, piece: &Piece, tracks_time: bool) {
-        let restates_mode =
-            event.is_status_update() && matches!(event.kind(), EventKind::ExecMode(_));
-        if !restates_mode || event.ip().is_none() {
-            return;
+        match (event.kind(), event.is_status_update()) {
+            (EventKind::Enabled { .. } | EventKind::Disabled, true) => {
+                let previous = self.last_header.replace(event.offset());
+                let lacks_time = || {
+                    tracks_time && event.time().is_none() && first_tsc(piece.trace(), 0).is_some()
+                };
+                self.has_two_headers = previous
+                    .is_some_and(|previous| has_one_psb(piece, previous..event.offset()))
+                    && !lacks_time();
+            }
+            (EventKind::ExecMode(_), true) if event.ip().is_some() => {
+                self.state_known = self.has_two_headers;
+            }
+            (EventKind::Enabled { .. }, false) => self.state_known = self.has_two_headers,
+            _ => {}
         }
-        let Some(previous) = self.last_header.replace(event.offset()) else { return };
-        let mut packets = packets(piece);
-        let own = packets.sync_within(previous..event.offset());
-        let in_a_row =
-            own.is_some_and(|own| packets.sync_within(own + 16..event.offset()).is_none());
-        let lacks_time =
-            || tracks_time && event.time().is_none() && first_tsc(piece.trace(), 0).is_some();
-        self.state_known = in_a_row && !lacks_time();
     }
+}
+
+fn has_one_psb(piece: &Piece, range: Range<u64>) -> bool {
+    let mut packets = packets(piece);
+    let first = packets.sync_within(range.clone());
+    first.is_some_and(|first| packets.sync_within(first + 16..range.end).is_none())
 }

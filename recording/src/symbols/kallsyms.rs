@@ -6,15 +6,32 @@ use super::{
 };
 use crate::{CodeFile, files::resolve_within, map_file};
 use libipt::Bytes;
+use memchr::memmem;
 use std::path::Path;
 
 /// The list gives no sizes. This keeps the last function of the kernel or of a module from
 /// claiming unrelated code far behind it.
 const MAX_FUNCTION_SIZE: u64 = 1 << 20;
 
-pub(super) fn beside(kcore: &CodeFile) -> Vec<Function> {
+fn list_beside(kcore: &CodeFile) -> Bytes {
     let open = |directory| map_file(resolve_within(directory, "kallsyms".as_ref()).ok()?).ok();
-    let list = kcore.path().and_then(Path::parent).and_then(open).unwrap_or_default();
+    kcore.path().and_then(Path::parent).and_then(open).unwrap_or_default()
+}
+
+/// The address of the kernel's function `name`, without reading all the others.
+pub(crate) fn address_of(name: &[u8], kcore: &CodeFile) -> Option<u64> {
+    let list = list_beside(kcore);
+    memmem::find_iter(&list, name).find_map(|at| {
+        let start = memchr::memrchr(b'\n', &list[..at]).map_or(0, |end| end + 1);
+        let end = at + name.len();
+        let is_whole =
+            list[..at].ends_with(b" ") && list.get(end).is_none_or(u8::is_ascii_whitespace);
+        Some(parse(&list.slice(start..end)).filter(|_| is_whole)?.address)
+    })
+}
+
+pub(super) fn beside(kcore: &CodeFile) -> Vec<Function> {
+    let list = list_beside(kcore);
     let mut start = 0;
     let lines = list.split(|&byte| byte == b'\n').filter_map(|line| {
         let range = start..start + line.len();

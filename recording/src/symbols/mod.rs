@@ -19,7 +19,7 @@
 //! ```
 
 mod debug_file;
-mod kallsyms;
+pub(crate) mod kallsyms;
 mod lines;
 mod name;
 mod plt;

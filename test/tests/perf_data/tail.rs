@@ -140,3 +140,25 @@ fn the_tail_is_found_without_decoding_the_start() {
     assert!(meets_missing_file(Reader::new(&input, Options::default(), &all)));
     assert!(!meets_missing_file(Reader::last(&input, Options::default(), &all, 100).unwrap().0));
 }
+
+#[test]
+fn the_tail_is_found_near_the_end_when_every_psb_comes_between_two_threads() {
+    let (root, mut writer) = (Root::new(), Writer::new(Setup { cpus: 2, ..Setup::default() }));
+    writer.mmap(at(7, 0, 100), &mapping("/three", 0x1000));
+    writer.mmap(at(7, 0, 100), &mapping("/missing", 0x8000));
+    for cpu in 0..2 {
+        let mut turns = Vec::new();
+        for number in 1..6000 {
+            let task = Task { pid: 7, tid: 7 + 2 * (number % 3) + cpu };
+            let tsc = u64::from(1000 * number + 300 * cpu);
+            writer.switch_in(Origin { task, cpu, tsc }, Task::IDLE);
+            turns.push((tsc + 100, if number == 3000 { 0x8000 } else { 0x1000 }));
+        }
+        writer.trace(at(7, cpu, 9_000_000), visits(&turns));
+    }
+    let (input, all) = (root.input(writer.to_file()), Selection::default());
+    let mut tail = Reader::last(&input, Options::default(), &all, 100).unwrap().0;
+    tail.by_ref().for_each(drop);
+    assert!(tail.problems().is_empty(), "it went back to the middle");
+    check(&input, Options::default(), &all, "switches");
+}

@@ -27,6 +27,8 @@ pub(super) struct Contexts {
     dropped: Vec<NodeId>,
     /// How many bindings all contexts have.
     bindings: usize,
+    /// The bytes of the contexts, and of the versions of images that they keep alive.
+    contexts_size: usize,
 }
 
 #[derive(Debug)]
@@ -83,11 +85,9 @@ impl Bindings {
 impl Contexts {
     /// About how many bytes they take, apart from the lists of blocks.
     pub(super) fn size(&self) -> usize {
-        /// Each keeps a version of an image alive, and so its share of the image's tree.
-        const PER_CONTEXT: usize = 4 << 10;
         const PER_BUFFER: usize = 512;
         const PER_BINDING_OR_REGION: usize = 128;
-        self.contexts.len() * PER_CONTEXT
+        self.contexts_size
             + self.buffers.len() * PER_BUFFER
             + (self.bindings + self.grown.len()) * PER_BINDING_OR_REGION
     }
@@ -115,6 +115,9 @@ impl Contexts {
 
     fn find_or_add(&mut self, code: &Code) -> ContextId {
         let id = *self.by_identity.entry(code.identity()).or_insert_with(|| {
+            // One huge image must not fill the cache all by itself.
+            let image_size = code.image.own_size().min(1 << 20);
+            self.contexts_size += 2 * size_of::<Context>() + image_size;
             self.contexts.push(Context {
                 code: code.clone(),
                 bindings: Bindings::default(),

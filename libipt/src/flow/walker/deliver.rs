@@ -139,7 +139,10 @@ impl Processor {
                 self.code.mode = *mode;
             }
             EventKind::Transaction { speculative, .. } => self.is_speculative = *speculative,
-            EventKind::Paging { cr3, .. } => self.code.space.cr3 = Some(*cr3),
+            EventKind::Paging { cr3, non_root, .. } => {
+                self.code.space.cr3 = Some(*cr3);
+                self.is_in_guest = *non_root;
+            }
             EventKind::Vmcs { base, .. } => self.code.space.vmcs = Some(*base),
             EventKind::Trigger { instruction_count: Some(_), .. } => {
                 event.ip.get_or_insert(if self.is_on { self.ip } else { 0 });

@@ -63,6 +63,7 @@ struct Processor {
     ip: u64,
     is_on: bool,
     is_speculative: bool,
+    is_in_guest: bool,
     stack: ReturnStack,
     lost_calls: LostCalls,
 }

@@ -124,7 +124,14 @@ impl Walker {
         let space = &mut self.processor.code.space;
         match event.kind {
             EventKind::PtWrite { .. } => return Some(*event),
-            EventKind::Paging { cr3, .. } => space.cr3 = Some(cr3),
+            EventKind::Paging { cr3, non_root, .. } => {
+                space.cr3 = Some(cr3);
+                // A guest has other code at the same addresses, which the caller must know before the walk
+                // goes on. libipt shows nothing here, and status updates are not shown.
+                let was_in_guest = std::mem::replace(&mut self.processor.is_in_guest, non_root);
+                return (non_root != was_in_guest)
+                    .then_some(Event { is_status_update: true, ..*event });
+            }
             EventKind::Vmcs { base, .. } => space.vmcs = Some(base),
             _ => {}
         }

@@ -1,14 +1,9 @@
 //! Building the history of processes from their changes, in order of time.
 
 use super::{FileId, Generation, GenerationId, History, Thread, Timeline, files::Files};
-use crate::{
-    record::Task,
-    space::{Span, Spans},
-};
+use crate::record::Task;
+use libipt::image::{Span, Spans};
 use std::{collections::HashMap, sync::Arc};
-
-/// Forks stop copying the table that finds overlaps once they have copied this many mappings.
-const MAX_COPIED: usize = 4_000_000;
 
 pub(super) enum Change {
     Map(Task, Span<FileId>),
@@ -30,8 +25,9 @@ pub(super) enum Change {
 /// A live process while the history is built.
 #[derive(Default)]
 struct Process {
-    /// What it has mapped, to find overlaps in. Without this, every mapping counts as one.
-    mapped: Option<Arc<Spans<FileId>>>,
+    /// What it has mapped, to find overlaps in. `None` once it has exited; every mapping
+    /// counts as one then.
+    mapped: Option<Spans<FileId>>,
     /// Its latest generation, unless that is its parent's.
     own: Option<GenerationId>,
     /// How many losses there had been when that generation began.
@@ -46,7 +42,6 @@ pub(super) struct Builder {
     timed: bool,
     now: u64,
     losses: usize,
-    copied: usize,
 }
 
 impl Builder {
@@ -66,7 +61,7 @@ impl Builder {
                 // Without time, the programs of a process can only share one generation. Their
                 // addresses are random, so they seldom collide.
                 if exec && self.timed {
-                    self.start(task.pid, None, Some(Arc::default()));
+                    self.start(task.pid, None, Some(Spans::default()));
                 }
             }
             Change::Fork { task, parent, inherits } => {
@@ -99,22 +94,17 @@ impl Builder {
     }
 
     /// Begins a generation of `pid`.
-    fn start(
-        &mut self,
-        pid: u32,
-        parent: Option<GenerationId>,
-        mapped: Option<Arc<Spans<FileId>>>,
-    ) {
+    fn start(&mut self, pid: u32, parent: Option<GenerationId>, mapped: Option<Spans<FileId>>) {
         let own = self.history.generations.len();
         self.history.generations.push(Generation { parent, added: Vec::new() });
         self.history.processes.entry(pid).or_default().0.push((self.now, own));
         self.live.insert(pid, Process { mapped, own: Some(own), losses: self.losses });
     }
 
-    /// The child shares its parent's generation, and so its decoded code, until it maps something.
+    /// The child shares its parent's generation until it maps something.
     fn fork(&mut self, pid: u32, parent: Option<u32>) {
         let Some((parent, generation)) = parent.and_then(|it| Some((it, self.latest(it)?))) else {
-            return self.start(pid, None, Some(Arc::default()));
+            return self.start(pid, None, Some(Spans::default()));
         };
         let mapped = self.live.get(&parent).and_then(|process| process.mapped.clone());
         self.history.processes.entry(pid).or_default().0.push((self.now, generation));
@@ -123,7 +113,7 @@ impl Builder {
 
     fn map(&mut self, pid: u32, span: Span<FileId>) {
         if !self.live.contains_key(&pid) {
-            self.start(pid, None, Some(Arc::default()));
+            self.start(pid, None, Some(Spans::default()));
         }
         let Process { mut mapped, own, losses } = self.live.remove(&pid).unwrap_or_default();
         let span = mapped.as_ref().map_or(span, |mapped| self.files.in_context(pid, span, mapped));
@@ -133,12 +123,8 @@ impl Builder {
             mapped.as_ref().is_none_or(|it| it.overlapping(span.first, span.last).any(differs));
         self.history.ambiguous |= replaces && !self.timed;
 
-        if let Some(shared) = mapped.as_ref().filter(|mapped| Arc::strong_count(mapped) > 1) {
-            self.copied += shared.iter().len();
-            mapped.take_if(|_| self.copied > MAX_COPIED);
-        }
         if let Some(mapped) = &mut mapped {
-            Arc::make_mut(mapped).insert(span);
+            mapped.insert(span);
         }
 
         let timeline = &mut self.history.processes.entry(pid).or_default().0;

@@ -7,8 +7,8 @@ use super::{FileId, FileKind, Inode, RecordedFile};
 use crate::{
     perf::{features::Features, kernel},
     record::Mmap,
-    space::{Span, Spans},
 };
+use libipt::image::{Span, Spans};
 use std::collections::HashMap;
 
 /// The time of a record and, for those without one, its number.
@@ -47,9 +47,10 @@ impl Files {
                 let program = self.programs.get(&pid).copied();
                 Some(FileKind::LowVdso { program, build_ids: build_ids.clone() })
             }
-            kind if *kind == FileKind::HugePages || file.is_bare_memory() => {
-                mapped.overlapping(span.first, span.last).find_map(|old| self.cover_of(old))
-            }
+            kind if *kind == FileKind::HugePages || file.is_bare_memory() => mapped
+                .overlapping(span.first, span.last)
+                .filter_map(|old| self.cover_of(old))
+                .last(),
             _ => None,
         };
         let file = kind.map(|kind| RecordedFile { kind, ..file.clone() });

@@ -13,9 +13,9 @@ use crate::{
         switches::{Mark, Turns},
     },
     record::{Body, Lineage, Mmap, Record, Task},
-    space::Span,
     text::printable,
 };
+use libipt::image::Span;
 use std::collections::HashMap;
 
 const MAX_CHANGES: u64 = 10_000_000;

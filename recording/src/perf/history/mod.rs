@@ -3,7 +3,7 @@
 //! A process goes through *generations* of mappings. A mapping joins the current generation, as
 //! if it had been there from that generation's start, unless it replaces other code: nothing can
 //! have run at its addresses before. So most processes have one generation for each program that
-//! they run, decoded code stays cached, and a trace whose clock lags still finds its code.
+//! they run, and a trace whose clock lags still finds its code.
 
 mod builder;
 mod file;
@@ -14,8 +14,9 @@ pub(crate) use file::{FileKind, Inode, RecordedFile};
 pub(crate) use log::Log;
 
 use super::switches::Turns;
-use crate::space::Span;
-use std::{collections::HashMap, sync::Arc};
+use libipt::image::Span;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// A thread under one name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -69,9 +70,9 @@ pub(crate) struct History {
     pub(super) files: Vec<RecordedFile>,
     pub(super) kernel: Vec<Span<FileId>>,
     pub(super) generations: Vec<Generation>,
-    processes: HashMap<u32, Timeline<GenerationId>>,
-    threads: HashMap<u32, Timeline<Thread>>,
-    cpus: HashMap<u32, Turns>,
+    processes: FxHashMap<u32, Timeline<GenerationId>>,
+    threads: FxHashMap<u32, Timeline<Thread>>,
+    cpus: FxHashMap<u32, Turns>,
     ambiguous: bool,
 }
 
@@ -83,6 +84,11 @@ impl History {
     /// The CPUs that have [turns](Self::turns).
     pub(crate) fn cpus(&self) -> impl Iterator<Item = u32> {
         self.cpus.keys().copied()
+    }
+
+    /// Whether any CPU ran more than one thread.
+    pub(super) fn has_switches(&self) -> bool {
+        self.cpus.values().any(|turns| turns.get(1).is_some())
     }
 
     /// The names of a thread from `tsc` on.
