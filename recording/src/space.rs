@@ -3,9 +3,9 @@
 use crate::{CodeFile, Elf, fields::index};
 use libipt::{
     Bytes,
-    image::{Image, Source, Span, Spans},
+    image::{Image, Section, Source, Span},
 };
-use std::{fmt, ops::RangeInclusive, panic::RefUnwindSafe, sync::Arc};
+use std::{any::Any, fmt, ops::RangeInclusive, sync::Arc};
 
 /// The code mappings of one process at one time. Clones are cheap and independent, and a
 /// change costs no more than its own size.
@@ -22,35 +22,43 @@ use std::{fmt, ops::RangeInclusive, panic::RefUnwindSafe, sync::Arc};
 /// assert_eq!(space.locate(0x1008).unwrap().file.name(), "patch");
 /// assert!(space.locate(0x1030).is_none());
 /// ```
-#[derive(Clone, Debug, Default)]
-pub struct CodeSpace(Arc<Version>);
+#[derive(Clone, Default)]
+pub struct CodeSpace(Image);
 
-#[derive(Clone, Debug, Default)]
-struct Version {
-    mappings: Spans<Arc<dyn MappedFile>>,
-    /// The same mappings.
-    image: Image,
+/// The source of every section in a space's image.
+pub(crate) enum MappedFile {
+    Open(Arc<CodeFile>),
+    /// One of many files, which has not been looked for until it is needed.
+    Lazy(Arc<dyn FileTable>, usize),
 }
 
-/// A file that may not have been looked for yet.
-pub(crate) trait MappedFile: Source + RefUnwindSafe + fmt::Debug {
-    /// Looks for the file if this is the first time. Its bytes are those of the [`Source`].
-    fn file(&self) -> &Arc<CodeFile>;
+/// Looks for files by their number, each once.
+pub(crate) trait FileTable: Send + Sync {
+    fn get(&self, number: usize) -> &Arc<CodeFile>;
 }
 
-#[derive(Debug)]
-struct OpenFile(Arc<CodeFile>);
-
-impl MappedFile for OpenFile {
+impl MappedFile {
+    #[inline]
     fn file(&self) -> &Arc<CodeFile> {
-        &self.0
+        match self {
+            Self::Open(file) => file,
+            Self::Lazy(table, number) => table.get(*number),
+        }
     }
 }
 
-impl Source for OpenFile {
+impl Source for MappedFile {
     fn bytes(&self) -> Option<&Bytes> {
-        self.0.bytes()
+        self.file().bytes()
     }
+}
+
+/// What lies at `address`, which is in `span`.
+#[inline]
+fn location(span: &Span<Section>, address: u64) -> Location<'_> {
+    let source: &dyn Any = &*span.file.source;
+    let mapped: &MappedFile = source.downcast_ref().expect("a space maps nothing else");
+    Location { file: mapped.file(), offset: span.offset_of(address) }
 }
 
 /// The place in a file that an address stands for.
@@ -110,55 +118,58 @@ impl CodeSpace {
 
     /// Lays those mappings of `other` over these that have an address in `first..=last`.
     pub(crate) fn overlay(&mut self, other: &Self, first: u64, last: u64) {
-        for span in other.0.mappings.overlapping(first, last) {
-            self.insert_lazily(span.clone());
+        for span in other.0.sections().overlapping(first, last) {
+            self.0.map_lazily(span.with_file(Arc::clone(&span.file.source)));
         }
     }
 
     pub(crate) fn insert(&mut self, span: Span<Arc<CodeFile>>) {
-        self.insert_lazily(span.with_file(Arc::new(OpenFile(Arc::clone(&span.file)))));
+        self.insert_mapped(span.with_file(Arc::new(MappedFile::Open(Arc::clone(&span.file)))));
     }
 
-    /// Maps a file without looking for it until its code is read or it is asked about.
-    pub(crate) fn insert_lazily(&mut self, span: Span<Arc<dyn MappedFile>>) {
-        let version = Arc::make_mut(&mut self.0);
-        version.image.map_lazily(span.with_file(Arc::clone(&span.file) as _));
-        version.mappings.insert(span);
+    pub(crate) fn insert_mapped(&mut self, span: Span<Arc<MappedFile>>) {
+        let Span { first, last, offset, file } = span;
+        self.0.map_lazily(Span { first, last, offset, file });
     }
 
     pub(crate) fn set_breakpoint(&mut self, address: u64) {
-        Arc::make_mut(&mut self.0).image.set_breakpoint(address);
+        self.0.set_breakpoint(address);
     }
 
     /// The code, for a decoder. Until a space changes, it and its clones give the same version of
     /// the image, so what a decoder has learnt about it stays valid.
     pub fn image(&self) -> Image {
-        self.0.image.clone()
+        self.0.clone()
     }
 
     /// Whether `other` is a clone of this space, and neither has changed since.
     #[inline]
     pub fn is_same_version(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        self.0.is_same_version(&other.0)
     }
 
     /// The file and offset behind `address`, even if that file was not found.
     pub fn locate(&self, address: u64) -> Option<Location<'_>> {
-        let span = self.0.mappings.get(address)?;
-        Some(Location { file: span.file.file(), offset: span.offset_of(address) })
+        self.0.sections().get(address).map(|span| location(span, address))
     }
 
     /// Whether any file is mapped at `address`.
     pub(crate) fn maps(&self, address: u64) -> bool {
-        self.0.mappings.get(address).is_some()
+        self.0.sections().get(address).is_some()
     }
 
     /// The mappings in order of address. One that a later mapping split comes in pieces. In a
     /// perf.data, this looks for each file.
     pub fn mappings(&self) -> impl ExactSizeIterator<Item = Mapping<'_>> {
-        self.0.mappings.iter().map(|span| Mapping {
+        self.0.sections().iter().map(|span| Mapping {
             addresses: span.first..=span.last,
-            start: Location { file: span.file.file(), offset: span.offset },
+            start: location(span, span.first),
         })
+    }
+}
+
+impl fmt::Debug for CodeSpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CodeSpace").field(&self.0).finish()
     }
 }

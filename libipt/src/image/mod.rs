@@ -19,6 +19,7 @@ pub use spans::{Span, Spans};
 
 use crate::{Bytes, unique_id};
 use std::{
+    any::Any,
     fmt,
     ops::RangeInclusive,
     panic::{RefUnwindSafe, UnwindSafe},
@@ -75,16 +76,17 @@ struct Layer {
     sections: Spans<Section>,
 }
 
+#[doc(hidden)] // shared with libipt-recording, and not a stable API
 #[derive(Clone)]
-struct Section {
+pub struct Section {
     /// The version that added it.
     id: u64,
-    source: Arc<dyn Source>,
+    pub source: Arc<dyn Source>,
 }
 
 /// Bytes that need not be fetched until they are read.
 #[doc(hidden)] // shared with libipt-recording, and not a stable API
-pub trait Source: Send + Sync {
+pub trait Source: Any + Send + Sync {
     /// The same bytes each time; `None` if they cannot be had.
     fn bytes(&self) -> Option<&Bytes>;
 }
@@ -138,6 +140,22 @@ impl Image {
     #[doc(hidden)] // shared with libipt-recording, and not a stable API
     pub fn map_lazily(&mut self, span: Span<Arc<dyn Source>>) {
         self.insert(AddressSpace::ANY, span);
+    }
+
+    /// The sections that are visible in every address space, or what later ones left of them.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[inline]
+    pub fn sections(&self) -> &Spans<Section> {
+        static NONE: Spans<Section> = Spans::new();
+        let layer = self.0.layers.iter().find(|layer| layer.space == AddressSpace::ANY);
+        layer.map_or(&NONE, |layer| &layer.sections)
+    }
+
+    /// Whether `other` is a clone of this image, and neither has changed since.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[inline]
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     fn insert(&mut self, space: AddressSpace, span: Span<Arc<dyn Source>>) {

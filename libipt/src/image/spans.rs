@@ -3,7 +3,7 @@
 use std::{
     fmt,
     hash::{BuildHasher, RandomState},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 /// Addresses that show a file from `offset` on. `F` is whatever identifies the file.
@@ -59,11 +59,15 @@ struct Node<F> {
 
 impl<F> Default for Spans<F> {
     fn default() -> Self {
-        Self { root: None, len: 0 }
+        Self::new()
     }
 }
 
 impl<F> Spans<F> {
+    pub(crate) const fn new() -> Self {
+        Self { root: None, len: 0 }
+    }
+
     /// The span that holds `address`.
     #[inline]
     pub fn get(&self, address: u64) -> Option<&Span<F>> {
@@ -135,38 +139,67 @@ impl<F: Clone> Spans<F> {
     }
 
     fn replace(&mut self, first: u64, last: u64, new: Option<Span<F>>) {
-        let head = self.get(first).filter(|old| old.first < first);
-        let head = head.map(|old| Span { last: first - 1, ..old.clone() });
-        let tail = self.get(last).filter(|old| old.last > last);
-        let tail = tail.map(|old| Span {
-            first: last + 1,
-            offset: old.offset_of(last + 1),
-            ..old.clone()
-        });
-        self.len -= self.overlapping(first, last).count();
-
-        let (mut tree, rest) = split(self.root.take(), &|span| span.last < first);
-        let (_, higher) = split(rest, &|span| span.first <= last);
+        let (mut head, mut tail) = (None, None);
+        while let Some(key) = self.next_from(first).map(|old| old.first).filter(|&at| at <= last) {
+            let old = take(&mut self.root, key);
+            self.len -= 1;
+            if old.last > last {
+                tail =
+                    Some(Span { first: last + 1, offset: old.offset_of(last + 1), ..old.clone() });
+            }
+            if old.first < first {
+                head = Some(Span { last: first - 1, ..old });
+            }
+        }
         for span in [head, new, tail].into_iter().flatten() {
-            // A file cannot choose its addresses to make the tree deep.
-            let priority = RandomState::new().hash_one(span.first);
-            tree = join(tree, Some(Arc::new(Node { span, priority, lower: None, higher: None })));
+            put(&mut self.root, priority(span.first), span);
             self.len += 1;
         }
-        self.root = join(tree, higher);
     }
 }
 
-/// The spans that are `is_lower`, and the rest.
-fn split<F: Clone>(tree: Tree<F>, is_lower: &impl Fn(&Span<F>) -> bool) -> (Tree<F>, Tree<F>) {
+/// Looks random, and differs from run to run so that a file cannot choose its addresses to make the
+/// tree deep.
+fn priority(address: u64) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(address)
+}
+
+/// Adds `span`, which must overlap none in `tree`.
+fn put<F: Clone>(mut tree: &mut Tree<F>, priority: u64, span: Span<F>) {
+    while tree.as_ref().is_some_and(|node| node.priority >= priority) {
+        tree = subtree(tree, span.first);
+    }
+    let (lower, higher) = split(tree.take(), span.first);
+    *tree = Some(Arc::new(Node { span, priority, lower, higher }));
+}
+
+/// Removes the span that starts at `first`, which must be in `tree`.
+fn take<F: Clone>(mut tree: &mut Tree<F>, first: u64) -> Span<F> {
+    while tree.as_ref().is_some_and(|node| node.span.first != first) {
+        tree = subtree(tree, first);
+    }
+    let node = Arc::unwrap_or_clone(tree.take().expect("the span is in the tree"));
+    *tree = join(node.lower, node.higher);
+    node.span
+}
+
+/// The side of `tree`, which must not be empty, on which `address` belongs.
+fn subtree<F: Clone>(tree: &mut Tree<F>, address: u64) -> &mut Tree<F> {
+    let node = Arc::make_mut(tree.as_mut().expect("the tree is not empty"));
+    if address < node.span.first { &mut node.lower } else { &mut node.higher }
+}
+
+/// The spans that start below `address`, and the rest.
+fn split<F: Clone>(tree: Tree<F>, address: u64) -> (Tree<F>, Tree<F>) {
     let Some(mut root) = tree else { return (None, None) };
     let node = Arc::make_mut(&mut root);
-    if is_lower(&node.span) {
-        let (lower, higher) = split(node.higher.take(), is_lower);
+    if node.span.first < address {
+        let (lower, higher) = split(node.higher.take(), address);
         node.higher = lower;
         (Some(root), higher)
     } else {
-        let (lower, higher) = split(node.lower.take(), is_lower);
+        let (lower, higher) = split(node.lower.take(), address);
         node.lower = higher;
         (lower, Some(root))
     }

@@ -1,11 +1,10 @@
 //! The files that the processes of a recording mapped, each opened when it is first needed.
 
 use super::{CodeSearch, PerfData, history::FileId, search};
-use crate::{CodeFile, Problem, space::MappedFile};
-use libipt::{Bytes, image::Source};
+use crate::{CodeFile, Problem, space::FileTable};
+use libipt::Bytes;
 use std::{
     collections::HashMap,
-    fmt,
     path::PathBuf,
     sync::{
         Arc, Mutex, OnceLock, PoisonError,
@@ -33,10 +32,6 @@ impl MappedFiles {
         Self { data, search, files, opened: AtomicUsize::new(0), copies: Mutex::default() }
     }
 
-    pub(super) fn get(&self, id: FileId) -> &Arc<CodeFile> {
-        self.files[id].get_or_init(|| Arc::new(self.spare_mapping(self.find(id))))
-    }
-
     /// The file `id`, if it has a problem. One that has none is not kept open for this.
     pub(super) fn with_problem(&self, id: FileId) -> Option<(&Arc<CodeFile>, &Problem)> {
         if self.files[id].get().is_none() {
@@ -45,11 +40,6 @@ impl MappedFiles {
         }
         let file = self.get(id);
         Some((file, file.problem()?))
-    }
-
-    /// Stands for the file `id` in a space.
-    pub(super) fn lazily(self: &Arc<Self>, id: FileId) -> Arc<dyn MappedFile> {
-        Arc::new(LazyFile { files: Arc::clone(self), id })
     }
 
     fn find(&self, id: FileId) -> CodeFile {
@@ -72,26 +62,9 @@ impl MappedFiles {
     }
 }
 
-struct LazyFile {
-    files: Arc<MappedFiles>,
-    id: FileId,
-}
-
-impl MappedFile for LazyFile {
-    fn file(&self) -> &Arc<CodeFile> {
-        self.files.get(self.id)
-    }
-}
-
-impl Source for LazyFile {
+impl FileTable for MappedFiles {
     #[inline]
-    fn bytes(&self) -> Option<&Bytes> {
-        self.file().bytes()
-    }
-}
-
-impl fmt::Debug for LazyFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        String::from_utf8_lossy(&self.files.data.0.history.files[self.id].name).fmt(f)
+    fn get(&self, id: FileId) -> &Arc<CodeFile> {
+        self.files[id].get_or_init(|| Arc::new(self.spare_mapping(self.find(id))))
     }
 }

@@ -6,7 +6,11 @@ use super::{
     kernel::{self, Kernel},
     mapped_files::MappedFiles,
 };
-use crate::{CodeFile, CodeSpace, Problem, bundle::modules};
+use crate::{
+    CodeFile, CodeSpace, Problem,
+    bundle::modules,
+    space::{FileTable, MappedFile},
+};
 use libipt::image::Span;
 use rustc_hash::FxHashMap;
 use std::{
@@ -19,6 +23,8 @@ use std::{
 pub(crate) struct Spaces {
     pub(crate) data: PerfData,
     files: Arc<MappedFiles>,
+    /// What stands for each of them in a space.
+    mapped: Vec<Arc<MappedFile>>,
     kernel: Kernel,
     /// What the user lays over every space.
     extra: CodeSpace,
@@ -38,7 +44,9 @@ impl Spaces {
         bare.overlay(&extra, 0, u64::MAX);
         guest.overlay(&extra, 0, u64::MAX);
         let files = Arc::new(MappedFiles::new(data.clone(), search));
-        Self { data, files, kernel, extra, bare, guest, recent: Mutex::default() }
+        let lazy = |id| Arc::new(MappedFile::Lazy(Arc::clone(&files) as _, id));
+        let mapped = (0..data.0.history.files.len()).map(lazy).collect();
+        Self { data, files, mapped, kernel, extra, bare, guest, recent: Mutex::default() }
     }
 
     pub(super) fn all_files(&self) -> Vec<Arc<CodeFile>> {
@@ -77,14 +85,21 @@ impl Spaces {
         &self.guest
     }
 
-    pub(crate) fn get(&self, generation: Option<GenerationId>) -> CodeSpace {
+    /// The space of `generation`. `known` is one that the caller has, and that may be an earlier
+    /// one of the same process: those who work far ahead can push that out of the recent ones.
+    pub(crate) fn get(
+        &self,
+        generation: Option<GenerationId>,
+        known: Option<(GenerationId, &CodeSpace)>,
+    ) -> CodeSpace {
         let Some(wanted) = generation else { return self.bare.clone() };
         let generations = &self.data.0.history.generations;
         let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut missing, mut next) = (Vec::new(), generation);
         let mut space = loop {
             let Some(id) = next else { break self.bare.clone() };
-            if let Some(space) = recent.get(id) {
+            let known = known.filter(|known| known.0 == id).map(|known| known.1);
+            if let Some(space) = recent.get(id).or_else(|| known.cloned()) {
                 break space;
             }
             missing.push(&generations[id].added);
@@ -103,7 +118,7 @@ impl Spaces {
             modules::map(space, span.with_file(Arc::clone(self.files.get(span.file))));
             space.overlay(&self.extra, span.first, u64::MAX);
         } else {
-            space.insert_lazily(span.with_file(self.files.lazily(span.file)));
+            space.insert_mapped(span.with_file(Arc::clone(&self.mapped[span.file])));
             space.overlay(&self.extra, span.first, span.last);
         }
     }
@@ -120,9 +135,9 @@ struct Recent {
 }
 
 impl Recent {
-    const MAX_SIZE: usize = 12 << 20;
-    const PER_SPACE: usize = 4 << 10;
-    const PER_MAPPING: usize = 256;
+    const MAX_SIZE: usize = 2 << 20;
+    const PER_SPACE: usize = 1 << 10;
+    const PER_MAPPING: usize = 96;
 
     fn get(&mut self, id: GenerationId) -> Option<CodeSpace> {
         if let Some((space, _)) = self.young.get(&id) {
@@ -140,7 +155,7 @@ impl Recent {
         }
         // One huge space must not push out all others each time that it is used.
         self.young_size +=
-            (Self::PER_SPACE + mappings * Self::PER_MAPPING).min(Self::MAX_SIZE / 32);
+            (Self::PER_SPACE + mappings * Self::PER_MAPPING).min(Self::MAX_SIZE / 256);
         self.young.insert(id, (space, mappings));
     }
 }

@@ -76,18 +76,17 @@ impl Schedule {
         task.map_or(&[], |task| self.history().process(task.pid, tsc))
     }
 
-    fn first_space(&self, generations: &[(u64, GenerationId)]) -> CodeSpace {
-        self.spaces.get(generations.first().map(|entry| entry.1))
-    }
-
     /// The image that the stream is likely to have at `tsc`.
     pub(super) fn likely_image(&self, tsc: u64) -> Image {
         let task = self.task(self.turns().entered_at(tsc), tsc);
-        self.first_space(self.generations(task, tsc)).image()
+        self.spaces.get(self.generations(task, tsc).first().map(|entry| entry.1), None).image()
     }
 
     /// The view in `turn` at `tsc`, when tracing may be about to start at `entry`.
-    fn view(&self, turn: usize, tsc: u64, entry: Option<u64>) -> View {
+    fn view(&self, turn: usize, tsc: u64, entry: Option<u64>, last: &View) -> View {
+        let known = last.generation.map(|generation| (generation, &last.space));
+        let first_space =
+            |list: &[(u64, GenerationId)]| self.spaces.get(list.first().map(|it| it.1), known);
         let task = self.task(turn, tsc);
         let names = task.map_or(&[][..], |task| self.history().thread(task.tid, tsc));
         let thread = task.map(|Task { pid, tid }| {
@@ -95,10 +94,10 @@ impl Schedule {
             Thread { pid, tid, name }
         });
         let mut generations = self.generations(task, tsc);
-        let mut space = self.first_space(generations);
+        let mut space = first_space(generations);
         // Without MTC packets, the clock can still stand before an exec when its program starts.
         if let (Some(ip), [_, later @ ..]) = (entry.filter(|&ip| !space.maps(ip)), generations)
-            && let Some(next) = (!later.is_empty()).then(|| self.first_space(later))
+            && let Some(next) = (!later.is_empty()).then(|| first_space(later))
             && next.maps(ip)
         {
             generations = later;
@@ -257,7 +256,7 @@ impl Follower {
     /// Brings the view up to the turn and the time.
     fn look(&mut self, entry: Option<u64>) {
         let Some(schedule) = &self.schedule else { return };
-        let mut view = schedule.view(self.turn, self.now, entry);
+        let mut view = schedule.view(self.turn, self.now, entry, &self.view);
         if self.is_in_guest {
             view.space = schedule.spaces.guest().clone();
             view.generation = None;

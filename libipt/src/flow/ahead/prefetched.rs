@@ -3,7 +3,7 @@
 use super::translation::Catalogue;
 use crate::flow::{
     Run, Stream, Transition,
-    cache::{Bindings, Cache},
+    cache::{Bindings, Cache, ContextId},
     fast::Track,
     return_stack::StackChange,
     run::{RunEnd, RunOutcome, RunStart},
@@ -44,7 +44,8 @@ struct PrefetchedRun {
     stack_changes: Range<usize>,
     timing_offsets: Range<usize>,
     transitions: Range<usize>,
-    /// Where the lane had the buffers of those transitions.
+    /// The lane's context, and where that had the buffers of those transitions.
+    context: ContextId,
     bindings: Bindings,
 }
 
@@ -68,6 +69,7 @@ impl Prefetched {
             stack_changes: append(&mut self.stack_changes, track.stack_changes()),
             timing_offsets: append(&mut self.timing_offsets, track.timing_offsets()),
             transitions: append(&mut self.transitions, track.transitions()),
+            context: track.context(),
             bindings: cache.graph().bindings(track.context()).clone(),
         });
     }
@@ -114,6 +116,10 @@ impl Prefetched {
         match self.origin.as_ref()? {
             _ if transitions.is_empty() => _ = track.adopt_transitions(0),
             Origin::OwnLane { cache: id } if *id != cache.id() => return None,
+            // The context that knows where the blocks lie may have been closed since.
+            Origin::OwnLane { .. } if cache.graph_mut().enter(stream.code()) != run.context => {
+                return None;
+            }
             Origin::OwnLane { .. } => {
                 track.adopt_transitions(transitions.len()).copy_from_slice(transitions);
             }

@@ -10,13 +10,25 @@ use crate::{
     code::{Code, Fetcher, Identity, Mode},
 };
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
+
+/// A context costs little to make again, but keeps a version of an image alive. So beyond this
+/// many, those that own no block and have not been entered for longest are closed.
+const MAX_OPEN: usize = 512;
+
+const IS_OPEN: &str = "a context is entered, or found to fit, before it is used";
 
 /// Every context that is handed out fits the [`Layout`] of each buffer that it has entered. Where
 /// it does not, the layout gives way, and the blocks that this drops are left in `dropped`.
 #[derive(Debug, Default)]
 pub(super) struct Contexts {
-    contexts: Vec<Context>,
+    /// `None` for those that have been closed. Their ids are not used again.
+    contexts: Vec<Option<Box<Context>>>,
+    /// The contexts that may be closed, with the number of turns at which each was put here.
+    closable: VecDeque<(ContextId, u64)>,
+    /// How often another context has been entered.
+    turns: u64,
+    closed: usize,
     by_identity: FxHashMap<Identity, ContextId>,
     last: Option<(Identity, ContextId)>,
     buffers: Vec<Buffer>,
@@ -25,9 +37,7 @@ pub(super) struct Contexts {
     /// A buffer is added each time that its layout gains regions, which other contexts must check.
     grown: Vec<BufferId>,
     dropped: Vec<NodeId>,
-    /// How many bindings all contexts have.
-    bindings: usize,
-    /// The bytes of the contexts, and of the versions of images that they keep alive.
+    /// The bytes of the open contexts, and of the versions of images that they keep alive.
     contexts_size: usize,
 }
 
@@ -35,6 +45,10 @@ pub(super) struct Contexts {
 struct Context {
     code: Code,
     bindings: Bindings,
+    owns_blocks: bool,
+    last_turn: u64,
+    /// Its share of `contexts_size`.
+    size: usize,
     /// How much of `grown` it has been checked against.
     checked: usize,
     /// The region in which an address was last looked up. Most of the next are there too.
@@ -86,16 +100,17 @@ impl Contexts {
     /// About how many bytes they take, apart from the lists of blocks.
     pub(super) fn size(&self) -> usize {
         const PER_BUFFER: usize = 512;
-        const PER_BINDING_OR_REGION: usize = 128;
+        const PER_REGION: usize = 128;
         self.contexts_size
+            + size_of_val(&self.contexts[..])
             + self.buffers.len() * PER_BUFFER
-            + (self.bindings + self.grown.len()) * PER_BINDING_OR_REGION
+            + self.grown.len() * PER_REGION
     }
 
     /// Changes whenever a context may have stopped fitting.
     #[inline]
     pub(super) fn version(&self) -> usize {
-        self.grown.len()
+        self.grown.len() + self.closed
     }
 
     /// The context for `code`.
@@ -114,25 +129,67 @@ impl Contexts {
     }
 
     fn find_or_add(&mut self, code: &Code) -> ContextId {
-        let id = *self.by_identity.entry(code.identity()).or_insert_with(|| {
-            // One huge image must not fill the cache all by itself.
-            let image_size = code.image.own_size().min(1 << 20);
-            self.contexts_size += 2 * size_of::<Context>() + image_size;
-            self.contexts.push(Context {
-                code: code.clone(),
-                bindings: Bindings::default(),
-                checked: self.grown.len(),
-                last_entered: None,
-            });
-            ContextId(self.contexts.len() as u32 - 1)
-        });
+        self.turns += 1;
+        let id = self.by_identity.get(&code.identity()).copied().unwrap_or_else(|| self.add(code));
+        self.get_mut(id).last_turn = self.turns;
         self.last = Some((code.identity(), id));
         id
     }
 
-    /// Whether `id` still fits, without making it.
+    fn add(&mut self, code: &Code) -> ContextId {
+        if self.closable.len() >= MAX_OPEN {
+            self.close_one();
+        }
+        // One huge image must not fill the cache all by itself.
+        let size = 4 * size_of::<Context>() + code.image.own_size().min(1 << 16);
+        let id = ContextId(self.contexts.len() as u32);
+        self.contexts.push(Some(Box::new(Context {
+            code: code.clone(),
+            bindings: Bindings::default(),
+            owns_blocks: false,
+            last_turn: self.turns,
+            size,
+            checked: self.grown.len(),
+            last_entered: None,
+        })));
+        self.contexts_size += size;
+        self.by_identity.insert(code.identity(), id);
+        self.closable.push_back((id, self.turns));
+        id
+    }
+
+    fn close_one(&mut self) {
+        while let Some((id, queued_at)) = self.closable.pop_front() {
+            let context = self.get(id);
+            let (identity, size, last_turn) =
+                (context.code.identity(), context.size, context.last_turn);
+            if context.owns_blocks {
+                return;
+            }
+            if last_turn > queued_at {
+                self.closable.push_back((id, last_turn));
+                continue;
+            }
+            self.contexts[id.0 as usize] = None;
+            self.by_identity.remove(&identity);
+            self.contexts_size -= size;
+            self.closed += 1;
+            return;
+        }
+    }
+
+    /// Keeps `id` open for as long as the cache has its blocks.
+    #[inline]
+    pub(super) fn keep(&mut self, id: ContextId) {
+        self.get_mut(id).owns_blocks = true;
+    }
+
+    /// Whether `id` is still open and fits, without making it.
     pub(super) fn fits(&mut self, id: ContextId) -> bool {
-        let context = self.get(id);
+        let Some(context) = &self.contexts[id.0 as usize] else { return false };
+        if context.checked == self.grown.len() {
+            return true;
+        }
         let fits = self.unchecked(id).into_iter().all(|buffer| {
             let Binding { bias, checked, .. } = context.bindings.0[&buffer];
             self.buffer(buffer).layout.misfits(&context.code, bias, checked).is_empty()
@@ -163,7 +220,7 @@ impl Contexts {
 
     /// Makes the layout of `buffer` fit the context `id`.
     fn fit(&mut self, id: ContextId, buffer: BufferId) {
-        let context = &self.contexts[id.0 as usize];
+        let context = self.contexts[id.0 as usize].as_ref().expect(IS_OPEN);
         let Binding { bias, checked, .. } = context.bindings.0[&buffer];
         let layout = &mut self.buffers[buffer.0 as usize].layout;
         let before = layout.log_len();
@@ -187,6 +244,12 @@ impl Contexts {
         self.get_mut(id).checked += usize::from(was_checked);
     }
 
+    /// The buffer in which `id` last looked an address up, and its bias.
+    #[inline]
+    pub(super) fn last_entered(&self, id: ContextId) -> Option<(BufferId, u64)> {
+        self.get(id).last_entered.map(|(_, buffer, bias)| (buffer, bias))
+    }
+
     /// The buffer that `id` has at `address`, and its bias; unless no block there can be shared.
     #[inline]
     pub(super) fn locate(&mut self, id: ContextId, address: u64) -> Option<(BufferId, u64)> {
@@ -203,7 +266,9 @@ impl Contexts {
             let bias = self.buffer(buffer).layout.guess_bias(self.code(id), window);
             let binding = Binding { bias, entered_at: address, checked: 0 };
             Arc::make_mut(&mut self.get_mut(id).bindings.0).insert(buffer, binding);
-            self.bindings += 1;
+            const PER_BINDING: usize = 64;
+            self.get_mut(id).size += PER_BINDING;
+            self.contexts_size += PER_BINDING;
             self.fit(id, buffer);
             bias
         });
@@ -213,7 +278,7 @@ impl Contexts {
 
     /// The buffer and the region that `id` has at `address`, whether or not it has entered them.
     pub(super) fn buffer_at(&mut self, id: ContextId, address: u64) -> Option<(BufferId, Window)> {
-        let code = &self.contexts[id.0 as usize].code;
+        let code = &self.contexts[id.0 as usize].as_ref().expect(IS_OPEN).code;
         let region = code.image.region(code.space, address)?;
         let (window, source) = (Window::of(&region)?, region.source?);
         let buffer = *self.by_buffer_id.entry((window.buffer, code.mode)).or_insert_with(|| {
@@ -255,14 +320,15 @@ impl Contexts {
         self.dropped.pop()
     }
 
-    /// What to add to a position of `owner` to get its address in `id`. A buffer that this has not
-    /// entered lies where another context had it.
+    /// What to add to a position of `owner` to get its address in `id`. If that is closed or has not
+    /// entered the buffer, it lies where another context had it.
     #[inline]
     pub(super) fn bias(&self, id: ContextId, owner: OwnerId) -> u64 {
         match owner.get() {
             Owner::Context(_) => 0,
             Owner::Buffer(buffer) => {
-                let bias = self.bindings(id).bias(owner);
+                let context = self.contexts.get(id.0 as usize).and_then(Option::as_ref);
+                let bias = context.and_then(|context| context.bindings.bias(owner));
                 bias.unwrap_or_else(|| self.buffer(buffer).layout.last_bias())
             }
         }
@@ -286,11 +352,11 @@ impl Contexts {
 
     #[inline]
     fn get(&self, id: ContextId) -> &Context {
-        &self.contexts[id.0 as usize]
+        self.contexts[id.0 as usize].as_ref().expect(IS_OPEN)
     }
 
     fn get_mut(&mut self, id: ContextId) -> &mut Context {
-        &mut self.contexts[id.0 as usize]
+        self.contexts[id.0 as usize].as_mut().expect(IS_OPEN)
     }
 
     fn buffer(&self, id: BufferId) -> &Buffer {

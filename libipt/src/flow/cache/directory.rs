@@ -59,15 +59,11 @@ impl Directory {
     /// than all before it.
     #[inline]
     pub(super) fn find_or_insert(&mut self, owner: OwnerId, position: u64, new: NodeId) -> NodeId {
-        let offset = (position % PAGE_SIZE) as u16;
-        let bucket = self.first_bucket(Page::of(owner, position))
-            + usize::from(offset) * BUCKETS_PER_PAGE / PAGE_SIZE as usize;
-        let mut id = self.buckets[bucket];
-        while id != NodeId::NONE {
-            match self.chains[id.index()] {
-                (known, _) if known == offset => return id,
-                (_, older) => id = older,
-            }
+        let page = Page::of(owner, position);
+        let first_bucket = self.first_bucket(page).unwrap_or_else(|| self.add_page(page));
+        let (bucket, offset) = bucket_and_offset(first_bucket, position);
+        if let Some(id) = self.search(bucket, offset) {
+            return id;
         }
         debug_assert!(self.chains.len() <= new.index());
         self.chains.resize(new.index(), (0, NodeId::NONE));
@@ -75,16 +71,47 @@ impl Directory {
         new
     }
 
+    /// The block at `position`, if there is one.
     #[inline]
-    fn first_bucket(&mut self, page: Page) -> usize {
+    pub(super) fn find(&mut self, owner: OwnerId, position: u64) -> Option<NodeId> {
+        let first_bucket = self.first_bucket(Page::of(owner, position))?;
+        let (bucket, offset) = bucket_and_offset(first_bucket, position);
+        self.search(bucket, offset)
+    }
+
+    #[inline]
+    fn search(&self, bucket: usize, offset: u16) -> Option<NodeId> {
+        let mut id = self.buckets[bucket];
+        while id != NodeId::NONE {
+            match self.chains[id.index()] {
+                (known, _) if known == offset => return Some(id),
+                (_, older) => id = older,
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn first_bucket(&mut self, page: Page) -> Option<usize> {
         let recent = &mut self.recent_pages[page.0 as usize % RECENT_PAGES];
         if recent.0 != page {
-            let start = *self.pages.entry(page).or_insert_with(|| {
-                self.buckets.extend([NodeId::NONE; BUCKETS_PER_PAGE]);
-                (self.buckets.len() - BUCKETS_PER_PAGE) as u32
-            });
-            *recent = (page, start);
+            *recent = (page, *self.pages.get(&page)?);
         }
-        recent.1 as usize
+        Some(recent.1 as usize)
     }
+
+    #[cold]
+    fn add_page(&mut self, page: Page) -> usize {
+        let first_bucket = self.buckets.len();
+        self.buckets.extend([NodeId::NONE; BUCKETS_PER_PAGE]);
+        self.pages.insert(page, first_bucket as u32);
+        first_bucket
+    }
+}
+
+/// The bucket of `position` in a page with this `first_bucket`, and its offset in the page.
+#[inline]
+fn bucket_and_offset(first_bucket: usize, position: u64) -> (usize, u16) {
+    let offset = (position % PAGE_SIZE) as usize;
+    (first_bucket + offset * BUCKETS_PER_PAGE / PAGE_SIZE as usize, offset as u16)
 }

@@ -70,7 +70,9 @@ impl Graph {
         self.recent_targets.fill((0, ContextId(u32::MAX), NodeId::NONE));
         self.partial.clear();
         self.changed_pages.clear();
-        self.add(OwnerId::default(), 0); // so that no block is `NodeId::NONE`
+        // So that no block is `NodeId::NONE`.
+        self.nodes.push(Node::default());
+        self.places.push(Place::unread(OwnerId::default(), 0));
     }
 
     pub(in crate::flow) fn len(&self) -> usize {
@@ -97,6 +99,9 @@ impl Graph {
     }
 
     fn add(&mut self, owner: OwnerId, position: u64) -> NodeId {
+        if let Owner::Context(context) = owner.get() {
+            self.contexts.keep(context);
+        }
         self.nodes.push(Node::default());
         self.places.push(Place::unread(owner, position));
         NodeId::new(self.nodes.len() - 1)
@@ -172,6 +177,13 @@ impl Graph {
     /// The block that a free walk from `ip` takes. It is read only when it is needed.
     #[inline]
     pub(super) fn node_at(&mut self, context: ContextId, ip: u64) -> NodeId {
+        // The context fits the layout, so any block of the buffer that has been read lies there.
+        if let Some((buffer, bias)) = self.contexts.last_entered(context)
+            && let Some(id) = self.directory.find(buffer.into(), ip.wrapping_sub(bias))
+            && !matches!(self.node(id).link, Link::Unread | Link::Foreign | Link::Replaced)
+        {
+            return id;
+        }
         let (owner, bias) = self.owner_at(context, ip);
         self.node_of(owner, ip.wrapping_sub(bias))
     }
