@@ -1,6 +1,6 @@
 //! Reading instructions from an image.
 
-use super::{Instruction, MAX_INSTRUCTION_SIZE, Mode, Shape};
+use super::{Instruction, MAX_INSTRUCTION_SIZE, Mode, Shape, plain};
 use crate::{
     ErrorKind,
     image::{AddressSpace, Image, Region},
@@ -53,6 +53,26 @@ impl<'a> Fetcher<'a> {
             Some(shape) => Ok(shape),
             None => self.across_regions(ip).map(|instruction| instruction.shape),
         }
+    }
+
+    /// Passes the instructions from `ip` on that are quickly seen to be no branch, as far as they
+    /// lie in the current region, but at most `most`. Returns how many, and the address and shape of
+    /// the last.
+    #[inline(always)]
+    pub(crate) fn skip_plain(&self, ip: u64, most: u16) -> Option<(u16, u64, Shape)> {
+        let offset = usize::try_from(ip.wrapping_sub(self.region.start)).ok()?;
+        let all = self.region.bytes.get(offset..).filter(|_| self.code.mode == Mode::Bits64)?;
+        let (mut rest, mut count, mut last_size) = (all, 0, 0);
+        while count < most
+            && let Some(size) = plain::size(rest)
+            && let Some(after) = rest.get(size.into()..)
+        {
+            rest = after;
+            count += 1;
+            last_size = size;
+        }
+        let last_ip = ip.wrapping_add((all.len() - rest.len() - usize::from(last_size)) as u64);
+        (count > 0).then_some((count, last_ip, Shape { size: last_size, ..Shape::default() }))
     }
 
     pub(crate) fn instruction(&mut self, ip: u64) -> Result<Instruction, ErrorKind> {

@@ -138,31 +138,55 @@ impl<F: Clone> Spans<F> {
         self.replace(first, last, None);
     }
 
-    fn replace(&mut self, first: u64, last: u64, new: Option<Span<F>>) {
-        let (mut head, mut tail) = (None, None);
+    fn replace(&mut self, first: u64, last: u64, mut new: Option<Span<F>>) {
+        let cut_tail = |old: &Span<F>| {
+            let first = last.checked_add(1).filter(|&after| after <= old.last)?;
+            Some(Span { first, offset: old.offset_of(first), ..old.clone() })
+        };
+        let mut tail = None;
+        if let Some(key) = self.get(first).map(|old| old.first) {
+            // This span's node can stay where it is, for its own head or for the new span.
+            let old = span_mut(&mut self.root, key);
+            tail = cut_tail(old);
+            if key < first {
+                old.last = first - 1;
+            } else if let Some(new) = new.take_if(|_| old.last >= last) {
+                *old = new;
+                return tail.into_iter().for_each(|span| self.add(span));
+            }
+        }
         while let Some(key) = self.next_from(first).map(|old| old.first).filter(|&at| at <= last) {
-            let old = take(&mut self.root, key);
+            tail = cut_tail(&take(&mut self.root, key));
             self.len -= 1;
-            if old.last > last {
-                tail =
-                    Some(Span { first: last + 1, offset: old.offset_of(last + 1), ..old.clone() });
-            }
-            if old.first < first {
-                head = Some(Span { last: first - 1, ..old });
-            }
         }
-        for span in [head, new, tail].into_iter().flatten() {
-            put(&mut self.root, priority(span.first), span);
-            self.len += 1;
-        }
+        new.into_iter().chain(tail).for_each(|span| self.add(span));
+    }
+
+    fn add(&mut self, span: Span<F>) {
+        put(&mut self.root, priority(span.first), span);
+        self.len += 1;
     }
 }
 
 /// Looks random, and differs from run to run so that a file cannot choose its addresses to make the
 /// tree deep.
 fn priority(address: u64) -> u64 {
-    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    HASHER.hash_one(address)
+    static SEED: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(0));
+    let mix = |value: u64| (value ^ value >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mix(mix(mix(address ^ *SEED)))
+}
+
+/// The span that starts at `first`, which must be in `tree`.
+fn span_mut<F: Clone>(tree: &mut Tree<F>, first: u64) -> &mut Span<F> {
+    &mut Arc::make_mut(find(tree, first).as_mut().expect("the span is in the tree")).span
+}
+
+/// The subtree whose root starts at `first`.
+fn find<F: Clone>(mut tree: &mut Tree<F>, first: u64) -> &mut Tree<F> {
+    while tree.as_ref().is_some_and(|node| node.span.first != first) {
+        tree = subtree(tree, first);
+    }
+    tree
 }
 
 /// Adds `span`, which must overlap none in `tree`.
@@ -175,10 +199,8 @@ fn put<F: Clone>(mut tree: &mut Tree<F>, priority: u64, span: Span<F>) {
 }
 
 /// Removes the span that starts at `first`, which must be in `tree`.
-fn take<F: Clone>(mut tree: &mut Tree<F>, first: u64) -> Span<F> {
-    while tree.as_ref().is_some_and(|node| node.span.first != first) {
-        tree = subtree(tree, first);
-    }
+fn take<F: Clone>(tree: &mut Tree<F>, first: u64) -> Span<F> {
+    let tree = find(tree, first);
     let node = Arc::unwrap_or_clone(tree.take().expect("the span is in the tree"));
     *tree = join(node.lower, node.higher);
     node.span

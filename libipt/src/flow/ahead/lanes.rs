@@ -12,9 +12,6 @@ use crate::flow::{
 /// How many chunks a thread decodes side by side: enough to hide a load from the L3 cache.
 pub(super) const LANES: usize = 4;
 
-/// After this many steps a chunk is mostly events, and recording its runs cannot pay.
-const MAX_STEPS: usize = 1 << 14;
-
 #[derive(Debug, Default)]
 pub(super) struct Lanes {
     /// Each is in the middle of a run.
@@ -138,9 +135,10 @@ impl Lane {
     /// Walks to the start of the next run and begins it. Returns false at the end of the chunk.
     fn begin_run(&mut self, cache: &mut Cache) -> bool {
         while !self.claim.is_past_chunk()
-            && self.claim.prefetched.count_step() <= MAX_STEPS
+            && self.claim.prefetched.can_still_pay()
             && !cache.is_full()
         {
+            self.claim.prefetched.count_step();
             let stream = &mut self.claim.stream;
             stream.follow_image_hint();
             match stream.step(cache) {

@@ -11,6 +11,9 @@ use crate::flow::{
 };
 use std::ops::Range;
 
+/// A step costs about as much as the fast loop does for this much trace.
+const BYTES_PER_STEP: usize = 32;
+
 #[derive(Debug, Default)]
 pub(super) struct Prefetched {
     runs: Vec<PrefetchedRun>,
@@ -21,6 +24,8 @@ pub(super) struct Prefetched {
     origin: Option<Origin>,
     /// The steps that the lane took, all of which the stream takes again.
     steps: usize,
+    /// The bytes of trace in all runs.
+    recorded_bytes: usize,
     /// How many runs the stream has passed.
     passed: usize,
     /// The bytes of trace in the runs that it took.
@@ -56,13 +61,19 @@ fn append<T: Copy>(all: &mut Vec<T>, new: &[T]) -> Range<usize> {
 
 /// For the lane.
 impl Prefetched {
-    /// Returns how many steps the lane has taken, with this one.
-    pub(super) fn count_step(&mut self) -> usize {
+    pub(super) fn count_step(&mut self) {
         self.steps += 1;
-        self.steps
+    }
+
+    /// False once the chunk has shown itself to be mostly events.
+    pub(super) fn can_still_pay(&self) -> bool {
+        /// A burst of events says little about the rest.
+        const GRACE: usize = 512;
+        self.steps <= GRACE + self.recorded_bytes / BYTES_PER_STEP
     }
 
     pub(super) fn record(&mut self, start: RunStart, end: RunEnd, track: &Track, cache: &Cache) {
+        self.recorded_bytes += end.size;
         self.runs.push(PrefetchedRun {
             start,
             end,
@@ -85,11 +96,10 @@ impl Prefetched {
         matches!(self.origin, Some(Origin::Worker(_)))
     }
 
-    /// Whether the stream saved more than the lane cost. A step costs about as much as the fast
-    /// loop does for 32 bytes.
+    /// Whether the stream saved more than the lane cost.
     pub(super) fn has_paid(&self) -> bool {
-        let recorded_bytes: usize = self.runs.iter().map(|run| run.end.size).sum();
-        2 * self.taken_bytes >= recorded_bytes && self.taken_bytes >= 32 * self.steps
+        2 * self.taken_bytes >= self.recorded_bytes
+            && self.taken_bytes >= BYTES_PER_STEP * self.steps
     }
 
     /// Moves `stream` over the run from `start`, if there is one and it holds for the stream.

@@ -31,7 +31,7 @@ pub(super) use graph::Graph;
 pub(super) use ids::{BufferId, ContextId, NodeId, Owner, OwnerId};
 pub(super) use paths::{Hop, Paths};
 pub(super) use scan::{Exit, Extent, Goal, LoopGuard, Scanned, scan};
-pub(super) use table::Lookup;
+pub(super) use table::{Learnt, Lookup};
 
 use super::{Detail, Options, Transition};
 use dependents::Dependents;
@@ -125,7 +125,7 @@ impl Cache {
 
     /// Whether even a run that has begun must stop.
     #[inline]
-    pub(super) fn is_overfull(&self) -> bool {
+    fn is_overfull(&self) -> bool {
         self.graph.size() > self.options.cache_size + (16 << 20)
     }
 
@@ -149,11 +149,15 @@ impl Cache {
         self.table.lookup()
     }
 
-    #[inline]
+    #[inline(always)]
     fn drop_stale_transitions(&mut self) {
-        if !self.graph.has_changed_pages() {
-            return;
+        if self.graph.has_changed_pages() {
+            self.drop_dependents();
         }
+    }
+
+    #[cold]
+    fn drop_dependents(&mut self) {
         let pages = self.graph.take_changed_pages();
         match &mut self.dependents {
             Some(known) => pages.into_iter().for_each(|page| known.remove(page, &mut self.table)),
@@ -162,17 +166,19 @@ impl Cache {
     }
 
     /// Puts the transition for `key` into its home in the table, working it out if need be.
-    /// Returns false if there is no such transition.
     #[inline]
-    pub(super) fn learn(&mut self, context: ContextId, key: Key) -> bool {
+    pub(super) fn learn(&mut self, context: ContextId, key: Key) -> Learnt {
         self.drop_stale_transitions();
-        if self.table.bring_home(key) {
-            return true;
+        if let Some(learnt) = self.table.bring_home(key) {
+            return learnt;
+        }
+        if self.is_overfull() {
+            return Learnt::Nothing;
         }
         self.builder.build(&mut self.graph, context, key);
         self.drop_stale_transitions();
         if self.builder.hops().is_empty() {
-            return false;
+            return Learnt::Nothing;
         }
         let has_id = self.table.has_ids() && !self.builder.effect().is_foreign;
         let id = has_id.then(|| self.paths.push(self.builder.hops().iter().copied()));
@@ -181,7 +187,7 @@ impl Cache {
             dependents.add(key, &self.builder, &self.graph);
         }
         self.transitions_built += 1;
-        true
+        if self.builder.effect().is_plain() { Learnt::Now } else { Learnt::Unusual }
     }
 
     /// The index of the transition that was `built` for `key`, if callers ask for them.
@@ -193,10 +199,10 @@ impl Cache {
     ) -> Option<Transition> {
         if !self.table.has_ids() {
             None
-        } else if built.effect().is_foreign {
+        } else if built.effect().is_foreign || self.learn(context, key) == Learnt::Nothing {
             Some(self.find_unkeyed(context, built.hops()))
         } else {
-            self.learn(context, key).then(|| self.table.lookup().transition(key))
+            Some(self.table.lookup().transition(key))
         }
     }
 

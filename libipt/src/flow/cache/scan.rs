@@ -141,6 +141,16 @@ pub(in crate::flow) fn scan(
     let mut first_region = Region::default();
     let (mut lowest, mut highest) = (ip, ip);
     let exit = loop {
+        // Most instructions are no branch, and a free walk needs no check for those. The last that
+        // a block has room for is left to the checks below.
+        if goal.is_none()
+            && let Some((count, last_ip, last)) =
+                fetcher.skip_plain(extent.target(), u16::MAX - 1 - extent.count)
+        {
+            lowest = lowest.min(extent.target());
+            extent = Extent { last_ip, last, count: extent.count + count, ..extent };
+            highest = highest.max(last.end(last_ip).wrapping_sub(1));
+        }
         let ip = extent.target();
         // A free walk stays in one region, a bound walk in one section.
         let size = first_region.bytes.len() as u64;

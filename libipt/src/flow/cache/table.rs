@@ -15,9 +15,23 @@ pub(super) struct Table {
     /// The index of each entry's transition; empty unless consumers ask for them.
     ids: Slab<u32>,
     shift: u32,
+    has_ids: bool,
     insertions: usize,
     /// At this many entries, the table forgets instead of growing.
     max_capacity: usize,
+}
+
+/// What became of asking for a transition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::flow) enum Learnt {
+    /// The hot loop finds it from now on.
+    Now,
+    /// The hot loop could find it before.
+    Before,
+    /// No entry can hold it, so it must be worked out each time.
+    Unusual,
+    /// There is no such transition, or no room for it.
+    Nothing,
 }
 
 /// The parts of a [`Table`] that the hot loop reads.
@@ -70,6 +84,7 @@ impl Table {
             entries: Slab::zeroed(capacity),
             ids: Slab::zeroed(if with_ids { capacity } else { 0 }),
             shift: u64::BITS - capacity.ilog2(),
+            has_ids: with_ids,
             insertions: 0,
             max_capacity,
         }
@@ -77,11 +92,18 @@ impl Table {
 
     #[inline]
     pub(super) fn has_ids(&self) -> bool {
-        !self.ids.is_empty()
+        self.has_ids
     }
 
+    #[inline]
     pub(super) fn size(&self) -> usize {
-        size_of_val(&*self.entries) + size_of_val(&*self.ids)
+        let per_entry = size_of::<Entry>() + if self.has_ids { size_of::<u32>() } else { 0 };
+        self.capacity() * per_entry
+    }
+
+    #[inline]
+    fn capacity(&self) -> usize {
+        1 << (u64::BITS - self.shift)
     }
 
     #[inline(always)]
@@ -89,11 +111,19 @@ impl Table {
         (key.hash() >> shift) as usize
     }
 
-    /// Moves the entry for `key` to its home, and returns whether the table has one.
+    /// Moves the entry for `key` to its home, if the table has one.
     #[inline]
-    pub(super) fn bring_home(&mut self, key: Key) -> bool {
-        let home = Self::home(key, self.shift);
-        self.slot(key).inspect(|&slot| self.swap(home, slot)).is_some()
+    pub(super) fn bring_home(&mut self, key: Key) -> Option<Learnt> {
+        let (home, slot) = (Self::home(key, self.shift), self.slot(key)?);
+        let entries = &mut *self.entries;
+        if slot != home {
+            swap(entries, &mut self.ids, home);
+        }
+        Some(match (entries[home].holds(key), slot == home) {
+            (false, _) => Learnt::Unusual,
+            (true, true) => Learnt::Before,
+            (true, false) => Learnt::Now,
+        })
     }
 
     #[inline]
@@ -115,7 +145,7 @@ impl Table {
 
     /// Adds the transition that was `built` for `key`, in its home.
     pub(super) fn insert(&mut self, key: Key, built: &Builder, id: Transition) {
-        let capacity = self.entries.len();
+        let capacity = self.capacity();
         if self.insertions > capacity / 8 * 5 && capacity < self.max_capacity {
             // Fresh pages are costly, so the table grows seldom.
             let factor = if capacity < 1 << 18 { 4 } else { 2 };
@@ -135,22 +165,24 @@ impl Table {
 
     #[inline]
     fn put(&mut self, entry: Entry, id: u32) {
+        let (entries, ids) = (&mut *self.entries, &mut *self.ids);
         let home = Self::home(entry.key(), self.shift);
-        if !self.entries[home].is_free() {
-            self.swap(home, home ^ 1);
+        if !entries[home].is_free() {
+            swap(entries, ids, home);
         }
         self.insertions += 1;
-        self.entries[home] = entry;
-        if let Some(slot) = self.ids.get_mut(home) {
+        entries[home] = entry;
+        if let Some(slot) = ids.get_mut(home) {
             *slot = id;
         }
     }
+}
 
-    #[inline]
-    fn swap(&mut self, a: usize, b: usize) {
-        self.entries.swap(a, b);
-        if self.has_ids() {
-            self.ids.swap(a, b);
-        }
+/// Swaps `slot` with the other one of its cache line.
+#[inline]
+fn swap(entries: &mut [Entry], ids: &mut [u32], slot: usize) {
+    entries.swap(slot, slot ^ 1);
+    if !ids.is_empty() {
+        ids.swap(slot, slot ^ 1);
     }
 }

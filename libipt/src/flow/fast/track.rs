@@ -6,7 +6,8 @@ use crate::{
     flow::{
         Transition,
         cache::{
-            Builder, Cache, ContextId, Graph, Key, MAX_CALLS, MAX_DEPTH, NodeId, Progress, Target,
+            Builder, Cache, ContextId, Graph, Key, Learnt, MAX_CALLS, MAX_DEPTH, NodeId, Progress,
+            Target,
         },
         return_stack::{self, ReturnStack, StackChange},
         run::{Followed, RunEnd, RunOutcome},
@@ -135,14 +136,11 @@ impl Track {
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> bool {
-        if cache.lookup().entry(self.key).holds(self.key) {
-            return self.follow_one(cache, older_calls);
+        match cache.learn(self.context, self.key) {
+            Learnt::Now => true,
+            Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
+            Learnt::Nothing => false,
         }
-        if cache.is_overfull() {
-            return false;
-        }
-        cache.learn(self.context, self.key);
-        cache.lookup().entry(self.key).holds(self.key) || self.follow_one(cache, older_calls)
     }
 
     #[inline(never)]
