@@ -186,6 +186,43 @@ fn each_process_gets_its_own_code_from_lanes_and_threads() {
     assert!(from_lanes > 0 && from_workers > 0, "{from_lanes}, {from_workers}");
 }
 
+/// `count` images of one program that differ only in a byte that never runs.
+fn crowd(seed: u64, length: usize, count: u64) -> Vec<Process> {
+    let knobs = Knobs { length, split_sections: false, psb_period: 32, ..Knobs::default() };
+    let run = generate(seed, &knobs);
+    let buffers = buffers(&run, false);
+    let member = |number| {
+        let mut process = Process::new(run.clone(), &buffers);
+        process.image.map(0x7000_0000_0000 + number, [0xcc]);
+        process
+    };
+    (0..count).map(member).collect()
+}
+
+#[test]
+fn an_image_that_was_forgotten_among_many_gets_its_own_code_again() {
+    let (split_sections, padding, tsc, cyc) = (false, true, true, true);
+    let knobs = Knobs { length: 600_000, longest_block: 4, ..Knobs::default() };
+    let mut processes =
+        at_bases(1, &Knobs { split_sections, padding, tsc, cyc, ..knobs }, 2, false);
+    processes.extend(crowd(2, 4000, 700));
+    for threads in [1, 3] {
+        let options = options(Detail::Transitions, threads);
+        assert!(decode(&processes, options, 20, &mut Rng::with_seed(1)).runs_prefetched > 0);
+    }
+}
+
+#[test]
+fn memory_does_not_follow_the_number_of_images() {
+    let processes = crowd(1, 200, 6000);
+    let memory = |count| {
+        let options = options(Detail::Counts, 1);
+        decode(&processes[..count], options, 1 << 30, &mut Rng::with_seed(1)).memory
+    };
+    let (few, many) = (memory(1000), memory(6000));
+    assert!(few > 0 && many < few + 5000 * 16, "{few}, {many}");
+}
+
 /// A case whose image keeps changing in ways that matter, so that the trace stops fitting it.
 fn with_changing_code(run: Generated, rng: &mut Rng) -> Case {
     let buffers = buffers(&run, rng.bool());
