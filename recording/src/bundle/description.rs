@@ -3,15 +3,17 @@
 use crate::{BuildId, Error, text::printable};
 use serde::{
     Deserialize, Deserializer,
-    de::{self, Unexpected},
+    de::{self, DeserializeSeed, IgnoredAny, Unexpected},
 };
-use std::{borrow::Cow, collections::HashSet, fmt};
+use std::{borrow::Cow, collections::HashSet, fmt, marker::PhantomData};
 
 /// lldb writes about 300 bytes for each module and thread.
 const MAX_SIZE: u64 = 32 << 20;
+/// lldb's own members lie five levels deep.
+const MAX_DEPTH: usize = 32;
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Description {
     #[serde(rename = "type")]
     kind: String,
@@ -23,7 +25,6 @@ pub(super) struct Description {
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "an object")]
 pub(super) struct CpuInfo {
     pub(super) vendor: String,
     pub(super) family: Number<u16>,
@@ -32,7 +33,6 @@ pub(super) struct CpuInfo {
 }
 
 #[derive(Deserialize)]
-#[serde(expecting = "an object")]
 pub(super) struct Process {
     pub(super) pid: Number<u32>,
     #[serde(default)]
@@ -42,14 +42,14 @@ pub(super) struct Process {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Thread {
     pub(super) tid: Number<u32>,
     pub(super) ipt_trace: Option<String>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Module {
     pub(super) system_path: String,
     pub(super) file: Option<String>,
@@ -59,7 +59,7 @@ pub(super) struct Module {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Cpu {
     pub(super) id: Number<u32>,
     pub(super) ipt_trace: String,
@@ -67,7 +67,7 @@ pub(super) struct Cpu {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Conversion {
     pub(super) time_mult: Number<u32>,
     pub(super) time_shift: Number<u16>,
@@ -75,7 +75,7 @@ pub(super) struct Conversion {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an object")]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Kernel {
     pub(super) file: String,
     pub(super) load_address: Option<Number<u64>>,
@@ -84,13 +84,14 @@ pub(super) struct Kernel {
 impl Description {
     pub(super) fn parse(file: &[u8]) -> Result<Self, Error> {
         Error::check_limit(file.len() as u64, MAX_SIZE, "bytes in a bundle's description")?;
-        let text = as_utf8(file);
-        let mut json = serde_json::Deserializer::from_slice(&text);
+        let text = decode(file);
+        // This pass also finds errors of syntax, and text after the end.
+        json5::from_str::<Shallow>(&text).map_err(|error| wrong("", error))?;
+        let mut json = json5::Deserializer::from_str(&text);
         let description: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| {
             let path = error.path().to_string();
             wrong(path.trim_end_matches(['.', '?']), error.inner())
         })?;
-        json.end().map_err(|error| wrong("", error))?;
         description.check()?;
         Ok(description)
     }
@@ -162,16 +163,78 @@ fn wrong(member: &str, reason: impl fmt::Display) -> Error {
 }
 
 /// Editors on Windows put a byte order mark in front, and PowerShell writes UTF-16.
-pub(super) fn as_utf8(file: &[u8]) -> Cow<'_, [u8]> {
-    let from_utf16 = |text: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = text.as_chunks().0.iter().copied().map(unit).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    match file {
-        [0xef, 0xbb, 0xbf, text @ ..] => text.into(),
-        [0xff, 0xfe, text @ ..] => from_utf16(text, u16::from_le_bytes),
-        [0xfe, 0xff, text @ ..] => from_utf16(text, u16::from_be_bytes),
-        _ => file.into(),
+fn decode(file: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(file).0
+}
+
+pub(super) fn as_utf8(file: &[u8]) -> Vec<u8> {
+    decode(file).into_owned().into_bytes()
+}
+
+/// Any value that nests no deeper than [`MAX_DEPTH`]. json5 has no such limit, and would overflow
+/// the stack in skipping a member that we do not know.
+struct Shallow;
+
+impl<'de> Deserialize<'de> for Shallow {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Depth(0).deserialize(deserializer).map(|()| Self)
+    }
+}
+
+/// Skips a value that lies inside so many arrays and objects.
+#[derive(Clone, Copy)]
+struct Depth(usize);
+
+impl<'de> DeserializeSeed<'de> for Depth {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.0 > MAX_DEPTH {
+            return Err(de::Error::custom(format_args!("more than {MAX_DEPTH} levels of nesting")));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> de::Visitor<'de> for Depth {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_seq<A: de::SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
+        while array.next_element_seed(Self(self.0 + 1))?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        while object.next_entry_seed(PhantomData::<IgnoredAny>, Self(self.0 + 1))?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<(), E> {
+        Ok(())
     }
 }
 

@@ -35,7 +35,9 @@ fn a_cut_file_says_where_and_decodes_up_to_there() {
             }
             Err(error) => {
                 assert!(matches!(error, Error::Damaged { offset, .. } if offset == cut), "{error}");
-                assert_eq!(counts, [0_usize; 0], "a shorter file did open");
+                // Leave `[]` without a type: this stops compiling, as users' programs would, if
+                // the libraries link a crate such as serde_json that compares numbers with its types.
+                assert_eq!(counts, [], "a shorter file did open");
             }
         }
     }

@@ -1,7 +1,6 @@
 //! Reading perf.data and lldb's bundles, on files from our own writer.
 
 mod builds;
-mod bundle;
 mod code;
 mod damage;
 mod forms;

@@ -1,4 +1,10 @@
 //! lldb's trace bundles.
+//!
+//! These tests use serde_json, which `perf_data/damage.rs` must be compiled without.
+
+#[allow(dead_code, reason = "the tests of perf.data use the rest")]
+#[path = "perf_data/support.rs"]
+mod support;
 
 use crate::support::{Root, elf, list, problems, program, run, visits};
 use libipt_recording::{
@@ -130,6 +136,36 @@ fn a_wrong_description_names_the_member() {
         save(&root, &description);
         let message = PerfData::open_bundle(root.path()).unwrap_err().to_string();
         assert!(message.contains(words) && !message.contains('\x1b'), "{message}");
+    }
+}
+
+#[test]
+fn a_number_keeps_all_its_64_bits() {
+    let (root, mut description) = per_cpu();
+    description["processes"] = json!([]);
+    description["kernel"] = json!({"file": "modules/b", "loadAddress": 0xffff_ffff_80ff_ffff_u64});
+    root.write("2.pt", &visits(&[(1000, 0xffff_ffff_8100_0000)]));
+    root.write("5.pt", &[]);
+    assert!(listing(&root, &description).ends_with("ffffffff81000000*2"));
+}
+
+#[test]
+fn text_that_cannot_be_parsed_is_refused_with_its_place() {
+    let (root, description) = per_thread();
+    let whole = description.to_string();
+    let with_member = |value: &str| format!("{{\n\"unknown\": {value},\n{}", &whole[1..]);
+    root.write("trace.json", with_member("[{\"a\": [1.5, -1, true, null]}]").as_bytes());
+    assert_eq!(list(&input(&root), &Selection::default()), PER_THREAD);
+    for (text, words) in [
+        (with_member("?"), "at line 2 column 12"),
+        (with_member(&"[".repeat(1 << 20)), "levels of nesting at line 2"),
+        (with_member(&"{\"]}\":".repeat(1 << 20)), "levels of nesting at line 2"),
+        (format!("{whole}\n}}"), "trailing characters at line 2 column 1"),
+        (whole[..whole.len() - 1].into(), "EOF parsing object at line 1"),
+    ] {
+        root.write("trace.json", text.as_bytes());
+        let message = PerfData::open_bundle(root.path()).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
     }
 }
 
