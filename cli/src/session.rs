@@ -71,7 +71,7 @@ impl Session {
                 libipt_recording::Input::with_sideband(trace, config.clone(), space, sideband)
             }
             Input::Perf(perf) => {
-                report.set_settings(perf.data.settings());
+                report.set_recording(&perf.data, &space);
                 search.extra = space;
                 let mut decodable = libipt_recording::Input::perf(&perf.data, search.clone());
                 decodable.config_mut().clone_from(&config);
@@ -143,7 +143,8 @@ impl Session {
         self.awaits_selected &= !matches!(item, Item::Step(Step::Event(_)) | Item::Error(_));
         match item {
             Item::Error(error) | Item::Hidden(Loss::Error(error)) => {
-                report.locate_error(error, self.reader.space());
+                let pid = self.reader.context().thread.as_ref().map(|thread| thread.pid);
+                report.locate_error(error, self.reader.space(), pid);
                 output.waiting(|| self.try_errata(error, report));
             }
             Item::Sideband(note) => report.sideband(note),

@@ -182,6 +182,16 @@ fn a_missing_file_loses_nothing_else() {
 }
 
 #[test]
+fn a_process_that_is_not_described_is_named() {
+    let (root, mut description) = per_cpu();
+    description["processes"].as_array_mut().unwrap().pop();
+    save(&root, &description);
+    let said = run(root.path(), "ptxed -q .").2;
+    assert!(said.contains("the bundle lists no modules for process 8 (1 error)"), "{said}");
+    assert!(!said.contains("loaded"), "{said}");
+}
+
+#[test]
 fn another_uuid_is_another_build() {
     let (root, mut description) = per_thread();
     description["processes"][0]["modules"][0]["file"] = json!("modules/b");

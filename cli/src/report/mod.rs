@@ -8,11 +8,11 @@ use crate::{Input, flags::IntendedPlace};
 use libipt::{Error, ErrorKind};
 use libipt_recording::{
     Cause, CodeFile, CodeSpace, Losses, Problem,
-    perf::{Settings, Stream},
+    perf::{PerfData, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
 use std::path::Path;
-use unmapped::Unmapped;
+use unmapped::{InputFormat, Unmapped};
 
 /// A hostile file can have something new to say in every record.
 const MOST_NOTES: usize = 200;
@@ -57,16 +57,20 @@ impl Report {
         self.losses = losses;
     }
 
-    /// Remembers where `error` found no code in `space`, if that is what it says.
-    pub(crate) fn locate_error(&mut self, error: &Error, space: &CodeSpace) {
+    /// Remembers where `error` found no code in the `space` of process `pid`, if that is what it says.
+    pub(crate) fn locate_error(&mut self, error: &Error, space: &CodeSpace, pid: Option<u32>) {
         if let ErrorKind::NoCode { ip } = error.kind() {
-            self.unmapped.add(ip, space);
+            self.unmapped.add(ip, space, pid);
         }
     }
 
-    /// Says how a perf.data was recorded, and so whether its code can be followed.
-    pub(crate) fn set_settings(&mut self, settings: &Settings) {
-        self.unmapped.is_perf_data = true;
+    /// Says how `data` was recorded, and so whether its code can be followed, and which `extra`
+    /// code the command line adds to it.
+    pub(crate) fn set_recording(&mut self, data: &PerfData, extra: &CodeSpace) {
+        self.unmapped.format =
+            if data.is_bundle() { InputFormat::Bundle } else { InputFormat::PerfData };
+        self.unmapped.extra = extra.clone();
+        let settings = data.settings();
         if !settings.branches {
             self.note(
                 "the recording was made with branch=0, so it holds events but no instructions, \

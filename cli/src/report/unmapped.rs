@@ -3,13 +3,19 @@
 use super::counted;
 use crate::flags::IntendedPlace;
 use libipt_recording::{CodeFile, CodeSpace, Problem};
-use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+    path::PathBuf,
+};
 
 /// Addresses this close together are most likely in one file.
 const NEAR: u64 = 2 << 20;
 /// Damaged traces lead to ever new addresses.
 const MOST_KEPT: usize = 4096;
 const MOST_SHOWN: usize = 8;
+/// The upper half of the address space is the kernel's, and the same in all processes.
+const KERNEL_START: u64 = 1 << 63;
 
 #[derive(Debug, Default)]
 pub(super) struct Unmapped {
@@ -19,14 +25,28 @@ pub(super) struct Unmapped {
     files: BTreeMap<String, (Problem, Option<Hits>)>,
     /// Errors that had no room in the two maps.
     elsewhere: u64,
-    /// What was mapped at the first error in `ranges`.
-    loaded: Option<CodeSpace>,
+    /// The process of the first error in `ranges` that its mappings explain, and those mappings.
+    loaded: Option<(Option<u32>, CodeSpace)>,
+    /// The processes of which the recording has no mappings, and the errors in them.
+    unknown_processes: BTreeSet<Option<u32>>,
+    errors_in_unknown_processes: u64,
     suspect_bases: Vec<IntendedPlace>,
     /// Which of those would have had the code.
     wrong_base: Option<usize>,
     /// The first position-independent file that was given no base.
     pub(super) without_base: Option<PathBuf>,
-    pub(super) is_perf_data: bool,
+    pub(super) format: InputFormat,
+    /// The code from `--elf` and `--raw`, which lies over every process of a recording.
+    pub(super) extra: CodeSpace,
+}
+
+/// Decides which advice applies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum InputFormat {
+    #[default]
+    Raw,
+    PerfData,
+    Bundle,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -56,10 +76,10 @@ impl Unmapped {
         self.suspect_bases.push(place);
     }
 
-    pub(super) fn add(&mut self, ip: u64, space: &CodeSpace) {
+    pub(super) fn add(&mut self, ip: u64, space: &CodeSpace, pid: Option<u32>) {
         let file = space.locate(ip).map(|location| location.file);
         let Some((file, problem)) = file.and_then(|file| Some((file, file.problem()?))) else {
-            return self.add_outside_files(ip, space);
+            return self.add_outside_files(ip, space, pid);
         };
         self.add_problem(file, problem);
         match self.files.get_mut(file.name()) {
@@ -74,8 +94,23 @@ impl Unmapped {
         }
     }
 
-    fn add_outside_files(&mut self, ip: u64, space: &CodeSpace) {
-        self.loaded.get_or_insert_with(|| space.clone());
+    /// Whether the recording gives the process of `space` no code of its own.
+    fn is_unknown_process(&self, space: &CodeSpace) -> bool {
+        let mut starts = space.mappings().map(|mapping| *mapping.addresses.start());
+        self.format != InputFormat::Raw
+            && starts.all(|start| start >= KERNEL_START || self.extra.locate(start).is_some())
+    }
+
+    fn add_outside_files(&mut self, ip: u64, space: &CodeSpace, pid: Option<u32>) {
+        let is_unknown = ip < KERNEL_START && self.is_unknown_process(space);
+        if is_unknown {
+            self.unknown_processes.insert(pid);
+            self.errors_in_unknown_processes += 1;
+        }
+        // Even there, it helps to see where the code from the command line went.
+        if !is_unknown || self.extra.mappings().len() != 0 {
+            self.loaded.get_or_insert_with(|| (pid, space.clone()));
+        }
         let would_hold = |place: &IntendedPlace| place.space.locate(ip).is_some();
         self.wrong_base =
             self.wrong_base.or_else(|| self.suspect_bases.iter().position(would_hold));
@@ -119,15 +154,18 @@ impl Unmapped {
             lines.push(format!("no code at other addresses ({})", counted(elsewhere, "time")));
         }
 
-        let Some(loaded) = &self.loaded else { return };
-        lines.push(describe_loaded(loaded));
+        if !self.unknown_processes.is_empty() {
+            lines.push(self.describe_unknown_processes());
+        }
+        let Some((pid, loaded)) = &self.loaded else { return };
+        lines.push(describe_loaded(loaded, *pid));
         lines.push(match self.wrong_base.map(|index| &self.suspect_bases[index]) {
             Some(IntendedPlace { path, typed, taken_as, .. }) => format!(
                 "the base {typed} of {} lacks 0x, so it was read as {taken_as:#x}; write 0x{typed}",
                 path.display()
             ),
-            None if self.is_perf_data => "the recording maps no file there, so --sysroot cannot \
-                 help; add the code with --elf FILE[:BASE] or --raw FILE:BASE"
+            None if self.format != InputFormat::Raw => "the recording maps no file there, so \
+                 --sysroot cannot help; add the code with --elf FILE[:BASE] or --raw FILE:BASE"
                 .into(),
             None => "load the missing code with --elf FILE[:BASE] or --raw FILE:BASE".into(),
         });
@@ -138,9 +176,35 @@ impl Unmapped {
             ));
         }
     }
+
+    fn describe_unknown_processes(&self) -> String {
+        let name = |pid: &Option<u32>| match pid {
+            Some(pid) => format!("process {pid}"),
+            None => "a process that it does not name".into(),
+        };
+        let names: Vec<String> = self.unknown_processes.iter().take(MOST_SHOWN).map(name).collect();
+        let mut names = names.join(", ");
+        if let Some(more @ 1..) = self.unknown_processes.len().checked_sub(MOST_SHOWN) {
+            names += &format!(" and {more} more");
+        }
+        let errors = counted(self.errors_in_unknown_processes, "error");
+        if self.format == InputFormat::Bundle {
+            format!(
+                "the bundle lists no modules for {names} ({errors}); a CPU's trace also has \
+                 processes that lldb did not debug; to decode one, add its modules to the \
+                 description"
+            )
+        } else {
+            format!(
+                "the recording has no mappings for {names} ({errors}), so --sysroot cannot help; \
+                 perf may have lost their records or been unable to read /proc/PID/maps; add the \
+                 code with --elf FILE[:BASE] or --raw FILE:BASE"
+            )
+        }
+    }
 }
 
-fn describe_loaded(space: &CodeSpace) -> String {
+fn describe_loaded(space: &CodeSpace, pid: Option<u32>) -> String {
     /// The segments of one file lie no further apart than this.
     const PAGE: u64 = 4096;
     let mut ranges: Vec<RangeInclusive<u64>> = Vec::new();
@@ -150,10 +214,11 @@ fn describe_loaded(space: &CodeSpace) -> String {
         ranges.push(before.map_or(first, |before| *before.start())..=last);
     }
     let shown: Vec<String> = ranges.iter().take(MOST_SHOWN).map(span).collect();
+    let process = pid.map(|pid| format!(" in process {pid}")).unwrap_or_default();
     match ranges.len() {
-        0 => "no code is loaded".into(),
-        1..=MOST_SHOWN => format!("loaded: {}", shown.join(", ")),
-        count => format!("loaded: {} and {} more", shown.join(", "), count - MOST_SHOWN),
+        0 => format!("no code is loaded{process}"),
+        1..=MOST_SHOWN => format!("loaded{process}: {}", shown.join(", ")),
+        count => format!("loaded{process}: {} and {} more", shown.join(", "), count - MOST_SHOWN),
     }
 }
 

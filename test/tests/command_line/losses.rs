@@ -161,6 +161,27 @@ fn bytes_before_the_first_psb_have_one_figure() {
     }
 }
 
+#[test]
+fn errors_in_a_process_without_mappings_name_it() {
+    let folder = Folder::new();
+    let mut data = write_threads(&folder);
+    let mut visit = |pid, tsc| {
+        let origin = Origin { task: Task::process(pid), cpu: 0, tsc };
+        let trace = [Psb, Tsc(tsc + 0x100), PsbEnd, MODE_64, TipPge(ip(0x9000)), DISABLE];
+        data.switch_in(origin, Task::IDLE).switch_out(origin.later(0x1000), Task::IDLE);
+        data.trace(origin.later(0x1000), encode(&trace));
+        folder.write("t.data", data.to_file());
+        folder.run("ptxed -q --sysroot . t.data").stderr
+    };
+    let said = visit(30, 0x40000);
+    assert!(said.contains("no mappings for process 30 (1 error)"), "{said}");
+    assert!(!said.contains("loaded") && !said.contains("maps no file"), "{said}");
+    // Process 20 has mappings, but none at that address.
+    let said = visit(20, 0x50000);
+    assert!(said.contains("no mappings for process 30 (1 error)"), "{said}");
+    assert!(said.contains("loaded in process 20: 0x1000-"), "{said}");
+}
+
 #[rustfmt::skip]
 const CALLS: [u8; 14] = [
     0xe8, 4, 0, 0, 0, // 1000: call 1009
