@@ -154,8 +154,7 @@ impl ElfFile {
         if elf.segments().is_empty() {
             report.note(format!("{name} has no loadable segment; expected a program or library"));
         } else if elf.segments().iter().any(|it| it.offset.saturating_add(it.size) > size) {
-            report
-                .note(format!("{name} is truncated: it ends at {size:#x}, before a segment does"));
+            report.truncated_file(&self.path, size);
         }
         if self.base.is_none() && elf.segments().iter().any(|segment| segment.address == 0) {
             report.suspect_missing_base(&self.path);

@@ -11,7 +11,10 @@ use libipt_recording::{
     perf::{PerfData, Stream},
     sideband::{Fault, Note, NoteKind, Warning},
 };
-use std::path::Path;
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 use unmapped::{InputFormat, Unmapped};
 
 /// A hostile file can have something new to say in every record.
@@ -26,6 +29,8 @@ pub struct Report {
     strict: bool,
     losses: Losses,
     unmapped: Unmapped,
+    /// The ELF files from the command line that are cut short. No reader knows of them.
+    truncated_files: HashSet<PathBuf>,
     sideband_errors: u64,
     /// How many errors were tried against the errata.
     erratum_trials: u32,
@@ -54,7 +59,17 @@ impl Report {
     pub fn set_losses(&mut self, mut losses: Losses) {
         losses.has_defects |= self.losses.has_defects;
         losses.is_truncated |= self.losses.is_truncated;
+        losses.problem_files += self.truncated_files.len() as u64;
         self.losses = losses;
+    }
+
+    /// Counts an ELF file that ends at `size`, before one of its segments does.
+    pub(crate) fn truncated_file(&mut self, path: &Path, size: u64) {
+        if self.truncated_files.insert(path.into()) {
+            self.losses.problem_files += 1;
+            let name = path.display();
+            self.note(format!("{name} is truncated: it ends at {size:#x}, before a segment does"));
+        }
     }
 
     /// Remembers where `error` found no code in the `space` of process `pid`, if that is what it says.

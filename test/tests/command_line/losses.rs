@@ -162,6 +162,22 @@ fn bytes_before_the_first_psb_have_one_figure() {
 }
 
 #[test]
+fn a_truncated_elf_file_is_one_file_in_the_ledger() {
+    let folder = Folder::new();
+    let whole = elf(Abi::X64, 0x9000, &[0x90, 0x0f, 0x05]);
+    folder.write("cut", &whole[..whole.len() - 1]);
+    for input in ["--elf hello hello.pt", "--sysroot . hello.perf.data"] {
+        let run = |tool| folder.run(&format!("{tool} --strict --elf cut --elf cut:0xa000 {input}"));
+        for outcome in [run("ptxed -q"), run("ptstat count")] {
+            assert_eq!(outcome.status, 3, "{outcome:?}");
+            assert_eq!(outcome.stderr.matches("cut is truncated").count(), 1, "{outcome:?}");
+        }
+        let json: Value = serde_json::from_str(&run("ptstat count --json").stdout).unwrap();
+        assert_eq!((&json["problem_files"], &json["complete"]), (&1.into(), &false.into()));
+    }
+}
+
+#[test]
 fn errors_in_a_process_without_mappings_name_it() {
     let folder = Folder::new();
     let mut data = write_threads(&folder);
