@@ -1,18 +1,19 @@
 //! Finding the file that a stripped program's symbols and line tables were moved to.
 
-use super::sections::Sections;
+use super::elf_file;
 use crate::{
     CodeFile,
     files::{path_of, resolve_within},
     perf::CodeSearch,
 };
+use object::Object;
 use std::path::{self, Path, PathBuf};
 
 const SYSTEM_DIRECTORY: &str = "/usr/lib/debug";
 
 /// The debug file of `file`. One from another build is never used.
-pub(super) fn find(file: &CodeFile, sections: &Sections, search: &CodeSearch) -> Option<CodeFile> {
-    by_build_id(file, search).or_else(|| by_link(file, sections, search))
+pub(super) fn find(file: &CodeFile, search: &CodeSearch) -> Option<CodeFile> {
+    by_build_id(file, search).or_else(|| by_link(file, search))
 }
 
 /// Where a path on the traced machine is on this one.
@@ -40,13 +41,10 @@ fn by_build_id(file: &CodeFile, search: &CodeSearch) -> Option<CodeFile> {
     open_all(paths).find(|candidate| candidate.build_id() == Some(id))
 }
 
-/// `.gnu_debuglink` holds a file name and, aligned to four bytes, that file's checksum.
-fn by_link(file: &CodeFile, sections: &Sections, search: &CodeSearch) -> Option<CodeFile> {
-    let link = &sections.named(".gnu_debuglink")?.data;
-    let length = memchr::memchr(0, link)?;
-    let checksum =
-        u32::from_le_bytes(*link.get((length + 1).next_multiple_of(4)..)?.first_chunk()?);
-    let name = path_of(&link[..length]);
+/// `.gnu_debuglink` holds a file name and that file's checksum.
+fn by_link(file: &CodeFile, search: &CodeSearch) -> Option<CodeFile> {
+    let (name, checksum) = elf_file::parse(file)?.gnu_debuglink().ok()??;
+    let name = path_of(name);
     let name = Path::new(name.file_name()?);
 
     let directory = file.path()?.parent()?;

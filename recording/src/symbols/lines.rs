@@ -1,13 +1,12 @@
 //! Source lines from DWARF.
 
-use super::{SourceLine, sections::Sections};
-use crate::{fields::index, text::printable};
+use super::{SourceLine, elf_file};
+use crate::{CodeFile, fields::index, text::printable};
 use addr2line::gimli::{self, DwarfSections, EndianSlice, LittleEndian, SectionId};
 use libipt::Bytes;
-use object::{LittleEndian as LE, elf, pod};
+use object::{CompressionFormat, Object, ObjectSection};
 use std::{
     fmt,
-    io::Read,
     sync::{Mutex, PoisonError},
 };
 
@@ -30,12 +29,14 @@ self_cell::self_cell!(
 pub(super) struct Lines(Mutex<Parsed>);
 
 impl Lines {
-    pub(super) fn read(file: &Sections) -> Option<Self> {
+    pub(super) fn read(file: &CodeFile) -> Option<Self> {
         use SectionId::*;
+        let elf = elf_file::parse(file)?;
+        let bytes = file.bytes()?;
         let sections = DwarfSections::load(|id| match id {
-            DebugLine | DebugInfo | DebugAbbrev => contents(file, id.name()).ok_or(()),
+            DebugLine | DebugInfo | DebugAbbrev => contents(&elf, bytes, id.name()).ok_or(()),
             DebugAddr | DebugAranges | DebugLineStr | DebugRanges | DebugRngLists | DebugStr
-            | DebugStrOffsets => Ok(contents(file, id.name()).unwrap_or_default()),
+            | DebugStrOffsets => Ok(contents(&elf, bytes, id.name()).unwrap_or_default()),
             _ => Ok(Bytes::default()),
         });
         let parsed = Parsed::try_new(sections.ok()?, |sections| -> gimli::Result<_> {
@@ -60,47 +61,16 @@ impl fmt::Debug for Lines {
     }
 }
 
-/// The uncompressed bytes of the section called `name`.
-fn contents(file: &Sections, name: &str) -> Option<Bytes> {
-    let Some(section) = file.named(name) else {
-        // The older convention: another name, a magic word and a big-endian size.
-        let section = file.named(&name.replacen('.', ".z", 1))?;
-        let (size, packed) = section.data.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-        return decompress(elf::ELFCOMPRESS_ZLIB, packed, u64::from_be_bytes(*size));
-    };
-    if !section.flags.contains(elf::SHF_COMPRESSED) {
-        return (!section.data.is_empty()).then(|| section.data.clone());
+/// The uncompressed bytes of the section called `name`, in `elf`, which was parsed from `bytes`.
+fn contents(elf: &object::File<'_>, bytes: &Bytes, name: &str) -> Option<Bytes> {
+    let range = elf.section_by_name(name)?.compressed_file_range().ok()?;
+    let stored = range.data(&bytes[..]).ok().filter(|stored| !stored.data.is_empty())?;
+    if stored.format == CompressionFormat::None {
+        return Some(bytes.slice(index(range.offset)..).slice(..stored.data.len()));
     }
-    if file.is_64_bit {
-        let (header, packed) =
-            pod::from_bytes::<elf::CompressionHeader64<LE>>(&section.data).ok()?;
-        decompress(header.ch_type.get(LE), packed, header.ch_size.get(LE))
-    } else {
-        let (header, packed) =
-            pod::from_bytes::<elf::CompressionHeader32<LE>>(&section.data).ok()?;
-        decompress(header.ch_type.get(LE), packed, header.ch_size.get(LE).into())
-    }
-}
-
-/// Memory grows with what comes out, not with the `size` that the file claims.
-fn decompress(format: elf::CompressionType, mut packed: &[u8], size: u64) -> Option<Bytes> {
-    if size > MAX_SECTION_SIZE.min((packed.len() as u64).saturating_mul(MAX_EXPANSION)) {
+    let limit = MAX_SECTION_SIZE.min(range.compressed_size.saturating_mul(MAX_EXPANSION));
+    if stored.uncompressed_size > limit {
         return None;
     }
-    let mut bytes = Vec::new();
-    match format {
-        elf::ELFCOMPRESS_ZLIB => {
-            bytes = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, index(size))
-                .ok()?;
-        }
-        // Linkers compress a section in parallel, as several frames.
-        elf::ELFCOMPRESS_ZSTD => {
-            while (bytes.len() as u64) < size {
-                let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed).ok()?;
-                frame.take(size - bytes.len() as u64).read_to_end(&mut bytes).ok()?;
-            }
-        }
-        _ => return None,
-    }
-    (bytes.len() as u64 == size).then(|| bytes.into())
+    Some(stored.decompress().ok()?.into_owned().into())
 }

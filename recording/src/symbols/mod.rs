@@ -19,19 +19,19 @@
 //! ```
 
 mod debug_file;
+mod elf_file;
 pub(crate) mod kallsyms;
 mod lines;
 mod name;
 mod plt;
-mod sections;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use crate::{CodeFile, Elf, Location, Segment, perf::CodeSearch};
 use lines::Lines;
+use object::{Object, ObjectKind};
 use rustc_hash::FxHashMap;
-use sections::Sections;
 use std::{
     fmt,
     sync::{Arc, Mutex, OnceLock, PoisonError},
@@ -150,8 +150,7 @@ struct FileIndex {
     file: Arc<CodeFile>,
     /// In order of offset.
     segments: Vec<Segment>,
-    own: Sections,
-    separate: OnceLock<Sections>,
+    separate: OnceLock<Option<CodeFile>>,
     table: OnceLock<Table>,
     lines: OnceLock<Option<Lines>>,
 }
@@ -164,7 +163,6 @@ impl FileIndex {
         Self {
             file: Arc::clone(file),
             segments,
-            own: Sections::of(file),
             separate: OnceLock::new(),
             table: OnceLock::new(),
             lines: OnceLock::new(),
@@ -181,28 +179,25 @@ impl FileIndex {
         Some(segment.address.wrapping_add(offset - segment.offset))
     }
 
-    /// The sections of the separate debug file, or none.
-    fn separate(&self, search: &CodeSearch) -> &Sections {
-        self.separate.get_or_init(|| {
-            let found = debug_file::find(&self.file, &self.own, search);
-            found.as_ref().map(Sections::of).unwrap_or_default()
-        })
+    /// The separate debug file.
+    fn separate(&self, search: &CodeSearch) -> Option<&CodeFile> {
+        self.separate.get_or_init(|| debug_file::find(&self.file, search)).as_ref()
     }
 
     fn table(&self, search: &CodeSearch) -> &Table {
         self.table.get_or_init(|| {
-            if self.own.is_core_dump {
+            if elf_file::parse(&self.file).is_some_and(|elf| elf.kind() == ObjectKind::Core) {
                 return Table::new(kallsyms::beside(&self.file));
             }
-            let mut functions = self.own.functions();
-            functions.extend(self.separate(search).functions());
-            functions.extend(plt::stubs(&self.own, &functions));
+            let mut functions = elf_file::functions(&self.file);
+            functions.extend(self.separate(search).into_iter().flat_map(elf_file::functions));
+            functions.extend(plt::stubs(&self.file, &functions));
             Table::new(functions)
         })
     }
 
     fn lines(&self, search: &CodeSearch) -> Option<&Lines> {
-        let read = || Lines::read(&self.own).or_else(|| Lines::read(self.separate(search)));
+        let read = || Lines::read(&self.file).or_else(|| Lines::read(self.separate(search)?));
         self.lines.get_or_init(read).as_ref()
     }
 }

@@ -4,14 +4,15 @@
 //! offset table, and a relocation says which function that slot is for.
 
 use super::{
+    elf_file::{self, symbol_name},
     name::Name,
-    sections::{Section, Sections, entries},
     table::{Function, Kind},
 };
-use crate::fields::index;
+use crate::{CodeFile, fields::index};
+use libipt::Bytes;
 use object::{
-    LittleEndian as LE,
-    elf::{self, Rel32, Rela32, Rela64},
+    File, Object, ObjectSection, SymbolIndex,
+    read::elf::{ElfFile, FileHeader, Rel, Rela, SectionHeader},
 };
 use std::collections::HashMap;
 
@@ -19,25 +20,38 @@ use std::collections::HashMap;
 const ALIGNMENT: usize = 8;
 
 /// The stubs of a file that has the given `functions`.
-pub(super) fn stubs(file: &Sections, functions: &[Function]) -> Vec<Function> {
-    let slots = slot_names(file, functions);
-    let got = file.named(".got.plt").or_else(|| file.named(".got")).map_or(0, |got| got.address);
+pub(super) fn stubs(file: &CodeFile, functions: &[Function]) -> Vec<Function> {
+    match (elf_file::parse(file), file.bytes()) {
+        (Some(File::Elf32(elf)), Some(bytes)) => stubs_in(&elf, bytes, functions),
+        (Some(File::Elf64(elf)), Some(bytes)) => stubs_in(&elf, bytes, functions),
+        _ => Vec::new(),
+    }
+}
+
+fn stubs_in<H: FileHeader>(
+    elf: &ElfFile<'_, H>,
+    bytes: &Bytes,
+    functions: &[Function],
+) -> Vec<Function> {
+    let slots = slot_names(elf, bytes, functions);
+    let got = elf.section_by_name(".got.plt").or_else(|| elf.section_by_name(".got"));
+    let got = got.map_or(0, |got| got.address());
     let mut stubs = Vec::new();
     for section_name in [".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt"] {
-        let Some(section) = file.named(section_name) else { continue };
+        let Some(section) = elf.section_by_name(section_name) else { continue };
         let stub = |address, kind, name| Function {
             address,
-            end: section.end,
+            end: section.address().saturating_add(section.size()),
             has_size: false,
             kind,
             is_local: true,
             name,
         };
-        stubs.push(stub(section.address, Kind::Label, Name::of_stub_section(section_name)));
+        stubs.push(stub(section.address(), Kind::Label, Name::of_stub_section(section_name)));
         let mut offset = 0;
-        while let Some(code) = section.data.get(offset..) {
-            let address = section.address.wrapping_add(offset as u64);
-            let jump = first_jump(code, address, got, file.is_64_bit);
+        while let Some(code) = section.data().unwrap_or_default().get(offset..) {
+            let address = section.address().wrapping_add(offset as u64);
+            let jump = first_jump(code, address, got, elf.is_64());
             let named = jump.and_then(|(slot, length)| Some((slots.get(&slot)?, length)));
             stubs.extend(named.map(|(name, _)| stub(address, Kind::Code, name.stub())));
             offset += named.map_or(ALIGNMENT, |(_, length)| length.next_multiple_of(ALIGNMENT));
@@ -70,7 +84,11 @@ fn first_jump(code: &[u8], address: u64, got: u64, is_64_bit: bool) -> Option<(u
 }
 
 /// The function that each slot is for, by the slot's address.
-fn slot_names(file: &Sections, functions: &[Function]) -> HashMap<u64, Name> {
+fn slot_names<H: FileHeader>(
+    elf: &ElfFile<'_, H>,
+    bytes: &Bytes,
+    functions: &[Function],
+) -> HashMap<u64, Name> {
     let mut resolvers: Vec<_> = functions.iter().filter(|it| it.kind == Kind::Resolver).collect();
     resolvers.sort_by_cached_key(|function| function.obscurity());
     let resolvers: HashMap<_, _> =
@@ -78,12 +96,19 @@ fn slot_names(file: &Sections, functions: &[Function]) -> HashMap<u64, Name> {
 
     let mut names = HashMap::new();
     let tables = [".rela.plt", ".rela.iplt", ".rela.dyn", ".rel.plt", ".rel.iplt", ".rel.dyn"];
-    for table in tables.into_iter().filter_map(|name| file.named(name)) {
-        for Relocation { slot, symbol, addend } in relocations(file, table) {
+    for table in tables.into_iter().filter_map(|name| elf.section_by_name(name)) {
+        let table = table.elf_section_header();
+        let link = table.link(elf.endian());
+        let symbols = elf.elf_section_table().symbol_table_by_index(elf.endian(), elf.data(), link);
+        for Relocation { slot, symbol, addend } in relocations(elf, table) {
             let name = match symbol {
+                Some(symbol) => {
+                    symbols.as_ref().ok().and_then(|table| symbol_name(elf, bytes, table, symbol))
+                }
                 // A function that is chosen at load time is known by its resolver alone.
-                0 => addend.and_then(|address| resolvers.get(&address)).map(|&name| name.clone()),
-                _ => file.relocated_name(table, symbol),
+                None => {
+                    addend.and_then(|address| resolvers.get(&address)).map(|&name| name.clone())
+                }
             };
             names.extend(name.map(|name| (slot, name)));
         }
@@ -93,34 +118,32 @@ fn slot_names(file: &Sections, functions: &[Function]) -> HashMap<u64, Name> {
 
 struct Relocation {
     slot: u64,
-    symbol: u32,
+    symbol: Option<SymbolIndex>,
     addend: Option<u64>,
 }
 
-fn relocations(file: &Sections, table: &Section) -> Vec<Relocation> {
-    let got = file.named(".got.plt");
+fn relocations<H: FileHeader>(elf: &ElfFile<'_, H>, table: &H::SectionHeader) -> Vec<Relocation> {
+    let endian = elf.endian();
+    if let Ok(Some((entries, _))) = table.rela(endian, elf.data()) {
+        let address_mask = if elf.is_64() { u64::MAX } else { u32::MAX.into() };
+        let explicit = |entry: &H::Rela| Relocation {
+            slot: entry.r_offset(endian).into(),
+            symbol: entry.symbol(endian, false),
+            addend: Some(entry.r_addend(endian).into().cast_unsigned() & address_mask),
+        };
+        return entries.iter().map(explicit).collect();
+    }
+    // 32-bit x86 keeps the addend in the slot itself.
+    let Ok(Some((entries, _))) = table.rel(endian, elf.data()) else { return Vec::new() };
+    let got = elf.section_by_name(".got.plt");
     let stored_at = |slot: u64| {
-        let bytes = got?.data.get(index(slot.checked_sub(got?.address)?)..)?;
+        let got = got.as_ref()?;
+        let bytes = got.data().ok()?.get(index(slot.checked_sub(got.address())?)..)?;
         Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
     };
-    let wide = |entry: Rela64<LE>| Relocation {
-        slot: entry.r_offset.get(LE),
-        symbol: entry.r_sym(LE, false),
-        addend: Some(entry.r_addend.get(LE) as u64),
+    let implicit = |entry: &H::Rel| {
+        let slot = entry.r_offset(endian).into();
+        Relocation { slot, symbol: entry.symbol(endian), addend: stored_at(slot) }
     };
-    let narrow = |entry: Rela32<LE>| Relocation {
-        slot: entry.r_offset.get(LE).into(),
-        symbol: entry.r_sym(LE),
-        addend: Some((entry.r_addend.get(LE) as u32).into()),
-    };
-    let implicit = |entry: Rel32<LE>| {
-        let slot = entry.r_offset.get(LE).into();
-        Relocation { slot, symbol: entry.r_sym(LE), addend: stored_at(slot) }
-    };
-    match (table.kind, file.is_64_bit) {
-        (elf::SHT_RELA, true) => entries(&table.data).map(wide).collect(),
-        (elf::SHT_RELA, false) => entries(&table.data).map(narrow).collect(),
-        (elf::SHT_REL, false) => entries(&table.data).map(implicit).collect(),
-        _ => Vec::new(),
-    }
+    entries.iter().map(implicit).collect()
 }

@@ -155,6 +155,22 @@ fn lines_from_plain_and_compressed_sections() {
     assert_eq!(Subject::of(Program::new(&[]).lines("a.c", boastful)).line(0), "?");
 }
 
+#[test]
+fn a_section_that_grows_too_much_is_not_unpacked() {
+    for (padding, line) in [(1000, "a.c:7"), (1 << 20, "?")] {
+        let program = Program::new(&[]).lines("a.c", |file, name, data| {
+            if name != ".debug_abbrev" {
+                return uncompressed(file, name, data);
+            }
+            let data = [data, &vec![0; padding]].concat();
+            let header = fields(&[(1, 8), (data.len() as u64, 8), (1, 8)]);
+            let packed = miniz_oxide::deflate::compress_to_vec_zlib(&data, 6);
+            file.section(name, 0x800, &[header, packed].concat())
+        });
+        assert_eq!(Subject::of(program).line(0), line);
+    }
+}
+
 /// What is known of `program`, in `/bin` of a sysroot that has `debug` at `place`.
 fn with_debug_file(program: &Program, place: &str, debug: &[u8]) -> [String; 2] {
     let root = tempfile::tempdir().unwrap();
