@@ -199,11 +199,9 @@ pub fn c_state(encoded: u8) -> u8 {
 /// `text` with its control characters escaped, so that a name from a file cannot drive the
 /// terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    let escaped = |c: char| if c.is_control() { c.escape_default().collect() } else { c.into() };
-    text.chars().map(escaped).collect::<Vec<String>>().concat().into()
+    // ptstat's exports were released with Rust's escapes, not the library's `\xNN`.
+    let escape = |text: &mut String, character: char| text.extend(character.escape_default());
+    libipt_recording::printable_with(text.as_bytes(), escape).into()
 }
 
 #[cfg(test)]
@@ -224,6 +222,6 @@ mod tests {
 
     #[test]
     fn control_characters_are_escaped() {
-        assert_eq!(printable("a\x1b[2J\né"), "a\\u{1b}[2J\\né");
+        assert_eq!(printable("a\x1b[2J\né\u{202e}"), r"a\u{1b}[2J\né\u{202e}");
     }
 }

@@ -61,4 +61,6 @@ pub use files::spool;
 pub use reader::{Cause, ErrorGroup, Padding};
 pub use reader::{Context, Input, Item, Loss, Losses, Reader, Selection};
 pub use space::{CodeSpace, Location, Mapping};
+#[doc(hidden)] // internal to the tools, and not a stable API
+pub use text::printable_with;
 pub use timebase::Timebase;
