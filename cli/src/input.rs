@@ -54,7 +54,7 @@ pub struct PerfInput {
 
 impl Input {
     /// Opens `file`, where `-` is standard input. What is missing from a perf.data goes to
-    /// `report`. If the input is a pipe, `output` learns to expect waits.
+    /// `report`. If the input is a pipe, reading it flushes `output`.
     pub fn open(
         file: &FileRange,
         access: Access,
@@ -141,8 +141,7 @@ impl Input {
             }
             bytes.into()
         } else {
-            output.expect_waits();
-            Trace::from_reader(whole)
+            Trace::from_reader(output.flush_before_reading(whole))
         };
         Ok(Self::Raw(RawTrace { trace, name: name.into(), head }))
     }

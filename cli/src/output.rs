@@ -2,7 +2,7 @@
 
 use crate::{Failure, Text, progress::Progress};
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal, Read, Write},
     mem,
     ops::{Deref, DerefMut},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -15,37 +15,61 @@ use std::{
 const FIRST_WRITE: usize = 256;
 const LARGEST_WRITE: usize = 128 << 10;
 
-/// The longest that text is held back while the tool waits for a pipe.
-const PATIENCE: Duration = Duration::from_millis(25);
-
 /// Standard output and the progress bar. Append to it as to a [`Text`], and call
 /// [`drain`](Self::drain) now and then.
 pub struct Output {
     text: Text,
     write_at: usize,
-    sink: Arc<Mutex<Sink>>,
-    /// A thread writes what is parked in the sink.
-    watched: bool,
+    stdout: Arc<Mutex<SharedStdout>>,
+    /// The input comes through a [`FlushingReader`].
+    has_pipe: bool,
     is_terminal: bool,
     progress: Option<Progress>,
 }
 
-struct Sink {
+/// What the tool shares with whichever thread reads its pipe.
+struct SharedStdout {
     writer: Box<dyn Write + Send>,
     /// The unwritten text, while the tool waits for input.
     parked: Text,
     /// How writing the parked text failed.
     error: Option<io::Error>,
+    /// A thread is reading the pipe, which may block for any time.
+    is_reading: bool,
+}
+
+/// A pipe that writes the parked text before each read. A read takes up to 64 KiB of trace, so this
+/// adds few writes.
+pub(crate) struct FlushingReader<R> {
+    pipe: R,
+    stdout: Arc<Mutex<SharedStdout>>,
+}
+
+impl<R: Read> Read for FlushingReader<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut stdout = lock(&self.stdout);
+        stdout.is_reading = true;
+        stdout.write_parked();
+        drop(stdout);
+        let result = self.pipe.read(buffer);
+        lock(&self.stdout).is_reading = false;
+        result
+    }
 }
 
 impl Output {
     pub(crate) fn stdout() -> Self {
-        let sink = Sink { writer: unbuffered_stdout(), parked: Text::default(), error: None };
+        let stdout = SharedStdout {
+            writer: unbuffered_stdout(),
+            parked: Text::default(),
+            error: None,
+            is_reading: false,
+        };
         Self {
             text: Text::default(),
             write_at: FIRST_WRITE,
-            sink: Arc::new(Mutex::new(sink)),
-            watched: false,
+            stdout: Arc::new(Mutex::new(stdout)),
+            has_pipe: false,
             is_terminal: io::stdout().is_terminal(),
             progress: None,
         }
@@ -68,49 +92,49 @@ impl Output {
         if let Some(progress) = self.progress.as_mut().filter(|_| self.is_terminal) {
             progress.hide();
         }
-        let mut sink = lock(&self.sink);
-        let result = match sink.error.take() {
+        let mut stdout = lock(&self.stdout);
+        let result = match stdout.error.take() {
             Some(error) => Err(error),
-            None => sink.write(self.text.as_bytes()).and_then(|()| sink.write(bytes)),
+            None => stdout.write(self.text.as_bytes()).and_then(|()| stdout.write(bytes)),
         };
         self.text.clear();
         result.map_err(Failure::Output)
     }
 
-    /// Says that input comes from a pipe, which makes [`waiting`](Self::waiting) take effect.
-    pub(crate) fn expect_waits(&mut self) {
-        if self.watched {
-            return;
-        }
-        let sink = Arc::downgrade(&self.sink);
-        let watch = move || {
-            while let Some(sink) = sink.upgrade() {
-                lock(&sink).write_parked();
-                thread::sleep(PATIENCE);
-            }
-        };
-        // Without the thread the text only appears later.
-        self.watched = thread::Builder::new().spawn(watch).is_ok();
+    /// Wraps the pipe that the input comes from, so that [`waiting`](Self::waiting) takes effect.
+    pub(crate) fn flush_before_reading<R: Read>(&mut self, pipe: R) -> FlushingReader<R> {
+        self.has_pipe = true;
+        FlushingReader { pipe, stdout: Arc::clone(&self.stdout) }
     }
 
-    /// Calls `read`, which may wait for a pipe. If that takes long, the text is written meanwhile.
+    /// Calls `read`, which may wait for the pipe or for a thread that does. The text is written
+    /// before any such wait.
     #[inline]
     pub fn waiting<T>(&mut self, read: impl FnOnce() -> T) -> T {
-        let park = self.watched && !self.text.is_empty();
+        let park = self.has_pipe && !self.text.is_empty();
         if park {
-            self.swap_with_parked();
+            self.park_text();
         }
         let result = read();
         if park {
-            self.swap_with_parked();
+            self.unpark_text();
         }
         result
     }
 
-    fn swap_with_parked(&mut self) {
-        let mut sink = lock(&self.sink);
-        mem::swap(&mut self.text, &mut sink.parked);
-        if sink.error.is_some() {
+    fn park_text(&mut self) {
+        let mut stdout = lock(&self.stdout);
+        mem::swap(&mut self.text, &mut stdout.parked);
+        // Another thread's read has begun, and will not look at the parked text again.
+        if stdout.is_reading {
+            stdout.write_parked();
+        }
+    }
+
+    fn unpark_text(&mut self) {
+        let mut stdout = lock(&self.stdout);
+        mem::swap(&mut self.text, &mut stdout.parked);
+        if stdout.error.is_some() {
             self.write_at = 0; // the next `drain` reports it
         }
     }
@@ -146,7 +170,7 @@ impl DerefMut for Output {
     }
 }
 
-impl Sink {
+impl SharedStdout {
     fn write(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             match self.writer.write(bytes) {
@@ -182,6 +206,6 @@ fn unbuffered_stdout() -> Box<dyn Write + Send> {
     Box::new(io::stdout())
 }
 
-fn lock(sink: &Mutex<Sink>) -> MutexGuard<'_, Sink> {
-    sink.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(stdout: &Mutex<SharedStdout>) -> MutexGuard<'_, SharedStdout> {
+    stdout.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -2,7 +2,12 @@
 
 use crate::support::*;
 use libipt_tests::generate::{Knobs, generate};
-use std::io::{BufRead, BufReader, Write};
+use std::{
+    io::{BufRead, BufReader, Write},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
 
 /// It would wait for ever if the tool held its lines back.
 #[test]
@@ -18,6 +23,27 @@ fn lines_appear_while_the_input_is_still_open() {
         lines.for_each(drop);
         assert!(child.wait().unwrap().success());
     }
+}
+
+#[test]
+fn lines_appear_while_a_worker_of_ptdump_waits_for_input() {
+    let folder = Folder::new();
+    // Workers start after 128 KiB, and read ahead of the thread that prints.
+    let trace = folder.read("hello.pt").repeat(4000);
+    assert!(trace.len() > 300 << 10);
+    folder.write("long.pt", &trace);
+    let expected = folder.stdout("ptdump long.pt");
+    let mut child = folder.command("ptdump --threads 2 -").spawn().unwrap();
+    let (mut stdin, stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+    let (sender, lines) = mpsc::channel();
+    thread::spawn(move || BufReader::new(stdout).lines().try_for_each(|it| sender.send(it)));
+    stdin.write_all(&trace).unwrap();
+    for line in expected.lines() {
+        let shown = lines.recv_timeout(Duration::from_secs(20)).expect("a line is held back");
+        assert_eq!(shown.unwrap(), line);
+    }
+    drop(stdin);
+    assert!(child.wait().unwrap().success());
 }
 
 #[test]
