@@ -201,7 +201,8 @@ impl RawTrace {
     /// For a tool that only locates offsets: refuses what is clearly no trace, and warns of the
     /// rest that is doubtful.
     pub fn check_content(&self, has_psb: bool, report: &mut Report) -> Result<(), Failure> {
-        let (name, content) = (self.name.display(), Content::of(&self.head));
+        let name = self.name.display();
+        let content = Content::of(&self.head);
         match content {
             Content::PerfData => report.note(format!(
                 "{name}: this is a perf.data, read here as raw bytes; the offsets that ptdump and \
@@ -217,7 +218,8 @@ impl RawTrace {
 
 /// Reads what `pipe` has ready, but at least enough to tell the formats apart.
 fn read_head(pipe: &mut impl Read) -> io::Result<Vec<u8>> {
-    let (mut head, mut size) = (vec![0; HEAD_SIZE], 0);
+    let mut head = vec![0; HEAD_SIZE];
+    let mut size = 0;
     while size < SIGNATURE_SIZE {
         match pipe.read(&mut head[size..]) {
             Ok(0) => break,

@@ -156,8 +156,11 @@ impl Session {
         // A perf.data names its processor.
         let (Input::Raw(raw), true) = (&self.input, self.config.errata.is_empty()) else { return };
         report.try_errata(error, &raw.trace, |part, errata| {
-            let (mut config, mut options) = (self.config.clone(), self.request.options);
-            (config.errata, options.detail, options.threads) = (errata, Detail::Blocks, 1);
+            let mut config = self.config.clone();
+            let mut options = self.request.options;
+            config.errata = errata;
+            options.detail = Detail::Blocks;
+            options.threads = 1;
             let image = self.reader.decoder().stream().image().clone();
             Decoder::new(Stream::new(part, &config, image), options)
                 .filter_map(Result::err)

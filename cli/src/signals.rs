@@ -94,9 +94,10 @@ fn report_truncation(address: usize) -> ! {
 /// The name of the file that is mapped at `address`, where the system tells. It is kept in `line`.
 fn file_at(address: usize, line: &mut [u8; LINE_SIZE]) -> Option<&[u8]> {
     let maps = rustix::fs::open(c"/proc/self/maps", OFlags::RDONLY, Mode::empty()).ok()?;
-    let (mut chunk, mut size) = ([0; 1024], 0);
-    while let Ok(read @ 1..) = rustix::io::read(&maps, &mut chunk) {
-        for &byte in &chunk[..read] {
+    let mut buffer = [0; 1024];
+    let mut size = 0;
+    while let Ok(read @ 1..) = rustix::io::read(&maps, &mut buffer) {
+        for &byte in &buffer[..read] {
             if byte != b'\n' {
                 // A name must not control the terminal.
                 line[size] = if byte.is_ascii_control() { b'?' } else { byte };

@@ -6,7 +6,7 @@ use std::{borrow::Cow, fmt};
 #[derive(Debug, Default)]
 pub struct Text {
     /// The text and the room after it. The room is initialised, so that a hot loop can copy
-    /// fixed-size chunks into it and then keep only a part.
+    /// a fixed number of bytes into it and then keep only a part.
     bytes: Vec<u8>,
     len: usize,
 }

@@ -1,7 +1,7 @@
 //! Walking through one trace: reading packets, and searching for a PSB after an error.
 
 use crate::{
-    printer::{Printer, Tracking},
+    printer::{Printer, PrinterState},
     templates::Templates,
 };
 use libipt::{
@@ -15,7 +15,7 @@ use std::sync::Arc;
 const STEP: u64 = 2048;
 
 /// Where a dumper prints.
-pub(crate) trait Sink {
+pub(crate) trait TextSink {
     fn text(&mut self) -> &mut Text;
 
     /// Calls `read`, which may wait for a pipe.
@@ -24,13 +24,13 @@ pub(crate) trait Sink {
     }
 }
 
-impl Sink for Text {
+impl TextSink for Text {
     fn text(&mut self) -> &mut Text {
         self
     }
 }
 
-impl Sink for Output {
+impl TextSink for Output {
     fn text(&mut self) -> &mut Text {
         self
     }
@@ -40,9 +40,9 @@ impl Sink for Output {
     }
 }
 
-/// What the summary needs to know.
+/// What a dumper has met since the listing last passed that on to the report.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Findings {
+pub(crate) struct Tally {
     pub(crate) errors: Vec<Error>,
     pub(crate) skipped_bytes: u64,
     pub(crate) overflows: u64,
@@ -53,7 +53,7 @@ pub(crate) struct Findings {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Activity {
+enum SyncState {
     Reading,
     Searching,
     Finished,
@@ -61,24 +61,24 @@ enum Activity {
 
 /// At a PSB, all that the rest of the dump depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct State {
+pub(crate) struct DumperState {
     offset: u64,
-    activity: Activity,
+    sync: SyncState,
     parser: Parser,
-    tracking: Tracking,
+    printer: PrinterState,
 }
 
 /// Prints the packets of one trace.
 #[derive(Clone, Debug)]
 pub(crate) struct Dumper {
     reader: PacketReader,
-    activity: Activity,
+    sync: SyncState,
     /// No search finds a PSB before this offset.
     search_from: u64,
     has_started: bool,
     pub(crate) printer: Printer,
     templates: Arc<Templates>,
-    pub(crate) findings: Findings,
+    pub(crate) tally: Tally,
 }
 
 impl Dumper {
@@ -86,12 +86,12 @@ impl Dumper {
         let start = printer.layout.no_sync.then_some(0);
         Self {
             reader: PacketReader::new(trace, printer.config.errata),
-            activity: if printer.layout.no_sync { Activity::Reading } else { Activity::Searching },
+            sync: if printer.layout.no_sync { SyncState::Reading } else { SyncState::Searching },
             search_from: printer.layout.no_sync.into(),
             has_started: start.is_some(),
             templates,
             printer,
-            findings: Findings { start, ..Findings::default() },
+            tally: Tally { start, ..Tally::default() },
         }
     }
 
@@ -104,7 +104,7 @@ impl Dumper {
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.activity == Activity::Finished
+        self.sync == SyncState::Finished
     }
 
     /// Whether there is more to do before `until`.
@@ -113,8 +113,8 @@ impl Dumper {
     }
 
     /// Does a little work: prints some of the packets that start before `until`, or searches.
-    pub(crate) fn step(&mut self, until: u64, sink: &mut impl Sink) {
-        if self.activity == Activity::Searching {
+    pub(crate) fn step(&mut self, until: u64, sink: &mut impl TextSink) {
+        if self.sync == SyncState::Searching {
             return sink.waiting(|| self.search(until));
         }
         let offset = self.offset();
@@ -131,12 +131,12 @@ impl Dumper {
             let at = offset + read as u64;
             let is_plain = parser == outside_blocks && self.printer.is_selected();
             if is_plain && self.templates.covers(input[0]) {
-                self.findings.has_selected = true;
+                self.tally.has_selected = true;
                 read += self.templates.print(&bytes[read..], at, text);
             } else if let Ok((packet, size)) = parser.parse(input) {
-                self.findings.overflows += u64::from(packet == Packet::Ovf);
+                self.tally.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(at, &packet, &input[..size], text);
-                self.findings.has_selected |= self.printer.is_selected();
+                self.tally.has_selected |= self.printer.is_selected();
                 read += size;
             } else {
                 break;
@@ -151,30 +151,30 @@ impl Dumper {
 
     /// Handles what the loop over buffered bytes leaves: errors, and the end of a buffer.
     #[cold]
-    fn read_one(&mut self, sink: &mut impl Sink) {
+    fn read_one(&mut self, sink: &mut impl TextSink) {
         let offset = self.offset();
         match sink.waiting(|| self.reader.read()) {
             Ok(Some(packet)) => {
                 let mut raw = [0; MAX_PACKET_SIZE];
                 let raw = &mut raw[..(self.offset() - offset) as usize];
                 self.reader.copy_at(offset, raw);
-                self.findings.overflows += u64::from(packet == Packet::Ovf);
+                self.tally.overflows += u64::from(packet == Packet::Ovf);
                 self.printer.packet(offset, &packet, raw, sink.text());
-                self.findings.has_selected |= self.printer.is_selected();
+                self.tally.has_selected |= self.printer.is_selected();
             }
-            Ok(None) => self.activity = Activity::Finished,
+            Ok(None) => self.sync = SyncState::Finished,
             Err(error) if error.kind() == ErrorKind::Truncated => {
-                self.findings.cut_off_at = Some(offset);
-                self.activity = Activity::Finished;
+                self.tally.cut_off_at = Some(offset);
+                self.sync = SyncState::Finished;
             }
             Err(error) => {
-                self.findings.errors.push(error);
+                self.tally.errors.push(error);
                 let message = error.kind().libipt_message();
                 self.printer.diagnostic(offset, "error decoding packet", message, sink.text());
                 // A packet that was cut off may have swallowed the start of the next PSB.
                 let swallowed = offset.saturating_sub(MAX_PACKET_SIZE as u64 - 1);
                 self.search_from = self.search_from.max(swallowed);
-                self.activity = Activity::Searching;
+                self.sync = SyncState::Searching;
             }
         }
     }
@@ -184,39 +184,44 @@ impl Dumper {
         let start = self.offset();
         self.printer.reset();
         match self.reader.sync_within(self.search_from..until.saturating_add(1)) {
-            Some(psb) => (self.activity, self.search_from) = (Activity::Reading, psb + 1),
+            Some(psb) => {
+                self.sync = SyncState::Reading;
+                self.search_from = psb + 1;
+            }
             None => {
                 let size = self.reader.trace().size().filter(|&size| size <= until);
                 if size.is_some() {
-                    self.activity = Activity::Finished;
+                    self.sync = SyncState::Finished;
                 }
                 self.reader.seek(size.unwrap_or(until));
                 self.search_from = self.offset();
             }
         }
         if self.has_started {
-            self.findings.skipped_bytes += self.offset().saturating_sub(start);
-        } else if self.activity == Activity::Reading {
-            (self.has_started, self.findings.start) = (true, Some(self.offset()));
+            self.tally.skipped_bytes += self.offset().saturating_sub(start);
+        } else if self.sync == SyncState::Reading {
+            self.has_started = true;
+            self.tally.start = Some(self.offset());
         }
     }
 }
 
 /// What decoding on several threads needs.
 impl Dumper {
-    pub(crate) fn state(&self) -> State {
-        State {
+    pub(crate) fn state(&self) -> DumperState {
+        DumperState {
             offset: self.offset(),
-            activity: self.activity,
+            sync: self.sync,
             parser: self.reader.parser(),
-            tracking: self.printer.tracking,
+            printer: self.printer.state,
         }
     }
 
     /// A copy that may run ahead on another thread.
-    pub(crate) fn scout(&self) -> Self {
-        let (reader, findings) = (self.reader.scout(), Findings::default());
-        Self { reader, findings, has_started: true, ..self.clone() }
+    pub(crate) fn fork(&self) -> Self {
+        let reader = self.reader.scout();
+        let tally = Tally::default();
+        Self { reader, tally, has_started: true, ..self.clone() }
     }
 
     /// The first PSB that starts in `range`.
@@ -225,12 +230,13 @@ impl Dumper {
     }
 
     /// Jumps to the PSB at `psb` with a guess of the state there: what has stayed the same since
-    /// this scout was made, and what `warm_up` bytes before the PSB show.
+    /// this copy was made, and what `warm_up` bytes before the PSB show.
     pub(crate) fn warm_up(&mut self, psb: u64, warm_up: u64) {
         let earlier = psb.saturating_sub(warm_up)..psb;
         let earlier = self.printer.has_memory().then(|| self.find_psb(earlier)).flatten();
         self.reader.seek(earlier.unwrap_or(psb));
-        (self.activity, self.search_from) = (Activity::Reading, self.offset() + 1);
+        self.sync = SyncState::Reading;
+        self.search_from = self.offset() + 1;
 
         let mut silent = self.clone();
         silent.printer.layout.quiet = true;
@@ -242,12 +248,13 @@ impl Dumper {
         self.go_on_from(&silent);
     }
 
-    /// Takes over the position and state that `scout` has reached.
-    pub(crate) fn go_on_from(&mut self, scout: &Self) {
-        self.reader.seek(scout.offset());
-        self.reader.advance(0, scout.reader.parser());
-        (self.activity, self.search_from) = (scout.activity, scout.search_from);
-        self.printer.tracking = scout.printer.tracking;
+    /// Takes over the position and state that `other` has reached.
+    pub(crate) fn go_on_from(&mut self, other: &Self) {
+        self.reader.seek(other.offset());
+        self.reader.advance(0, other.reader.parser());
+        self.sync = other.sync;
+        self.search_from = other.search_from;
+        self.printer.state = other.printer.state;
     }
 
     /// Lets go of the trace that lies far behind.

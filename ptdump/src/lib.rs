@@ -11,8 +11,8 @@ mod parallel;
 mod printer;
 #[doc(hidden)]
 pub mod ptseg;
+mod selected;
 mod templates;
-mod turns;
 
 use flags::Flags;
 use libipt_cli::{Access, Failure, Input, Output, Report};

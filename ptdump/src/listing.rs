@@ -1,12 +1,12 @@
 //! Driving a dumper through each trace of the input, with the help of other threads.
 
 use crate::{
-    dumper::{Dumper, Findings},
+    dumper::{Dumper, Tally},
     flags::Flags,
-    parallel::{CELL, Workers},
-    printer::{Printer, Records},
+    parallel::{CHUNK_SIZE, Workers},
+    printer::{Printer, SidebandRecords},
+    selected::SelectedRanges,
     templates::Templates,
-    turns::Turns,
 };
 use libipt::{Bytes, Config, Errata, Error, ErrorKind, Trace, packet::PacketReader};
 use libipt_cli::{Failure, Output, RawTrace, Report};
@@ -29,8 +29,10 @@ pub(crate) struct Listing<'a> {
     done: u64,
     /// The stream of the current trace, in a perf.data.
     source: Option<Source>,
-    /// Where the current trace starts and where it is cut off.
-    ends: (Option<u64>, Option<u64>),
+    /// Where the current trace starts.
+    start: Option<u64>,
+    /// Where it is cut off.
+    cut_off_at: Option<u64>,
     /// Some trace had a place to start.
     pub(crate) has_started: bool,
     /// Some packet was selected.
@@ -46,7 +48,6 @@ impl<'a> Listing<'a> {
         report: &'a mut Report,
     ) -> Self {
         let templates = Arc::new(Templates::new(flags.layout));
-        let (done, ends, has_started, has_selected) = Default::default();
         Self {
             flags,
             config,
@@ -54,18 +55,20 @@ impl<'a> Listing<'a> {
             output,
             report,
             templates,
-            done,
+            done: 0,
             source: None,
-            ends,
-            has_started,
-            has_selected,
+            start: None,
+            cut_off_at: None,
+            has_started: false,
+            has_selected: false,
         }
     }
 
     pub(crate) fn raw(&mut self, raw: &RawTrace, sideband: &Sideband) -> Result<(), Failure> {
         let records = (!sideband.is_empty()).then(|| {
             let format = self.flags.record_format.0;
-            let mut records = Records { notes: sideband.notes(), format, errors: Vec::new() };
+            let mut records =
+                SidebandRecords { notes: sideband.notes(), format, errors: Vec::new() };
             while let Some(error) = records.notes.next_error() {
                 records.print(error, true, self.output);
             }
@@ -81,22 +84,21 @@ impl<'a> Listing<'a> {
             }
         }
         self.record(&mut dumper);
-        let (start, cut_off_at) = self.ends;
         let losses = self.report.losses_mut();
-        losses.skipped_bytes += padding.skipped_before(start.unwrap_or(0));
-        cut_off_at.into_iter().for_each(|offset| losses.add_cut_off(None, offset));
+        losses.skipped_bytes += padding.skipped_before(self.start.unwrap_or(0));
+        self.cut_off_at.into_iter().for_each(|offset| losses.add_cut_off(None, offset));
         Ok(())
     }
 
     pub(crate) fn perf_data(&mut self, data: &PerfData) -> Result<(), Failure> {
         let Selection { pids, tids, cpus, .. } = self.selection;
         let names_threads = !pids.is_empty() || !tids.is_empty();
-        let turns = names_threads.then(|| Turns::find(data, self.config, self.selection));
+        let ranges = names_threads.then(|| SelectedRanges::find(data, self.config, self.selection));
         self.report.set_losses(Losses::of_defects(data));
         for stream in data.streams() {
             let source = stream.source();
             self.source = Some(source);
-            let is_selected = turns.as_ref().is_none_or(|turns| turns.include(source))
+            let is_selected = ranges.as_ref().is_none_or(|ranges| ranges.include(source))
                 && (cpus.is_empty() || matches!(source, Source::Cpu(cpu) if cpus.contains(&cpu)));
             if is_selected {
                 writeln!(self.output, "[{source}]");
@@ -104,22 +106,21 @@ impl<'a> Listing<'a> {
             for (number, piece) in stream.pieces().iter().enumerate() {
                 let padding = Padding::of(piece.trace());
                 let mut dumper = self.dumper(piece.trace(), None);
-                match turns.as_ref().filter(|_| is_selected) {
-                    Some(turns) => self.dump_parts(&mut dumper, turns.of(source, number))?,
+                match ranges.as_ref().filter(|_| is_selected) {
+                    Some(ranges) => self.dump_parts(&mut dumper, ranges.of(source, number))?,
                     None => {
                         dumper.printer.is_muted = !is_selected;
                         self.dump(&mut dumper)?;
                     }
                 }
-                let (start, cut_off_at) = self.ends;
                 let losses = self.report.losses_mut();
-                losses.skipped_bytes += padding.skipped_before(start.unwrap_or(piece.size()));
+                losses.skipped_bytes += padding.skipped_before(self.start.unwrap_or(piece.size()));
                 if let Some(gap) = piece.gap_after() {
                     losses.add_gap(gap);
                     if is_selected {
                         writeln!(self.output, "[gap: {gap}]");
                     }
-                } else if let Some(offset) = cut_off_at {
+                } else if let Some(offset) = self.cut_off_at {
                     losses.add_cut_off(self.source, offset);
                 }
                 // A reader only releases what lies megabytes behind it in the same piece.
@@ -134,8 +135,9 @@ impl<'a> Listing<'a> {
     }
 
     /// A dumper for the next trace.
-    fn dumper(&mut self, trace: &Trace, records: Option<Records>) -> Dumper {
-        self.ends = (None, None);
+    fn dumper(&mut self, trace: &Trace, records: Option<SidebandRecords>) -> Dumper {
+        self.start = None;
+        self.cut_off_at = None;
         let window = self.selection.from.unwrap_or(0)..=self.selection.to.unwrap_or(u64::MAX);
         let printer = Printer::new(self.flags.layout, self.config.clone(), window, records);
         Dumper::new(trace.clone(), printer, Arc::clone(&self.templates))
@@ -155,16 +157,16 @@ impl<'a> Listing<'a> {
         // Workers cannot know which sideband records are printed already.
         let threads = if dumper.printer.records.is_some() { 1 } else { self.flags.run.threads() };
         // The first lines do not wait for a worker, and a short trace starts none.
-        self.dump_until(dumper, CELL)?;
+        self.dump_until(dumper, CHUNK_SIZE)?;
         let parallel = threads > 1 && !dumper.is_finished();
         let mut workers = parallel.then(|| Workers::start(threads)).flatten();
-        let mut cell = 1;
+        let mut number = 1;
         while !dumper.is_finished() {
             if let Some(workers) = &mut workers {
-                self.take_piece(dumper, workers, cell)?;
+                self.take_chunk(dumper, workers, number)?;
             }
-            cell += 1;
-            self.dump_until(dumper, cell * CELL)?;
+            number += 1;
+            self.dump_until(dumper, number * CHUNK_SIZE)?;
         }
         Ok(())
     }
@@ -179,34 +181,35 @@ impl<'a> Listing<'a> {
         Ok(())
     }
 
-    /// Prints the piece of `cell` if its worker guessed right.
-    fn take_piece(
+    /// Prints chunk `number` if its worker guessed right.
+    fn take_chunk(
         &mut self,
         dumper: &mut Dumper,
         workers: &mut Workers,
-        cell: u64,
+        number: u64,
     ) -> Result<(), Failure> {
-        let Some(mut piece) = self.output.waiting(|| workers.piece(cell, dumper)) else {
+        let Some(mut chunk) = self.output.waiting(|| workers.rendered(number, dumper)) else {
             return Ok(());
         };
-        self.dump_until(dumper, piece.start)?;
-        if dumper.state() == piece.assumed {
-            self.output.write_through(piece.text.as_bytes())?;
-            self.record(&mut piece.scout);
-            dumper.go_on_from(&piece.scout);
+        self.dump_until(dumper, chunk.start)?;
+        if dumper.state() == chunk.assumed {
+            self.output.write_through(chunk.text.as_bytes())?;
+            self.record(&mut chunk.dumper);
+            dumper.go_on_from(&chunk.dumper);
             dumper.release_behind();
             self.output.progress(|| self.done + dumper.offset());
         }
-        workers.recycle(piece.text);
+        workers.recycle(chunk.text);
         Ok(())
     }
 
     fn record(&mut self, dumper: &mut Dumper) {
-        let Findings { errors, skipped_bytes, overflows, start, cut_off_at, has_selected } =
-            std::mem::take(&mut dumper.findings);
+        let Tally { errors, skipped_bytes, overflows, start, cut_off_at, has_selected } =
+            std::mem::take(&mut dumper.tally);
         self.has_started |= start.is_some();
         self.has_selected |= has_selected;
-        self.ends = (self.ends.0.or(start), self.ends.1.or(cut_off_at));
+        self.start = self.start.or(start);
+        self.cut_off_at = self.cut_off_at.or(cut_off_at);
         self.report.losses_mut().skipped_bytes += skipped_bytes;
         self.report.losses_mut().overflows += overflows;
         for error in &errors {

@@ -14,7 +14,7 @@ const NO_TIME: &str = "no timing information";
 
 /// What earlier packets mean for the lines of later ones. Only what the flags need is followed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tracking {
+pub(crate) struct PrinterState {
     last_ip: LastIp,
     clock: Clock,
     calibration: Calibration,
@@ -26,14 +26,14 @@ pub(crate) struct Tracking {
 
 /// The sideband records still to print.
 #[derive(Clone, Debug)]
-pub(crate) struct Records {
+pub(crate) struct SidebandRecords {
     pub(crate) notes: Notes,
     pub(crate) format: Format,
     /// The errors printed and not yet reported.
     pub(crate) errors: Vec<Note>,
 }
 
-impl Records {
+impl SidebandRecords {
     pub(crate) fn print(&mut self, note: Note, is_selected: bool, text: &mut Text) {
         if is_selected {
             write!(text, "{}", note.display(&self.format));
@@ -46,7 +46,7 @@ impl Records {
 
 /// The value in the last column.
 #[derive(Clone, Copy)]
-enum Value {
+enum ColumnValue {
     Number(u64),
     Word(&'static str),
     Change { from: u64, to: u64 },
@@ -54,9 +54,9 @@ enum Value {
     RatioChange { from: u64, to: u64 },
 }
 
-type Column = Option<(&'static str, Value)>;
+type Column = Option<(&'static str, ColumnValue)>;
 
-/// Turns packets into lines.
+/// SelectedRanges packets into lines.
 #[derive(Clone, Debug)]
 pub(crate) struct Printer {
     pub(crate) layout: Layout,
@@ -65,11 +65,11 @@ pub(crate) struct Printer {
     window: RangeInclusive<u64>,
     /// The packets are those of a CPU or thread that is not selected.
     pub(crate) is_muted: bool,
-    pub(crate) records: Option<Records>,
-    tracks_time: bool,
+    pub(crate) records: Option<SidebandRecords>,
+    needs_time: bool,
     /// Time was asked for, and is not only followed for the window.
     complains_of_time: bool,
-    pub(crate) tracking: Tracking,
+    pub(crate) state: PrinterState,
 }
 
 impl Printer {
@@ -77,30 +77,31 @@ impl Printer {
         layout: Layout,
         mut config: Config,
         window: RangeInclusive<u64>,
-        records: Option<Records>,
+        records: Option<SidebandRecords>,
     ) -> Self {
         config.clock.keep_calibration_on_overflow = layout.keep_tcal_on_ovf;
         let complains_of_time = layout.time || layout.tcal || records.is_some();
-        let tracks_time = complains_of_time || window != (0..=u64::MAX);
-        let tracking = Tracking { is_outside_window: !window.contains(&0), ..Tracking::default() };
+        let needs_time = complains_of_time || window != (0..=u64::MAX);
+        let state =
+            PrinterState { is_outside_window: !window.contains(&0), ..PrinterState::default() };
         let is_muted = false;
-        Self { layout, config, window, is_muted, records, tracks_time, complains_of_time, tracking }
+        Self { layout, config, window, is_muted, records, needs_time, complains_of_time, state }
     }
 
     #[inline(always)]
     pub(crate) fn is_selected(&self) -> bool {
-        !self.is_muted && !self.tracking.is_outside_window
+        !self.is_muted && !self.state.is_outside_window
     }
 
     /// Whether a line can depend on earlier packets.
     pub(crate) fn has_memory(&self) -> bool {
-        self.tracks_time || self.layout.lastip
+        self.needs_time || self.layout.lastip
     }
 
     /// Forgets earlier packets, after an error. Until the time is known, the selection stands.
     pub(crate) fn reset(&mut self) {
-        let is_outside_window = self.tracking.is_outside_window;
-        self.tracking = Tracking { is_outside_window, ..Tracking::default() };
+        let is_outside_window = self.state.is_outside_window;
+        self.state = PrinterState { is_outside_window, ..PrinterState::default() };
     }
 
     /// Prints an error line, which only the selection hides.
@@ -119,7 +120,7 @@ impl Printer {
         if self.layout.no_cyc && matches!(packet, Packet::Cyc(_)) {
             return;
         }
-        if self.tracks_time {
+        if self.needs_time {
             self.track_time(offset, packet, text);
         }
         let column = self.column(offset, packet, text);
@@ -165,7 +166,7 @@ impl Printer {
 
     #[inline(always)]
     fn track_time(&mut self, offset: u64, packet: &Packet, text: &mut Text) {
-        let Tracking { clock, calibration, in_psb_header, .. } = &mut self.tracking;
+        let PrinterState { clock, calibration, in_psb_header, .. } = &mut self.state;
         match packet {
             Packet::Psb if self.config.errata.contains(Errata::SKL168) => {
                 *in_psb_header = true;
@@ -177,13 +178,14 @@ impl Printer {
         if !packet.is_timing() && *packet != Packet::Ovf {
             return;
         }
-        let (config, calibrates) = (&self.config.clock, !self.layout.no_tcal);
+        let config = &self.config.clock;
+        let calibrates = !self.layout.no_tcal;
         let calibrated =
             if calibrates { calibration.update(packet, *in_psb_header, config) } else { Ok(()) };
         let ratio = calibration.ratio();
         let updated = clock.update(packet, ratio, config);
         if let Some(tsc) = clock.tsc() {
-            self.tracking.is_outside_window = !self.window.contains(&tsc);
+            self.state.is_outside_window = !self.window.contains(&tsc);
         }
 
         if self.complains_of_time {
@@ -199,7 +201,7 @@ impl Printer {
         }
         let is_selected = self.is_selected();
         if let Some(records) = self.records.as_mut().filter(|_| packet.is_timing()) {
-            while let Some(note) = records.notes.next_due(self.tracking.clock.now()) {
+            while let Some(note) = records.notes.next_due(self.state.clock.now()) {
                 records.print(note, is_selected, text);
             }
         }
@@ -212,43 +214,47 @@ impl Printer {
             Packet::Tip(ip) | Packet::TipPge(ip) | Packet::TipPgd(ip) | Packet::Fup(ip)
                 if lastip =>
             {
-                let ip = self.tracking.last_ip.update(ip);
-                ("ip", ip.map_or(Value::Word("<suppressed>"), Value::Number))
+                let ip = self.state.last_ip.update(ip);
+                ("ip", ip.map_or(ColumnValue::Word("<suppressed>"), ColumnValue::Number))
             }
             Packet::Tsc(_) | Packet::Mtc(_) | Packet::Cyc(_) | Packet::Tma { .. } if time => {
-                let clock = &self.tracking.clock;
+                let clock = &self.state.clock;
                 let now = if self.layout.no_wall_clock { Some(clock.now()) } else { clock.tsc() };
                 ("tsc", self.timing_value(now, offset, text))
             }
             Packet::Tsc(_) | Packet::Mtc(_) | Packet::Cbr(_) if tcal => {
-                ("fcr", self.timing_value(self.tracking.calibration.ratio(), offset, text))
+                ("fcr", self.timing_value(self.state.calibration.ratio(), offset, text))
             }
             Packet::ModeExec { cs_l, cs_d, .. } if exec_mode => {
-                ("em", Value::Word(describe::exec_mode(cs_l, cs_d)))
+                ("em", ColumnValue::Word(describe::exec_mode(cs_l, cs_d)))
             }
-            Packet::Pip { cr3, .. } => ("cr3", Value::Number(cr3)),
-            Packet::Vmcs(base) => ("vmcs", Value::Number(base)),
-            Packet::Cfe { kind, .. } => ("type", Value::Word(describe::cfe_type(kind))),
-            Packet::Evd { kind, .. } => ("type", Value::Word(describe::evd_type(kind))),
+            Packet::Pip { cr3, .. } => ("cr3", ColumnValue::Number(cr3)),
+            Packet::Vmcs(base) => ("vmcs", ColumnValue::Number(base)),
+            Packet::Cfe { kind, .. } => ("type", ColumnValue::Word(describe::cfe_type(kind))),
+            Packet::Evd { kind, .. } => ("type", ColumnValue::Word(describe::evd_type(kind))),
             _ => return None,
         })
     }
 
     #[inline(always)]
-    fn timing_value(&mut self, value: Option<u64>, offset: u64, text: &mut Text) -> Value {
+    fn timing_value(&mut self, value: Option<u64>, offset: u64, text: &mut Text) -> ColumnValue {
         let Some(to) = value else {
             self.diagnostic(offset, "error printing time", NO_TIME, text);
-            return Value::Word("<unavailable>");
+            return ColumnValue::Word("<unavailable>");
         };
         if !self.layout.time_delta {
-            return if self.layout.tcal { Value::Ratio(to) } else { Value::Number(to) };
+            return if self.layout.tcal { ColumnValue::Ratio(to) } else { ColumnValue::Number(to) };
         }
-        let from = std::mem::replace(&mut self.tracking.last_shown, to);
-        if self.layout.tcal { Value::RatioChange { from, to } } else { Value::Change { from, to } }
+        let from = std::mem::replace(&mut self.state.last_shown, to);
+        if self.layout.tcal {
+            ColumnValue::RatioChange { from, to }
+        } else {
+            ColumnValue::Change { from, to }
+        }
     }
 }
 
-impl Value {
+impl ColumnValue {
     #[inline(always)]
     fn write(self, line: &mut Line<'_>) {
         let sign = |from, to| if to < from { "-" } else { "+" };

@@ -54,7 +54,8 @@ fn print_segment(
     }
     let Range { start, end } = segment(raw.trace, offset, size);
     // In an over-long run of PSB bytes, the PSB can start after the offset.
-    let (inside, size) = (offset.wrapping_sub(start), end - start);
+    let inside = offset.wrapping_sub(start);
+    let size = end - start;
     writeln!(output, "{start:#x}-{end:#x} (offset: {inside:#x}, size: {size:#x})");
     Ok(())
 }

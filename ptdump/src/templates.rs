@@ -39,7 +39,8 @@ pub(crate) struct Templates {
 impl Templates {
     pub(crate) fn new(layout: Layout) -> Self {
         let offset_column = if layout.no_offset { 0 } else { OFFSET_COLUMN };
-        let (mut packet_sizes, mut templates) = ([0; 256], [Template::default(); 256]);
+        let mut packet_sizes = [0; 256];
+        let mut templates = [Template::default(); 256];
         let mut printer = Printer::new(layout, Config::default(), 0..=u64::MAX, None);
         let mut text = Text::default();
         for first in 0..=u8::MAX {
@@ -76,7 +77,8 @@ impl Templates {
     #[inline(always)]
     pub(crate) fn print(&self, bytes: &[u8], offset: u64, text: &mut Text) -> usize {
         let room = text.room(bytes.len() * LONGEST_LINE);
-        let (mut read, mut written) = (0, 0);
+        let mut read = 0;
+        let mut written = 0;
         // Stopping where the high half of the offset changes makes its digits constant.
         let high_digits = hex_digits((offset >> 32) as u32);
         let same_high = u64::from(!(offset as u32)) + MAX_PACKET_SIZE as u64;

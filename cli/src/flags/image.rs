@@ -44,7 +44,7 @@ struct Base {
 
 /// Where a file would lie had its base been typed with `0x`.
 #[derive(Clone, Debug)]
-pub(crate) struct IntendedPlace {
+pub(crate) struct HexBase {
     pub(crate) path: PathBuf,
     pub(crate) typed: String,
     pub(crate) taken_as: u64,
@@ -106,8 +106,9 @@ impl ImageFlags {
                 ImageFlag::Elf(file) => {
                     let elf = file.load(&mut space, report)?;
                     for segment in elf.segments().iter().filter(|it| verbose && it.in_file) {
-                        let (name, offset, size) =
-                            (file.path.display(), segment.offset, segment.size);
+                        let name = file.path.display();
+                        let offset = segment.offset;
+                        let size = segment.size;
                         let address = segment.address;
                         writeln!(
                             text,
@@ -176,8 +177,9 @@ impl Base {
         if let Some(intended) = bare_hex(&self.typed).filter(|&hex| hex != self.address) {
             let mut space = CodeSpace::new();
             map(&mut space, intended);
-            let (typed, taken_as) = (self.typed.clone(), self.address);
-            to.suspect_base(IntendedPlace { path: path.into(), typed, taken_as, space });
+            let typed = self.typed.clone();
+            let taken_as = self.address;
+            to.suspect_base(HexBase { path: path.into(), typed, taken_as, space });
         }
     }
 }

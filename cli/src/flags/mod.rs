@@ -12,8 +12,8 @@ mod sideband;
 
 pub use file::FileRange;
 pub use filter::FilterFlags;
+pub(crate) use image::HexBase;
 pub use image::ImageFlags;
-pub(crate) use image::IntendedPlace;
 pub use input::InputFlags;
 pub use number::number;
 pub use processor::ProcessorFlags;

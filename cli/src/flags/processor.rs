@@ -13,7 +13,7 @@ use libipt::{
 pub struct ProcessorFlags {
     /// Work around the errata of this processor, such as 6/85, or of `none`
     #[arg(long, value_name = "FAMILY/MODEL[/STEPPING]", value_parser = cpu)]
-    cpu: Option<Model>,
+    cpu: Option<CpuValue>,
     /// The MTC period: a packet every 2^N crystal clock ticks
     #[arg(long, value_name = "N", value_parser = number::<u8>)]
     mtc_freq: Option<u8>,
@@ -30,10 +30,10 @@ pub struct ProcessorFlags {
 
 /// The value of `--cpu`.
 #[derive(Clone, Copy, Debug)]
-struct Model(Option<Cpu>);
+struct CpuValue(Option<Cpu>);
 
-fn cpu(text: &str) -> Result<Model, ParseCpuError> {
-    Ok(Model(if text == "none" { None } else { Some(text.parse()?) }))
+fn cpu(text: &str) -> Result<CpuValue, ParseCpuError> {
+    Ok(CpuValue(if text == "none" { None } else { Some(text.parse()?) }))
 }
 
 impl ProcessorFlags {
@@ -46,7 +46,7 @@ impl ProcessorFlags {
         if let Some(cpu) = self.unknown_cpu() {
             report.note(format!("--cpu {cpu} is not known, so no erratum is worked around"));
         }
-        if let Some(Model(cpu)) = self.cpu {
+        if let Some(CpuValue(cpu)) = self.cpu {
             config.errata = cpu.and_then(|cpu| cpu.errata()).unwrap_or_default();
         }
         let clock = &mut config.clock;
@@ -103,7 +103,8 @@ fn timing_packets(trace: &Trace, errata: Errata) -> (bool, bool) {
     const SAMPLE: u64 = 1 << 20;
     let mut reader = PacketReader::new(trace.clone(), errata).scout();
     let end = trace.size().unwrap_or(0);
-    let (mut has_mtc, mut has_cyc) = (false, false);
+    let mut has_mtc = false;
+    let mut has_cyc = false;
     let starts = [0, end.saturating_sub(SAMPLE)];
     if let Some(psb) = starts.into_iter().find_map(|from| reader.sync_within(from..end)) {
         while reader.offset() < end.min(psb + SAMPLE) {

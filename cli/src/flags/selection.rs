@@ -21,11 +21,11 @@ pub struct SelectionFlags {
     #[arg(long, value_name = "CPU,...", value_parser = ids)]
     on_cpu: Option<Ids>,
     /// Start at a TSC (0x5000), perf's time (641.2568) or a time into the trace (+1.5ms)
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    from: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = time_value)]
+    from: Option<TimeValue>,
     /// Stop after this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    to: Option<Moment>,
+    #[arg(long, value_name = "TIME", value_parser = time_value)]
+    to: Option<TimeValue>,
 }
 
 /// Numbers with commas between them.
@@ -36,7 +36,7 @@ fn ids(text: &str) -> Result<Ids, String> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Moment {
+enum TimeValue {
     Tsc(u64),
     /// Nanoseconds on perf's clock.
     Perf(u64),
@@ -44,11 +44,11 @@ enum Moment {
     SinceStart(u64),
 }
 
-fn moment(text: &str) -> Result<Moment, String> {
+fn time_value(text: &str) -> Result<TimeValue, String> {
     match text.strip_prefix('+') {
-        Some(duration) => nanoseconds(duration).map(Moment::SinceStart),
-        None if text.contains('.') || text.ends_with('s') => nanoseconds(text).map(Moment::Perf),
-        None => number(text).map(Moment::Tsc),
+        Some(duration) => nanoseconds(duration).map(TimeValue::SinceStart),
+        None if text.contains('.') || text.ends_with('s') => nanoseconds(text).map(TimeValue::Perf),
+        None => number(text).map(TimeValue::Tsc),
     }
 }
 
@@ -85,8 +85,8 @@ impl SelectionFlags {
             return Ok(selection);
         }
         let (from, to) = self.window_in_trace(data);
-        selection.from = from.map(|moment| moment.tsc(data)).transpose()?;
-        selection.to = to.map(|moment| moment.tsc(data)).transpose()?;
+        selection.from = from.map(|time| time.tsc(data)).transpose()?;
+        selection.to = to.map(|time| time.tsc(data)).transpose()?;
         if selection.to.is_some_and(|to| Some(to) < selection.from) {
             return Err(Failure::Usage("the time of --to lies before that of --from".into()));
         }
@@ -94,21 +94,21 @@ impl SelectionFlags {
     }
 
     /// `--from` and `--to`, with values of the whole TSC cut down to the 56 bits of a TSC packet.
-    fn window_in_trace(&self, data: Option<&PerfData>) -> (Option<Moment>, Option<Moment>) {
+    fn window_in_trace(&self, data: Option<&PerfData>) -> (Option<TimeValue>, Option<TimeValue>) {
         const TOP_BYTE: u64 = 0xff << 56;
         // Where the recording does not tell the top byte, it is that of --from.
-        let assumed = if let Some(Moment::Tsc(from)) = self.from { from & TOP_BYTE } else { 0 };
-        let cut = |moment| match (moment, data.and_then(PerfData::timebase)) {
-            (Moment::Tsc(tsc), _) if tsc & TOP_BYTE == 0 => moment,
-            (Moment::Tsc(tsc), Some(timebase)) => Moment::Tsc(timebase.in_trace(tsc)),
-            (Moment::Tsc(tsc), None) => Moment::Tsc(tsc.saturating_sub(assumed)),
-            _ => moment,
+        let assumed = if let Some(TimeValue::Tsc(from)) = self.from { from & TOP_BYTE } else { 0 };
+        let cut = |time| match (time, data.and_then(PerfData::timebase)) {
+            (TimeValue::Tsc(tsc), _) if tsc & TOP_BYTE == 0 => time,
+            (TimeValue::Tsc(tsc), Some(timebase)) => TimeValue::Tsc(timebase.in_trace(tsc)),
+            (TimeValue::Tsc(tsc), None) => TimeValue::Tsc(tsc.saturating_sub(assumed)),
+            _ => time,
         };
         (self.from.map(cut), self.to.map(cut))
     }
 }
 
-impl Moment {
+impl TimeValue {
     fn tsc(self, data: Option<&PerfData>) -> Result<u64, Failure> {
         let start = data.map(|data| data.streams().iter().filter_map(Stream::first_tsc).min());
         if start == Some(None) {
@@ -146,14 +146,14 @@ mod tests {
 
     #[test]
     fn a_time_is_a_tsc_unless_it_has_a_point_or_a_unit() {
-        assert_eq!(moment("0x5000"), Ok(Moment::Tsc(0x5000)));
-        assert_eq!(moment("641"), Ok(Moment::Tsc(641)));
-        assert_eq!(moment("641s"), Ok(Moment::Perf(641_000_000_000)));
-        assert_eq!(moment("9999641.256845844"), Ok(Moment::Perf(9_999_641_256_845_844)));
-        assert_eq!(moment("+1.5ms"), Ok(Moment::SinceStart(1_500_000)));
-        assert_eq!(moment("+.5ns"), Ok(Moment::SinceStart(0)));
+        assert_eq!(time_value("0x5000"), Ok(TimeValue::Tsc(0x5000)));
+        assert_eq!(time_value("641"), Ok(TimeValue::Tsc(641)));
+        assert_eq!(time_value("641s"), Ok(TimeValue::Perf(641_000_000_000)));
+        assert_eq!(time_value("9999641.256845844"), Ok(TimeValue::Perf(9_999_641_256_845_844)));
+        assert_eq!(time_value("+1.5ms"), Ok(TimeValue::SinceStart(1_500_000)));
+        assert_eq!(time_value("+.5ns"), Ok(TimeValue::SinceStart(0)));
         for text in ["", "s", "+", "1.2.3", "-1s", "1h", "99999999999s"] {
-            assert!(moment(text).is_err(), "{text}");
+            assert!(time_value(text).is_err(), "{text}");
         }
     }
 }

@@ -20,10 +20,10 @@ use std::{ffi::OsString, path::PathBuf};
 
 /// The `--pevent:*` flags, in the order given.
 #[derive(Clone, Debug)]
-pub struct SidebandFlags(Vec<Pevent>);
+pub struct SidebandFlags(Vec<PeventFlag>);
 
 #[derive(Clone, Debug)]
-enum Pevent {
+enum PeventFlag {
     File(FileRange, Role),
     SampleType(u64),
     SampleConfig(u64, u64),
@@ -43,14 +43,15 @@ ordered_group!(SidebandFlags);
 
 impl SidebandFlags {
     fn args() -> Vec<Arg> {
-        fn numeric<T: TryFrom<u64> + 'static>(flag: fn(T) -> Pevent) -> ValueParser {
+        fn numeric<T: TryFrom<u64> + 'static>(flag: fn(T) -> PeventFlag) -> ValueParser {
             ValueParser::new(move |text: &str| number(text).map(flag))
         }
-        fn name<T: From<OsString> + 'static>(flag: fn(T) -> Pevent) -> ValueParser {
+        fn name<T: From<OsString> + 'static>(flag: fn(T) -> PeventFlag) -> ValueParser {
             file_parser(move |text| Ok(flag(text.to_owned().into())))
         }
-        let file = |role| file_parser(move |text| Ok(Pevent::File(FileRange::parse(text)?, role)));
-        let kcore = file_parser(|text| ElfFile::parse(text).map(Pevent::Kcore));
+        let file =
+            |role| file_parser(move |text| Ok(PeventFlag::File(FileRange::parse(text)?, role)));
+        let kcore = file_parser(|text| ElfFile::parse(text).map(PeventFlag::Kcore));
         let flag =
             |name: &'static str, value: &'static str, parser: ValueParser, help: &'static str| {
                 let heading = "Sideband files for a raw trace (each takes the settings before it)";
@@ -58,7 +59,7 @@ impl SidebandFlags {
                     Arg::new(name).long(name).action(ArgAction::Append).help_heading(heading);
                 flag.value_name(value).value_parser(parser).help(help)
             };
-        use Pevent as P;
+        use PeventFlag as P;
         let range = "FILE[:FROM[-TO]]";
         vec![
             flag("pevent:primary", range, file(Role::Primary), "Sideband of the traced CPU")
@@ -96,18 +97,20 @@ impl SidebandFlags {
         with_code: bool,
         report: &mut Report,
     ) -> Result<Sideband, Failure> {
-        let (mut sideband, mut settings) = (Sideband::new(), Settings::default());
+        let mut sideband = Sideband::new();
+        let mut settings = Settings::default();
         for flag in self.0.iter().cloned() {
             match flag {
-                Pevent::File(..) if matches!(input, Input::Perf(_)) => {
+                PeventFlag::File(..) if matches!(input, Input::Perf(_)) => {
                     let form = if input.is_bundle() { "a bundle" } else { "a perf.data" };
                     let message =
                         format!("{form} has its own sideband, so it takes no --pevent: file");
                     return Err(Failure::Usage(message));
                 }
-                Pevent::File(file, role) => {
+                PeventFlag::File(file, role) => {
                     let bytes = map_file(&file.path).map_err(|it| Failure::file(&file.path, it))?;
-                    let (name, bytes) = (file.path.to_string_lossy(), file.cut(&bytes)?);
+                    let name = file.path.to_string_lossy();
+                    let bytes = file.cut(&bytes)?;
                     // Reading would take such a file for one cut-off record, and end in silence.
                     if !could_be_sideband(&bytes) {
                         report.loss(format!(
@@ -122,30 +125,32 @@ impl SidebandFlags {
                     }
                     sideband.add(&name, bytes, role, &settings);
                 }
-                Pevent::SampleType(value) => settings.sample_type = value,
-                Pevent::SampleConfig(id, value) => settings.sample_types_by_id.push((id, value)),
-                Pevent::TimeShift(value) => settings.time_shift = value,
-                Pevent::TimeMult(value) => settings.time_mult = value,
-                Pevent::TimeZero(value) => settings.time_zero = value,
-                Pevent::TscOffset(value) => settings.tsc_offset = value.cast_signed(),
-                Pevent::KernelStart(value) => settings.kernel_start = value,
-                Pevent::Sysroot(prefix) => settings.sysroot = prefix,
-                Pevent::VdsoX64(path) => settings.vdso_x64 = Some(path),
-                Pevent::VdsoX32(path) => settings.vdso_x32 = Some(path),
-                Pevent::VdsoIa32(path) => settings.vdso_ia32 = Some(path),
-                Pevent::Kcore(file) if with_code => {
+                PeventFlag::SampleType(value) => settings.sample_type = value,
+                PeventFlag::SampleConfig(id, value) => {
+                    settings.sample_types_by_id.push((id, value))
+                }
+                PeventFlag::TimeShift(value) => settings.time_shift = value,
+                PeventFlag::TimeMult(value) => settings.time_mult = value,
+                PeventFlag::TimeZero(value) => settings.time_zero = value,
+                PeventFlag::TscOffset(value) => settings.tsc_offset = value.cast_signed(),
+                PeventFlag::KernelStart(value) => settings.kernel_start = value,
+                PeventFlag::Sysroot(prefix) => settings.sysroot = prefix,
+                PeventFlag::VdsoX64(path) => settings.vdso_x64 = Some(path),
+                PeventFlag::VdsoX32(path) => settings.vdso_x32 = Some(path),
+                PeventFlag::VdsoIa32(path) => settings.vdso_ia32 = Some(path),
+                PeventFlag::Kcore(file) if with_code => {
                     file.load(sideband.kernel_mut(), report)?;
                 }
-                Pevent::Kcore(_) => {}
+                PeventFlag::Kcore(_) => {}
             }
         }
         Ok(sideband)
     }
 }
 
-fn sample_config(text: &str) -> Result<Pevent, String> {
+fn sample_config(text: &str) -> Result<PeventFlag, String> {
     let (id, sample_type) = text.split_once(':').ok_or("expected ID:SAMPLE_TYPE")?;
-    Ok(Pevent::SampleConfig(number(id)?, number(sample_type)?))
+    Ok(PeventFlag::SampleConfig(number(id)?, number(sample_type)?))
 }
 
 /// The `--sb*` flags.

@@ -40,7 +40,8 @@ pub(super) fn cut_offs(losses: &Losses) -> Vec<String> {
 
 fn errors(&ErrorGroup { count, cause, first, source }: &ErrorGroup) -> String {
     let which = if count == 1 { "" } else { "the first " };
-    let (text, place) = (first.kind().libipt_message(), place(first.offset(), source));
+    let text = first.kind().libipt_message();
+    let place = place(first.offset(), source);
     let line = format!("{}: {text}, {which}at {place}", counted(count, "error"));
     let first_cause = match cause {
         Cause::Own => return line,

@@ -4,7 +4,7 @@ mod errata;
 mod losses;
 mod unmapped;
 
-use crate::{Input, flags::IntendedPlace};
+use crate::{Input, flags::HexBase};
 use libipt::{Error, ErrorKind};
 use libipt_recording::{
     Cause, CodeFile, CodeSpace, Losses, Problem,
@@ -119,7 +119,8 @@ impl Report {
             let threads = data.threads().into_iter().map(|it| format!("{}/{}", it.pid, it.tid));
             let start = data.streams().iter().filter_map(Stream::first_tsc).min();
             let start = start.map(|tsc| format!(", starts at TSC {tsc:#x},")).unwrap_or_default();
-            let (streams, threads) = (list(streams.collect()), list(threads.collect()));
+            let streams = list(streams.collect());
+            let threads = list(threads.collect());
             format!("it was recorded on {streams}{start} and has the pid/tid {threads}")
         });
         self.note(format!("nothing in the trace matches the selection; {contents}"));
@@ -128,7 +129,8 @@ impl Report {
     /// Takes in what a note from a sideband file says is wrong, if anything.
     pub fn sideband(&mut self, note: &Note) {
         self.losses.add_note(note);
-        let (file, offset) = (note.file(), note.offset());
+        let file = note.file();
+        let offset = note.offset();
         match note.kind() {
             NoteKind::Error(fault) => {
                 self.sideband_errors += 1;
@@ -168,7 +170,7 @@ impl Report {
         self.note(text);
     }
 
-    pub(crate) fn suspect_base(&mut self, place: IntendedPlace) {
+    pub(crate) fn suspect_base(&mut self, place: HexBase) {
         self.unmapped.suspect_base(place);
     }
 

@@ -1,7 +1,7 @@
 //! The addresses at which the trace needed code that the image lacks.
 
 use super::counted;
-use crate::flags::IntendedPlace;
+use crate::flags::HexBase;
 use libipt_recording::{CodeFile, CodeSpace, Problem};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,9 +20,9 @@ const KERNEL_START: u64 = 1 << 63;
 #[derive(Debug, Default)]
 pub(super) struct Unmapped {
     /// Where no file is mapped, by the lowest address.
-    ranges: BTreeMap<u64, Hits>,
+    ranges: BTreeMap<u64, ErrorRange>,
     /// Where a file is mapped but not available, by its name.
-    files: BTreeMap<String, (Problem, Option<Hits>)>,
+    files: BTreeMap<String, (Problem, Option<ErrorRange>)>,
     /// Errors that had no room in the two maps.
     elsewhere: u64,
     /// The process of the first error in `ranges` that its mappings explain, and those mappings.
@@ -30,7 +30,7 @@ pub(super) struct Unmapped {
     /// The processes of which the recording has no mappings, and the errors in them.
     unknown_processes: BTreeSet<Option<u32>>,
     errors_in_unknown_processes: u64,
-    suspect_bases: Vec<IntendedPlace>,
+    suspect_bases: Vec<HexBase>,
     /// Which of those would have had the code.
     wrong_base: Option<usize>,
     /// The first position-independent file that was given no base.
@@ -50,19 +50,20 @@ pub(super) enum InputFormat {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Hits {
+struct ErrorRange {
     first: u64,
     last: u64,
     count: u64,
 }
 
-impl Hits {
+impl ErrorRange {
     fn at(ip: u64) -> Self {
         Self { first: ip, last: ip, count: 1 }
     }
 
     fn join(self, other: Self) -> Self {
-        let (first, last) = (self.first.min(other.first), self.last.max(other.last));
+        let first = self.first.min(other.first);
+        let last = self.last.max(other.last);
         Self { first, last, count: self.count + other.count }
     }
 
@@ -72,7 +73,7 @@ impl Hits {
 }
 
 impl Unmapped {
-    pub(super) fn suspect_base(&mut self, place: IntendedPlace) {
+    pub(super) fn suspect_base(&mut self, place: HexBase) {
         self.suspect_bases.push(place);
     }
 
@@ -83,7 +84,9 @@ impl Unmapped {
         };
         self.add_problem(file, problem);
         match self.files.get_mut(file.name()) {
-            Some((_, hits)) => *hits = Some(hits.map_or(Hits::at(ip), |it| it.join(Hits::at(ip)))),
+            Some((_, range)) => {
+                *range = Some(range.map_or(ErrorRange::at(ip), |it| it.join(ErrorRange::at(ip))))
+            }
             None => self.elsewhere += 1,
         }
     }
@@ -111,11 +114,11 @@ impl Unmapped {
         if !is_unknown || self.extra.mappings().len() != 0 {
             self.loaded.get_or_insert_with(|| (pid, space.clone()));
         }
-        let would_hold = |place: &IntendedPlace| place.space.locate(ip).is_some();
+        let would_hold = |place: &HexBase| place.space.locate(ip).is_some();
         self.wrong_base =
             self.wrong_base.or_else(|| self.suspect_bases.iter().position(would_hold));
 
-        let mut joined = Hits::at(ip);
+        let mut joined = ErrorRange::at(ip);
         while let Some((&first, &near)) = self.ranges.range(..=ip.saturating_add(NEAR)).next_back()
             && near.last.saturating_add(NEAR) >= ip
         {
@@ -132,10 +135,10 @@ impl Unmapped {
     pub(super) fn summarize(&self, lines: &mut Vec<String>) {
         // Files that no error lay in share a line with others that have the same problem.
         let mut others = BTreeMap::<String, Vec<&str>>::new();
-        for (name, (problem, hits)) in &self.files {
-            match hits {
-                Some(hits) => {
-                    lines.push(format!("no code at {}: {name}: {problem}", hits.describe()))
+        for (name, (problem, range)) in &self.files {
+            match range {
+                Some(range) => {
+                    lines.push(format!("no code at {}: {name}: {problem}", range.describe()))
                 }
                 None => others.entry(problem.to_string()).or_default().push(name),
             }
@@ -144,12 +147,12 @@ impl Unmapped {
             others.iter().map(|(problem, names)| format!("{}: {problem}", names.join(", "))),
         );
 
-        let mut ranges: Vec<Hits> = self.ranges.values().copied().collect();
-        ranges.sort_by_key(|hits| std::cmp::Reverse(hits.count));
+        let mut ranges: Vec<ErrorRange> = self.ranges.values().copied().collect();
+        ranges.sort_by_key(|range| std::cmp::Reverse(range.count));
         let rest = ranges.split_off(ranges.len().min(MOST_SHOWN));
-        ranges.sort_by_key(|hits| hits.first);
-        lines.extend(ranges.iter().map(|hits| format!("no code at {}", hits.describe())));
-        let elsewhere = self.elsewhere + rest.iter().map(|hits| hits.count).sum::<u64>();
+        ranges.sort_by_key(|range| range.first);
+        lines.extend(ranges.iter().map(|range| format!("no code at {}", range.describe())));
+        let elsewhere = self.elsewhere + rest.iter().map(|range| range.count).sum::<u64>();
         if elsewhere != 0 {
             lines.push(format!("no code at other addresses ({})", counted(elsewhere, "time")));
         }
@@ -160,7 +163,7 @@ impl Unmapped {
         let Some((pid, loaded)) = &self.loaded else { return };
         lines.push(describe_loaded(loaded, *pid));
         lines.push(match self.wrong_base.map(|index| &self.suspect_bases[index]) {
-            Some(IntendedPlace { path, typed, taken_as, .. }) => format!(
+            Some(HexBase { path, typed, taken_as, .. }) => format!(
                 "the base {typed} of {} lacks 0x, so it was read as {taken_as:#x}; write 0x{typed}",
                 path.display()
             ),

@@ -4,7 +4,7 @@
 
 use libipt::{
     Config,
-    flow::{Detail, Options},
+    flow::{Detail, Options, Recovery},
 };
 use libipt_recording::{
     Input, Reader, Selection,
@@ -14,26 +14,26 @@ use std::{collections::HashMap, ops::Range};
 
 /// For each stream, for each of its pieces, ranges of offsets in order.
 #[derive(Debug, Default)]
-pub(crate) struct Turns(HashMap<Source, Vec<Vec<Range<u64>>>>);
+pub(crate) struct SelectedRanges(HashMap<Source, Vec<Vec<Range<u64>>>>);
 
-impl Turns {
+impl SelectedRanges {
     pub(crate) fn find(data: &PerfData, config: &Config, selection: &Selection) -> Self {
         let mut input = Input::perf(data, CodeSearch::default());
         input.config_mut().clone_from(config);
         let mut options = Options::default();
         options.detail = Detail::Counts;
         // Where code is missing, this still stops at every address and event in the trace.
-        options.resync_on_error = true;
+        options.set_recovery(Recovery::Cautious);
         let allows = |ids: &[u32], id| ids.is_empty() || ids.contains(&id);
         let is_selected =
             |it: &Thread| allows(&selection.pids, it.pid) && allows(&selection.tids, it.tid);
 
-        let mut turns = Self::default();
+        let mut selected = Self::default();
         let mut reader = Reader::new(&input, options, &Selection::default());
         while reader.next().is_some() {
             let context = reader.context();
             let Some(source) = context.source else { continue };
-            let pieces = turns.0.entry(source).or_default();
+            let pieces = selected.0.entry(source).or_default();
             pieces.resize(reader.piece() + 1, Vec::new());
             let is_first = pieces.last().is_some_and(Vec::is_empty);
             let parts = pieces.last_mut().expect("a stream has a piece");
@@ -47,7 +47,7 @@ impl Turns {
                 _ => {}
             }
         }
-        turns
+        selected
     }
 
     /// Whether a selected thread ran in the stream.
