@@ -77,7 +77,8 @@ impl Input<'_> {
                 return Some(*offset);
             }
             bytes.evict();
-            (self.slices, self.at) = (rest, 0);
+            self.slices = rest;
+            self.at = 0;
         }
     }
 }

@@ -58,12 +58,19 @@ impl Turns {
                 Some(task) if task != last.task => {
                     let earliest = left.filter(|_| mark.done).unwrap_or(now);
                     turns.push(Turn { earliest, latest: now, task });
-                    (left, announced) = (None, !mark.done);
+                    left = None;
+                    announced = !mark.done;
                 }
-                Some(_) if mark.done && announced => (last.latest, announced) = (now, false),
+                Some(_) if mark.done && announced => {
+                    last.latest = now;
+                    announced = false;
+                }
                 Some(_) => left = None,
                 None if mark.leaving.is_some_and(|task| task != last.task) => {}
-                None => (left, announced) = (Some(now), false),
+                None => {
+                    left = Some(now);
+                    announced = false;
+                }
             }
         }
         Self { turns, arrivals }

@@ -3,8 +3,8 @@
 use super::elf_file;
 use crate::{
     CodeFile,
+    code_search::CodeSearch,
     files::{path_of, resolve_within},
-    perf::CodeSearch,
 };
 use object::Object;
 use std::path::{self, Path, PathBuf};

@@ -28,7 +28,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use crate::{CodeFile, Elf, Location, Segment, perf::CodeSearch};
+use crate::{CodeFile, Elf, Location, Segment, code_search::CodeSearch};
 use lines::Lines;
 use object::{Object, ObjectKind};
 use rustc_hash::FxHashMap;

@@ -102,7 +102,8 @@ fn split_chunks<const COLLECT: bool>(batch: &mut Batch, input: &[u8]) {
                 end.push_bits(bits, _pext_u64(tnts[word], mask), mask.count_ones());
             }
         }
-        (at, entry) = (at + 32, next_entry);
+        at += 32;
+        entry = next_entry;
     }
 
     if at == end.size {

@@ -106,9 +106,8 @@ impl Processor {
     fn apply(&mut self, mut event: Event, options: &Options) -> Result<Event, ErrorKind> {
         match &mut event.kind {
             EventKind::Enabled { .. } | EventKind::Disabled if event.is_status_update => {
-                if self.is_on != event.ip.is_some() {
-                    return Err(ErrorKind::BadStatusUpdate);
-                }
+                let agrees = self.is_on == event.ip.is_some();
+                agrees.then_some(()).ok_or(ErrorKind::BadStatusUpdate)?;
             }
             EventKind::Enabled { resumed } => {
                 let ip = event.ip.ok_or(ErrorKind::NoIp)?;
