@@ -40,40 +40,28 @@
 //! ```
 //!
 //! For a perf.data, take the steps and the decoder from a [`Reader`](libipt_recording::Reader).
+//!
+//! The default feature `cli` builds the tool. A program that only uses the library can turn it off.
 
-// The library.
-mod counter;
-mod executions;
-mod form;
-mod tally;
-
-// The tool: a `job` lets the `driver` show the recording to the `analysis` of one of the
-// `commands`, which then gives its `answer`.
-mod advice;
+// Only the tool reaches the parts of these two that are not public.
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod analysis;
-mod answer;
-mod clock;
-mod code;
-mod commands;
-mod driver;
+#[cfg(feature = "cli")]
+mod cli;
+#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod export;
-mod functions;
-mod job;
-mod lists;
-mod profile;
-mod sampler;
-mod stacks;
-mod table;
 
-pub use counter::{Counter, ParseError};
-pub use tally::{Grouping, Tally, Totals};
+pub use analysis::counter::{Counter, ParseError};
+pub use analysis::tally::{Grouping, Tally, Totals};
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn command() -> clap::Command {
-    libipt_cli::command::<commands::Flags>()
+    libipt_cli::command::<cli::Flags>()
 }
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn main() -> std::process::ExitCode {
-    libipt_cli::run(commands::Flags::run)
+    libipt_cli::run(cli::Flags::run)
 }

@@ -1,7 +1,11 @@
 //! A flame graph as one SVG file. It is complete as a picture; its script adds zoom and search.
 
-use super::{MergedTree, merged::Frame, plain_text};
-use crate::table::Cell;
+use super::{
+    MergedTree,
+    merged::Frame,
+    numbers::{duration, with_separators},
+    plain_text,
+};
 use std::io::{self, Write};
 
 /// More would make a browser crawl. The narrowest are left out.
@@ -90,10 +94,9 @@ text {{ font: 12px sans-serif; fill: #1c1917 }}
         let (x, width, y) = (percent(start), percent(weight), (self.rows - 1 - row) * ROW_HEIGHT);
         let class = if width < LEAST_LABELLED { r#" class="narrow""# } else { "" };
         let amount = match self.tree.time_unit {
-            Some(unit) => Cell::Duration(weight, unit).text(),
+            Some(unit) => duration(weight, unit),
             None => {
-                Cell::Count(weight).text()
-                    + if weight == 1 { " instruction" } else { " instructions" }
+                with_separators(weight) + if weight == 1 { " instruction" } else { " instructions" }
             }
         };
         let label = escape(&String::from_iter(name.chars().take(LONGEST_LABEL)));

@@ -1,7 +1,7 @@
 //! The call trees of all threads as one, in which functions are known by their names alone.
 
 use super::{Measure, plain_text};
-use crate::profile::{Profile, Thread, TimeUnit};
+use crate::analysis::profile::{Profile, Thread, TimeUnit};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(crate) struct MergedTree {

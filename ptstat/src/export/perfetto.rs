@@ -2,7 +2,7 @@
 //! happen.
 
 use super::{Measure, plain_text};
-use crate::profile::{Function, Moment, Thread, Timeline};
+use crate::analysis::profile::{Function, Moment, Thread, Timeline};
 use prost::Message;
 use std::io::{self, Write};
 

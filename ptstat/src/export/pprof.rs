@@ -1,7 +1,7 @@
 //! The compressed protocol buffer that pprof reads.
 
 use super::{Measure, plain_text};
-use crate::profile::{CallTree, Profile, TimeUnit};
+use crate::analysis::profile::{CallTree, Profile, TimeUnit};
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::profile::{CallTree, Function, Node, Profile, Thread, TimeUnit};
+use crate::analysis::profile::{CallTree, Function, Node, Profile, Thread, TimeUnit};
 
 /// Each thread is a list of nodes: parent, function and instructions, each of which takes 2 ns.
 fn profile(names: &[&str], threads: &[&[(Option<usize>, usize, u64)]]) -> Profile {

@@ -1,0 +1,100 @@
+//! Turning the time stamps and cycle counts of a stream into what its code is charged.
+
+use crate::analysis::{Elapsed, code::Op, profile::TimeUnit};
+use libipt_recording::Timebase;
+
+/// An estimated time can run ahead of the next exact one. A step back of more ticks than this is
+/// something else, such as damage, and the clock follows it.
+const LARGEST_CORRECTION: u64 = 1 << 20;
+
+/// How long a tick of the time-stamp counter takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scale {
+    Recorded(Timebase),
+    /// The counter runs at this multiple of the 100 MHz bus clock.
+    Nominal(u8),
+    Unknown,
+}
+
+impl Scale {
+    pub(crate) fn new(timebase: Option<Timebase>, nominal_freq: u8) -> Self {
+        match (timebase, nominal_freq) {
+            (Some(timebase), _) => Self::Recorded(timebase),
+            (None, 0) => Self::Unknown,
+            (None, ratio) => Self::Nominal(ratio),
+        }
+    }
+
+    pub(crate) fn unit(self) -> TimeUnit {
+        if matches!(self, Self::Unknown) { TimeUnit::Ticks } else { TimeUnit::Nanoseconds }
+    }
+
+    pub(crate) fn time(self, tsc: u64) -> u64 {
+        match self {
+            Self::Recorded(timebase) => timebase.nanoseconds(tsc),
+            Self::Nominal(ratio) => tsc.saturating_mul(10) / u64::from(ratio),
+            Self::Unknown => tsc,
+        }
+    }
+}
+
+/// The clocks of one stream.
+///
+/// A time stamp belongs to the branch that ends the next block. So what has passed is owed until
+/// that block has been shown, and is charged to its last instruction.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Clock {
+    tsc: Option<u64>,
+    cycles: u64,
+    /// Time and cycles count only from a point at which tracing was on.
+    pub(crate) is_running: bool,
+    owed_time: u64,
+    owed_cycles: u64,
+    pub(crate) last: Option<Op>,
+}
+
+impl Clock {
+    /// Moves on to `tsc`. Returns whether that was a jump, which no code is charged for.
+    pub(crate) fn advance(&mut self, tsc: u64, scale: Scale) -> bool {
+        match self.tsc.filter(|_| self.is_running) {
+            Some(before) if before <= tsc => {
+                let passed = scale.time(tsc).saturating_sub(scale.time(before));
+                self.owed_time = self.owed_time.saturating_add(passed);
+                self.tsc = Some(tsc);
+                false
+            }
+            Some(before) if before - tsc <= LARGEST_CORRECTION => false,
+            _ => {
+                self.tsc = Some(tsc);
+                true
+            }
+        }
+    }
+
+    /// Takes in the stream's sum of cycles.
+    pub(crate) fn count(&mut self, cycles: u64) {
+        let passed = cycles.saturating_sub(std::mem::replace(&mut self.cycles, cycles));
+        if self.is_running {
+            self.owed_cycles = self.owed_cycles.saturating_add(passed);
+        }
+    }
+
+    pub(crate) fn is_owed(&self) -> bool {
+        self.owed_time != 0 || self.owed_cycles != 0
+    }
+
+    /// The time now, with what is owed if there is an instruction to charge.
+    pub(crate) fn collect(&mut self, scale: Scale) -> Elapsed {
+        let now = self.tsc.map(|tsc| (scale.time(tsc), scale.unit()));
+        let (time, cycles) = match self.last {
+            Some(_) => (std::mem::take(&mut self.owed_time), std::mem::take(&mut self.owed_cycles)),
+            None => (0, 0),
+        };
+        Elapsed { now, time, cycles, last: self.last }
+    }
+
+    /// Stops the clocks where tracing stops or trace is missing.
+    pub(crate) fn stop(&mut self) {
+        *self = Self { tsc: self.tsc, cycles: self.cycles, ..Self::default() };
+    }
+}

@@ -1,0 +1,155 @@
+//! Which function an address belongs to.
+
+use crate::analysis::profile::Function;
+use libipt_recording::{CodeSpace, symbols::Symbolizer};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// An index into [`Functions`]. It depends on how the trace was decoded, so output must not.
+pub(crate) type FunctionId = u32;
+
+/// The name of all the code in a file that has no symbol.
+const NO_SYMBOL: &str = "[unknown]";
+
+/// Past this many functions, code without a symbol is no longer named after its address.
+const MOST_FUNCTIONS: usize = 1 << 18;
+
+/// An address and what its symbol says about it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub(crate) ip: u64,
+    pub(crate) function: FunctionId,
+    pub(crate) is_entry: bool,
+    pub(crate) has_symbol: bool,
+}
+
+/// What a function does to the stack, as far as its name tells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ordinary,
+    /// A later jump may come back to where it was called from.
+    SetJump,
+    /// It jumps into a function further up the stack.
+    Unwind,
+    /// The same, but never into its caller, which has finished cleaning up.
+    ResumeUnwind,
+    /// It replaces the program.
+    Exec,
+}
+
+impl Role {
+    fn of(name: &str) -> Self {
+        match name.trim_end_matches("@plt").trim_start_matches('_') {
+            "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Self::SetJump,
+            "Unwind_Resume" => Self::ResumeUnwind,
+            "execve" | "execveat" | "fexecve" => Self::Exec,
+            name if name.starts_with("Unwind_") || name.contains("longjmp") => Self::Unwind,
+            _ => Self::Ordinary,
+        }
+    }
+}
+
+struct Entry {
+    function: Function,
+    /// The function that this is the cold part of, or else itself.
+    whole: FunctionId,
+    role: Role,
+    is_wanted: bool,
+}
+
+/// The functions met so far. Those with the same name in the same file count as one.
+pub(crate) struct Functions {
+    symbolizer: Symbolizer,
+    /// The name that the user asked about.
+    wanted: Option<String>,
+    entries: Vec<Entry>,
+    by_name: FxHashMap<Function, FunctionId>,
+    /// By the address of the file, which the symbolizer keeps alive, and the symbol's start.
+    by_symbol: FxHashMap<(usize, Option<u64>), FunctionId>,
+    by_address: FxHashMap<(FunctionId, u64), FunctionId>,
+}
+
+impl Functions {
+    pub(crate) fn new(symbolizer: Symbolizer) -> Self {
+        let (by_name, by_symbol, by_address) = Default::default();
+        Self { symbolizer, wanted: None, entries: Vec::new(), by_name, by_symbol, by_address }
+    }
+
+    /// Makes [`is_wanted`](Self::is_wanted) true of the functions called `name`.
+    pub(crate) fn want(&mut self, name: &str) {
+        self.wanted = Some(name.into());
+    }
+
+    pub(crate) fn place(&mut self, space: &CodeSpace, ip: u64) -> Place {
+        let location = space.locate(ip);
+        let symbol = location.and_then(|location| self.symbolizer.symbol(location));
+        let file = location.map_or(0, |location| Arc::as_ptr(location.file).addr());
+        let key = (file, symbol.as_ref().map(|symbol| symbol.start()));
+        let function = self.by_symbol.get(&key).copied().unwrap_or_else(|| {
+            let file = location.map_or("", |location| location.file.name());
+            let id = self.named(symbol.as_ref().map_or(NO_SYMBOL, |symbol| symbol.name()), file);
+            if let (Some(symbol), Some(wanted)) = (&symbol, &self.wanted) {
+                self.entries[id as usize].is_wanted |= symbol.is_called(wanted);
+            }
+            self.by_symbol.insert(key, id);
+            id
+        });
+        let is_start = symbol.as_ref().is_some_and(|symbol| symbol.offset() == 0);
+        let is_entry = is_start && self.whole(function) == function;
+        Place { ip, function, is_entry, has_symbol: symbol.is_some() }
+    }
+
+    /// The function that a call to `place` enters. Without a symbol it is named after the address.
+    #[inline]
+    pub(crate) fn entered_at(&mut self, place: Place) -> FunctionId {
+        if place.has_symbol {
+            return place.function;
+        }
+        match self.by_address.get(&(place.function, place.ip)) {
+            Some(&id) => id,
+            None if self.by_address.len() >= MOST_FUNCTIONS => place.function,
+            None => {
+                let file = self.get(place.function).file.clone();
+                let id = self.named(&format!("{:#x}", place.ip), &file);
+                self.by_address.insert((place.function, place.ip), id);
+                id
+            }
+        }
+    }
+
+    pub(crate) fn named(&mut self, name: &str, file: &str) -> FunctionId {
+        let function = Function { name: name.into(), file: file.into() };
+        if let Some(&id) = self.by_name.get(&function) {
+            return id;
+        }
+        let hot_name = name.split(" [clone .cold").next().and_then(|it| it.split(".cold").next());
+        let whole = hot_name.filter(|&hot| hot != name).map(|hot| self.named(hot, file));
+        // Compilers name their specialised copies like `f.isra.0` and `f(int) [clone .part.0]`.
+        let rest = self.wanted.as_ref().and_then(|wanted| name.strip_prefix(wanted));
+        let is_wanted = rest.is_some_and(|rest| {
+            rest.is_empty() || rest.starts_with('.') || rest.starts_with(" [clone ")
+        });
+        let id = self.entries.len() as FunctionId;
+        self.by_name.insert(function.clone(), id);
+        let role = Role::of(name);
+        self.entries.push(Entry { function, whole: whole.unwrap_or(id), role, is_wanted });
+        id
+    }
+
+    pub(crate) fn get(&self, id: FunctionId) -> &Function {
+        &self.entries[id as usize].function
+    }
+
+    /// The same for a function and for the cold part that the compiler split off it.
+    pub(crate) fn whole(&self, id: FunctionId) -> FunctionId {
+        self.entries[id as usize].whole
+    }
+
+    pub(crate) fn role(&self, id: FunctionId) -> Role {
+        self.entries[id as usize].role
+    }
+
+    pub(crate) fn is_wanted(&self, id: FunctionId) -> bool {
+        self.entries[id as usize].is_wanted
+    }
+}

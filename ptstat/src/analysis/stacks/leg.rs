@@ -1,0 +1,77 @@
+//! Legs: stretches of code in which the call stack cannot change.
+
+use crate::analysis::{code::Op, counter::Counter, form::Forms, functions::Place};
+use libipt::code::Class;
+
+/// How control leaves a leg.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Exit {
+    /// To the next instruction, or by a direct or conditional jump.
+    #[default]
+    Direct,
+    IndirectJump,
+    Call,
+    Return,
+    /// A system call, a software interrupt or a far call.
+    FarCall,
+    FarReturn,
+    /// An interrupt or exception, which is no instruction.
+    Interrupt,
+    /// The abort of a transaction, which is none either.
+    Abort,
+}
+
+/// Instructions of one function, of which only the last may call or return.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Leg {
+    pub(super) start: Place,
+    /// The address after the last instruction.
+    pub(super) end: u64,
+    pub(super) exit: Exit,
+    pub(crate) instructions: u32,
+    pub(crate) float_instructions: u32,
+    pub(crate) float_operations: u32,
+}
+
+impl Leg {
+    pub(super) fn of(op: &Op, forms: &Forms) -> Self {
+        let exit = match op.class {
+            Class::Call if op.calls_next => Exit::Direct,
+            Class::Call | Class::IndirectCall => Exit::Call,
+            Class::IndirectJump | Class::FarJump => Exit::IndirectJump,
+            Class::Return => Exit::Return,
+            Class::FarCall => Exit::FarCall,
+            Class::FarReturn => Exit::FarReturn,
+            _ => Exit::Direct,
+        };
+        let counts = &forms.get(op.form).counts;
+        Self {
+            start: op.place,
+            end: op.end(),
+            exit,
+            instructions: 1,
+            float_instructions: counts.get(Counter::FloatInstructions) as u32,
+            float_operations: counts.get(Counter::FloatOperations) as u32,
+        }
+    }
+
+    /// Appends this leg to the list that starts at `first` in `legs`, as part of the last leg if
+    /// it can be.
+    pub(super) fn append_to(self, legs: &mut Vec<Self>, first: usize) {
+        /// Keeps the sums in a leg from overflowing.
+        const LONGEST: u32 = 1 << 20;
+        match legs[first..].last_mut() {
+            Some(last)
+                if last.exit == Exit::Direct
+                    && last.start.function == self.start.function
+                    && last.instructions < LONGEST =>
+            {
+                (last.end, last.exit) = (self.end, self.exit);
+                last.instructions += self.instructions;
+                last.float_instructions += self.float_instructions;
+                last.float_operations += self.float_operations;
+            }
+            _ => legs.push(self),
+        }
+    }
+}

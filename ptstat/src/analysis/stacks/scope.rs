@@ -1,0 +1,128 @@
+//! Adding up what runs inside one function, from its entry until it returns to its caller.
+
+use super::{Entry, Leg, Stacks, Watcher};
+use crate::analysis::{
+    Elapsed,
+    functions::{FunctionId, Functions},
+    profile::Thread,
+};
+
+/// What ran, and for how long.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Work {
+    pub(crate) instructions: u64,
+    pub(crate) float_instructions: u64,
+    pub(crate) float_operations: u64,
+    pub(crate) calls: u64,
+    /// While traced.
+    pub(crate) process_time: u64,
+    /// Traced or not, added up over the threads.
+    pub(crate) real_time: u64,
+}
+
+impl Work {
+    fn add(&mut self, other: Self) {
+        self.instructions += other.instructions;
+        self.float_instructions += other.float_instructions;
+        self.float_operations += other.float_operations;
+        self.calls += other.calls;
+        self.process_time = self.process_time.saturating_add(other.process_time);
+        self.real_time = self.real_time.saturating_add(other.real_time);
+    }
+}
+
+/// The watcher that adds up the work inside the [wanted](Functions::want) function.
+#[derive(Debug, Default)]
+pub(crate) struct Scope {
+    inside: Work,
+    /// The earliest and the latest time at which a thread was inside.
+    span: Option<(u64, u64)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Track {
+    depth: usize,
+    /// The depth of the function's outermost frame. A tail call keeps it.
+    entered_at: Option<usize>,
+    /// The work outside since the last restart, which was inside after all if the function turns
+    /// out to be a caller.
+    outside: Work,
+    now: Option<u64>,
+}
+
+impl Scope {
+    #[inline]
+    fn account<'a>(&'a mut self, track: &'a mut Track) -> &'a mut Work {
+        if track.entered_at.is_some() { &mut self.inside } else { &mut track.outside }
+    }
+
+    fn cover(&mut self, from: u64, to: u64) {
+        let (first, last) = self.span.unwrap_or((from, to));
+        self.span = Some((first.min(from), last.max(to)));
+    }
+}
+
+impl Watcher for Scope {
+    type Track = Track;
+
+    fn new_track(&mut self, _: &Thread) -> Track {
+        Track::default()
+    }
+
+    fn enter(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
+        track.depth += 1;
+        self.replace(track, entry, functions);
+    }
+
+    fn leave(&mut self, track: &mut Track) {
+        track.entered_at.take_if(|depth| *depth == track.depth);
+        track.depth -= 1;
+    }
+
+    fn replace(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
+        if functions.is_wanted(entry.function) {
+            track.entered_at.get_or_insert(track.depth);
+            self.inside.calls += u64::from(entry.is_call);
+        }
+    }
+
+    fn discover(&mut self, track: &mut Track, caller: FunctionId, functions: &mut Functions) {
+        self.enter(track, Entry { function: caller, is_call: false }, functions);
+        if track.entered_at.is_some() {
+            let work = std::mem::take(&mut track.outside);
+            track.now.inspect(|&now| self.cover(now.saturating_sub(work.real_time), now));
+            self.inside.add(work);
+        }
+    }
+
+    fn restart(&mut self, track: &mut Track, _: Option<&str>) {
+        *track = Track::default();
+    }
+
+    #[inline]
+    fn spend(&mut self, track: &mut Track, leg: &Leg) {
+        let work = self.account(track);
+        work.instructions += u64::from(leg.instructions);
+        work.float_instructions += u64::from(leg.float_instructions);
+        work.float_operations += u64::from(leg.float_operations);
+    }
+
+    fn elapse(&mut self, track: &mut Track, elapsed: Elapsed) {
+        let Some((now, _)) = elapsed.now else { return };
+        let passed = track.now.replace(now).map_or(0, |before| now.saturating_sub(before));
+        let real_time = passed.max(elapsed.time);
+        self.account(track).add(Work { process_time: elapsed.time, real_time, ..Work::default() });
+        if track.entered_at.is_some() {
+            self.cover(now.saturating_sub(real_time), now);
+        }
+    }
+}
+
+impl Stacks<Scope> {
+    pub(crate) fn into_work(self) -> Work {
+        let (Scope { inside, span }, _) = self.finish();
+        // Threads that are inside at the same time share their real time.
+        let span = span.map_or(0, |(first, last)| last - first);
+        Work { real_time: inside.real_time.min(span), ..inside }
+    }
+}

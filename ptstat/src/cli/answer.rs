@@ -1,0 +1,238 @@
+//! What a command prints: its parts as text or as one JSON object, then the gaps and errors.
+
+use crate::{
+    analysis::profile::TimeUnit,
+    cli::table::{Cell, Layout, Table, json_row},
+};
+use libipt_cli::{Failure, Output, Report, counted};
+use libipt_recording::Losses;
+use serde_json::{Map, Value, json};
+
+/// The flag that every command has.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct Format {
+    /// Print one JSON object instead of tables
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+/// The flags of commands whose tables can be long.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub(crate) struct LimitedFormat {
+    /// Show at most N rows in a table; 0 for all [default: 25, and all in JSON]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    pub(crate) format: Format,
+}
+
+impl LimitedFormat {
+    pub(crate) fn limit(&self) -> usize {
+        match self.limit {
+            None if !self.format.json => 25,
+            None | Some(0) => usize::MAX,
+            Some(limit) => limit,
+        }
+    }
+}
+
+/// An answer on its way to the output.
+pub(crate) struct Answer<'a> {
+    output: &'a mut Output,
+    report: &'a mut Report,
+    /// `None` for text.
+    json: Option<Map<String, Value>>,
+    /// Text: something has been written. JSON: the object has been opened.
+    has_begun: bool,
+    notes: Vec<String>,
+}
+
+impl<'a> Answer<'a> {
+    pub(crate) fn new(format: Format, output: &'a mut Output, report: &'a mut Report) -> Self {
+        Self { output, report, json: format.json.then(Map::new), has_begun: false, notes: vec![] }
+    }
+
+    /// Goes on after the [`Rows`] that have been written.
+    pub(crate) fn after(mut self, rows: Rows) -> Self {
+        rows.close(self.output);
+        self.has_begun = true;
+        self
+    }
+
+    /// Adds a member that only JSON has.
+    pub(crate) fn json(&mut self, key: &str, value: impl FnOnce() -> Value) {
+        if let Some(members) = &mut self.json {
+            members.insert(key.into(), value());
+        }
+    }
+
+    /// Starts a paragraph that only text has. Returns where to write it, if this is text.
+    fn paragraph(&mut self) -> Option<&mut Output> {
+        if self.json.is_some() {
+            return None;
+        }
+        if std::mem::replace(&mut self.has_begun, true) {
+            self.output.push("\n");
+        }
+        Some(self.output)
+    }
+
+    /// Adds a table that only text has, unless it is empty.
+    pub(crate) fn text_table(&mut self, title: Option<&str>, table: &Table) {
+        if !table.is_empty()
+            && let Some(output) = self.paragraph()
+        {
+            title.inspect(|title| writeln!(output, "{}", libipt_cli::printable(title)));
+            table.write(output);
+        }
+    }
+
+    /// Adds a table; in JSON it is the array `key`.
+    pub(crate) fn table(&mut self, key: &str, title: Option<&str>, table: &Table) {
+        self.json(key, || table.json());
+        self.text_table(title, table);
+    }
+
+    /// Adds single values, each with its JSON key and its label. Text leaves out missing ones.
+    pub(crate) fn fields(&mut self, fields: &[(&str, &str, Cell)]) {
+        fields.iter().for_each(|(key, _, cell)| self.json(key, || cell.json()));
+        self.text_fields(fields);
+    }
+
+    pub(crate) fn text_fields(&mut self, fields: &[(&str, &str, Cell)]) {
+        let Some(output) = self.paragraph() else { return };
+        let shown = || fields.iter().filter(|field| !matches!(field.2, Cell::Missing));
+        let width = shown().map(|field| field.1.len()).max().unwrap_or(0);
+        shown().for_each(|(_, label, cell)| writeln!(output, "{label:width$}  {}", cell.text()));
+    }
+
+    /// Says in JSON what durations are counted in.
+    pub(crate) fn time_unit(&mut self, unit: Option<TimeUnit>) {
+        let name = |unit| if unit == TimeUnit::Ticks { "ticks" } else { "ns" };
+        self.json("time_unit", || json!(unit.map(name)));
+    }
+
+    /// Adds what the user should know about the figures. It goes to standard error, and into JSON.
+    pub(crate) fn notes(&mut self, notes: impl IntoIterator<Item = impl Into<String>>) {
+        for note in notes {
+            let note = note.into();
+            self.report.note(&note);
+            self.notes.push(note);
+        }
+    }
+
+    /// Ends with what was lost, from the ledger that the summary and the exit status read too.
+    pub(crate) fn finish(mut self) -> Result<(), Failure> {
+        let losses = self.report.losses().clone();
+        let members = [
+            ("gaps", json!(all_gaps(&losses))),
+            ("overflows", json!(losses.overflows)),
+            ("unrecorded_gaps", json!(losses.unrecorded_gaps)),
+            ("errors", json!(losses.errors)),
+            ("skipped_bytes", json!(losses.skipped_bytes)),
+            ("problem_files", json!(losses.problem_files)),
+            ("truncated", json!(losses.is_truncated)),
+            ("defects", json!(losses.has_defects)),
+            ("lacks_branches", json!(losses.lacks_branches)),
+            ("complete", json!(losses.is_empty())),
+        ];
+        members.into_iter().for_each(|(key, value)| self.json(key, || value));
+        if let Some(output) = self.paragraph() {
+            writeln!(output, "{}", footer(&losses));
+        }
+        let notes = std::mem::take(&mut self.notes);
+        self.json("notes", || json!(notes));
+        self.close()
+    }
+
+    /// Ends an answer that is not about a trace.
+    pub(crate) fn close(self) -> Result<(), Failure> {
+        if let Some(members) = self.json {
+            let text = format!("{:#}\n", Value::Object(members));
+            self.output.push(&text[usize::from(self.has_begun)..]);
+        }
+        self.output.flush()
+    }
+}
+
+/// To a profile, an overflow is one more place at which trace is missing.
+fn all_gaps(losses: &Losses) -> u64 {
+    losses.gaps + losses.overflows
+}
+
+fn footer(losses: &Losses) -> String {
+    let mut gaps = counted(all_gaps(losses), "gap");
+    if losses.overflows != 0 {
+        gaps += &format!(" ({})", counted(losses.overflows, "overflow"));
+    }
+    let (skipped, files) = (losses.skipped_bytes, losses.problem_files);
+    let parts = [
+        (true, gaps),
+        (true, counted(losses.errors, "error")),
+        (skipped != 0, format!("{} of trace skipped", counted(skipped, "byte"))),
+        (files != 0, format!("{} missing or in doubt", counted(files, "file"))),
+        (losses.is_truncated, "truncated".into()),
+        // A cut is a defect too, and has just been named.
+        (losses.has_defects && !losses.is_truncated, "records lost or unusable".into()),
+        (losses.lacks_branches, "branches not recorded".into()),
+    ];
+    let parts: Vec<_> =
+        parts.into_iter().filter_map(|(applies, it)| applies.then_some(it)).collect();
+    let ending = if losses.is_empty() { "" } else { ": what ran there is not counted" };
+    parts.join(", ") + ending
+}
+
+/// A table that opens an answer, and is written a row at a time so that it takes no memory.
+pub(crate) struct Rows {
+    key: &'static str,
+    columns: Vec<&'static str>,
+    /// `None` for JSON.
+    layout: Option<Layout>,
+    has_begun: bool,
+}
+
+impl Rows {
+    pub(crate) fn new(format: Format, key: &'static str, columns: Vec<&'static str>) -> Self {
+        let layout = (!format.json).then(|| Layout::new(&columns));
+        Self { key, columns, layout, has_begun: false }
+    }
+
+    /// Makes room for a row like `row`.
+    pub(crate) fn fit(&mut self, row: &[Cell]) {
+        self.layout.iter_mut().for_each(|layout| layout.fit(row));
+    }
+
+    fn begin(&mut self, output: &mut Output) {
+        match &self.layout {
+            Some(layout) => layout.write_headings(output),
+            None => write!(output, "{{\n  \"{}\": [", self.key),
+        }
+    }
+
+    pub(crate) fn write(&mut self, row: &[Cell], output: &mut Output) -> Result<(), Failure> {
+        let is_first = !std::mem::replace(&mut self.has_begun, true);
+        if is_first {
+            self.fit(row);
+            self.begin(output);
+        }
+        match &self.layout {
+            Some(layout) => layout.write_row(row, output),
+            None => {
+                let (comma, row) = (if is_first { "" } else { "," }, json_row(&self.columns, row));
+                write!(output, "{comma}\n    {}", Value::Object(row));
+            }
+        }
+        output.drain()
+    }
+
+    fn close(mut self, output: &mut Output) {
+        if !self.has_begun {
+            self.begin(output);
+        }
+        if self.layout.is_none() {
+            output.push("\n  ],");
+        }
+    }
+}

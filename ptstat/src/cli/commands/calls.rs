@@ -1,0 +1,92 @@
+//! `ptstat calls`.
+
+use crate::{
+    analysis::{
+        inclusive::{Cost, depth_first, inclusive_costs},
+        profile::{CallTree, Profile},
+    },
+    cli::{
+        answer::{Answer, Format, Rows},
+        job::Job,
+        table::Cell,
+    },
+};
+use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use std::num::NonZeroUsize;
+
+const EXAMPLES: &str = "\
+Examples:
+  ptstat calls --depth 6 perf.data           the outer six levels
+  ptstat calls --tid 4242 perf.data | less   all of one thread";
+
+/// The call tree of each thread, with calls, instructions and durations
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Flags {
+    /// Show only the outer N levels; their figures still include the deeper ones
+    #[arg(long, value_name = "N", help_heading = "Call tree")]
+    depth: Option<NonZeroUsize>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
+    let (grown, _) = Job::open(&flags.input, true, output, report)?.grow_trees()?;
+    let (profile, is_json) = (&grown.profile, flags.format.json);
+    let mut columns = vec!["calls", "instructions", "own_instructions"];
+    columns.extend(profile.time_unit.iter().flat_map(|_| ["time", "own_time"]));
+    columns.extend(Cell::FUNCTION_COLUMNS);
+    if is_json {
+        columns.push("depth");
+        columns.extend(Cell::THREAD_COLUMNS);
+    }
+
+    let rows_of = |tree| tree_rows(profile, tree, &flags);
+    let mut rows = Rows::new(flags.format, "calls", columns);
+    if !is_json {
+        profile.trees.iter().flat_map(rows_of).for_each(|row| rows.fit(&row));
+    }
+    for row in profile.trees.iter().flat_map(rows_of) {
+        rows.write(&row, output)?;
+    }
+    let mut answer = Answer::new(flags.format, output, report).after(rows);
+    answer.time_unit(profile.time_unit);
+    answer.notes(grown.notes);
+    answer.finish()
+}
+
+/// In text, a row that names the thread comes first; in JSON, every row names it.
+fn tree_rows(profile: &Profile, tree: &CallTree, flags: &Flags) -> impl Iterator<Item = Vec<Cell>> {
+    let (unit, is_json) = (profile.time_unit, flags.format.json);
+    let (costs, levels) = (inclusive_costs(tree), flags.depth.map_or(usize::MAX, usize::from));
+    let has_heading = !is_json && (tree.thread.tid.is_some() || profile.trees.len() > 1);
+    let heading = has_heading.then(|| {
+        let mut total = Cost::default();
+        tree.nodes.iter().for_each(|node| total.add(Cost::own(node)));
+        let ids = tree.thread.pid.zip(tree.thread.tid);
+        let ids = ids.map(|(pid, tid)| format!(", pid {pid}, tid {tid}")).unwrap_or_default();
+        let mut row = vec!["".into(), Cell::Count(total.instructions), "".into()];
+        row.extend(Cell::of_time(total.time, unit).into_iter().flat_map(|time| [time, "".into()]));
+        row.extend(["".into(), format!("[{}{ids}]", tree.thread.name).into()]);
+        row
+    });
+    let nodes = depth_first(tree).filter(move |&(_, depth)| depth < levels);
+    heading.into_iter().chain(nodes.map(move |(index, depth)| {
+        let (node, cost) = (&tree.nodes[index], costs[index]);
+        let function = &profile.functions[node.function];
+        let mut row =
+            Vec::from([node.calls, cost.instructions, node.instructions].map(Cell::Count));
+        row.extend(
+            [cost, Cost::own(node)].into_iter().filter_map(|cost| Cell::of_time(cost.time, unit)),
+        );
+        row.push(Cell::File(function.file.clone()));
+        row.push(Cell::Indented(depth, function.name.clone()));
+        if is_json {
+            row.push(Cell::Id(depth as u64));
+            row.extend(Cell::of_thread(&tree.thread));
+        }
+        row
+    }))
+}

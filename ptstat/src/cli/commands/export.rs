@@ -1,0 +1,237 @@
+//! `ptstat export`.
+
+use crate::{
+    analysis::{driver::Findings, profile::TimeUnit, stacks::Grown},
+    cli::{
+        answer::{Answer, Format, Rows},
+        destination::Destination,
+        job::Job,
+        table::Cell,
+    },
+    export::{Measure, MergedTree, Perfetto, flame_graph, folded, pprof},
+};
+use libipt_cli::{Failure, Output, Report, counted, flags::InputFlags};
+use std::{
+    fs,
+    io::{self, IsTerminal},
+    path::{Path, PathBuf},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  ptstat export -o flame.svg perf.data       a flame graph for a browser
+  ptstat export -o profile.pb.gz perf.data   then: pprof -top profile.pb.gz
+  ptstat export -o calls.pftrace perf.data   a timeline for Perfetto
+  ptstat export --measure time perf.data     folded stacks, weighted by time";
+
+/// Folded stacks, a flame graph, a pprof profile or a Perfetto timeline
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Flags {
+    /// Write to FILE, which is replaced only once all is written [default: standard output]
+    #[arg(short, long, value_name = "FILE", help_heading = "Export")]
+    output: Option<PathBuf>,
+    /// What to write [default: what the extension of FILE says, or folded]
+    #[arg(short = 'f', long = "format", value_name = "FORMAT", help_heading = "Export")]
+    kind: Option<Kind>,
+    /// What widths and weights stand for [default: instructions; in a timeline, time]
+    #[arg(long, value_name = "WHAT", help_heading = "Export")]
+    measure: Option<MeasureFlag>,
+    /// Keep threads apart in folded stacks and flame graphs, as the other formats always do
+    #[arg(long, help_heading = "Export")]
+    by_thread: bool,
+    /// The heading of a flame graph
+    #[arg(long, value_name = "TEXT", default_value = "Flame graph", help_heading = "Export")]
+    title: String,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Kind {
+    /// A line for each call stack (.folded, .txt)
+    Folded,
+    /// An interactive flame graph (.svg)
+    #[value(alias = "flamegraph")]
+    Svg,
+    /// A profile for pprof (.pb.gz, .pprof)
+    Pprof,
+    /// A timeline with a track for each thread (.pftrace, .perfetto-trace)
+    Perfetto,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum MeasureFlag {
+    Instructions,
+    Time,
+}
+
+impl Flags {
+    fn measure(&self) -> Option<Measure> {
+        self.measure.map(|flag| match flag {
+            MeasureFlag::Instructions => Measure::Instructions,
+            MeasureFlag::Time => Measure::Time,
+        })
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|&path| path != Path::new("-"))
+    }
+
+    fn kind(&self) -> Result<Kind, Failure> {
+        let name = self.file().map(|path| path.to_string_lossy().to_lowercase());
+        let named =
+            |endings: &[&str]| name.iter().any(|it| endings.iter().any(|end| it.ends_with(end)));
+        Ok(match self.kind {
+            Some(kind) => kind,
+            None if name.is_none() || named(&[".folded", ".txt"]) => Kind::Folded,
+            None if named(&[".svg"]) => Kind::Svg,
+            None if named(&[".pb.gz", ".pprof"]) => Kind::Pprof,
+            None if named(&[".pftrace", ".perfetto-trace", ".perfetto"]) => Kind::Perfetto,
+            None => return usage("the name of the output does not tell its format; give --format"),
+        })
+    }
+
+    fn check(&self, kind: Kind) -> Result<(), Failure> {
+        let is_input = |file| {
+            let trace = fs::canonicalize(&self.input.trace().path).ok();
+            trace.is_some() && trace == fs::canonicalize(file).ok()
+        };
+        match self.file() {
+            Some(file) if is_input(file) => usage("the output would replace the trace"),
+            None if self.format.json && kind != Kind::Folded => {
+                usage("--json needs standard output for itself; give --output for the export")
+            }
+            None if matches!(kind, Kind::Pprof | Kind::Perfetto) && io::stdout().is_terminal() => {
+                usage("this format is binary and not for a terminal; give --output")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn usage<T>(message: &str) -> Result<T, Failure> {
+    Err(Failure::Usage(message.into()))
+}
+
+pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
+    let kind = flags.kind()?;
+    flags.check(kind)?;
+    if flags.format.json && flags.file().is_none() {
+        return list_stacks(&flags, output, report);
+    }
+    // Before the trace is decoded, which may take long.
+    let destination = Destination::open(flags.file())?;
+    let notes = match kind {
+        Kind::Perfetto => export_timeline(&flags, destination, output, report)?,
+        _ => export_profile(&flags, kind, destination, output, report)?,
+    };
+    let Some(file) = flags.file() else {
+        notes.iter().for_each(|note| report.note(note));
+        return Ok(());
+    };
+    let mut answer = Answer::new(flags.format, output, report);
+    answer.fields(&[("output", "Wrote", file.display().to_string().into())]);
+    answer.notes(notes);
+    answer.finish()
+}
+
+/// Refuses to measure time in a trace that has none.
+fn check_time(flags: &Flags, findings: &Findings) -> Result<(), Failure> {
+    match (flags.measure(), findings.time_unit) {
+        (Some(Measure::Time), None) => Err(Failure::Fatal(findings.advice.no_time.into())),
+        _ => Ok(()),
+    }
+}
+
+fn grow_trees(
+    flags: &Flags,
+    kind: Kind,
+    output: &mut Output,
+    report: &mut Report,
+) -> Result<(Grown, Findings), Failure> {
+    let needs_clocks = kind == Kind::Pprof || flags.measure() == Some(Measure::Time);
+    let (grown, findings) = Job::open(&flags.input, needs_clocks, output, report)?.grow_trees()?;
+    check_time(flags, &findings)?;
+    Ok((grown, findings))
+}
+
+/// Folded stacks as JSON, in which names need no separator.
+fn list_stacks(flags: &Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
+    let (grown, findings) = grow_trees(flags, Kind::Folded, output, report)?;
+    let measure = flags.measure().unwrap_or(Measure::Instructions);
+    let weight = if measure == Measure::Time { "time" } else { "instructions" };
+    let mut rows = Rows::new(flags.format, "stacks", vec![weight, "stack"]);
+    MergedTree::new(&grown.profile, measure, flags.by_thread).for_each_stack(|stack, weight| {
+        let stack = stack.iter().map(|&name| name.into()).collect();
+        rows.write(&[Cell::Count(weight), Cell::Stack(stack)], output)
+    })?;
+    let mut answer = Answer::new(flags.format, output, report).after(rows);
+    answer.time_unit(findings.time_unit);
+    answer.notes(grown.notes);
+    answer.finish()
+}
+
+fn export_profile(
+    flags: &Flags,
+    kind: Kind,
+    mut destination: Destination,
+    output: &mut Output,
+    report: &mut Report,
+) -> Result<Vec<String>, Failure> {
+    let (Grown { profile, mut notes, .. }, findings) = grow_trees(flags, kind, output, report)?;
+    let measure = flags.measure().unwrap_or(Measure::Instructions);
+    let (merged, out) =
+        (|| MergedTree::new(&profile, measure, flags.by_thread), destination.writer());
+    let left_out = match kind {
+        Kind::Svg => flame_graph::write(&merged(), &flags.title, out),
+        Kind::Pprof => pprof::write(&profile, measure, out).map(|()| 0),
+        _ => folded::write(&merged(), out).map(|()| 0),
+    };
+    let left_out = destination.finish(left_out)?;
+    if left_out != 0 {
+        notes.push(format!(
+            "the flame graph has room for {} frames; it leaves out {}, whose widths are still \
+             part of their callers'",
+            flame_graph::MOST_FRAMES,
+            counted(left_out as u64, "narrow one"),
+        ));
+    }
+    if measure == Measure::Time && findings.time_unit == Some(TimeUnit::Ticks) {
+        notes.push(format!("times are in ticks: {}", findings.advice.no_frequency));
+    }
+    Ok(notes)
+}
+
+fn export_timeline(
+    flags: &Flags,
+    mut destination: Destination,
+    output: &mut Output,
+    report: &mut Report,
+) -> Result<Vec<String>, Failure> {
+    let needs_clocks = flags.measure() != Some(Measure::Instructions);
+    let mut timeline = Perfetto::new(destination.writer(), flags.measure());
+    let written = Job::open(&flags.input, needs_clocks, output, report)?.feed(&mut timeline)?;
+    let axis = timeline.axis();
+    written.iter().try_for_each(|findings| check_time(flags, findings))?;
+    let findings = destination.finish(written)?;
+
+    let substitute = match (axis, findings.time_unit) {
+        (Some(Measure::Time), Some(TimeUnit::Ticks)) => {
+            Some(("a tick", findings.advice.no_frequency))
+        }
+        (Some(Measure::Instructions), None) if needs_clocks => {
+            Some(("an instruction", findings.advice.no_time))
+        }
+        (Some(Measure::Instructions), Some(_)) => Some((
+            "an instruction",
+            "the trace starts without timing; --measure time uses what it has",
+        )),
+        _ => None,
+    };
+    let note =
+        substitute.map(|(unit, why)| format!("a nanosecond on the timeline is {unit}: {why}"));
+    Ok(Vec::from_iter(note))
+}

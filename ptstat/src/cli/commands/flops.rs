@@ -1,0 +1,96 @@
+//! `ptstat flops`.
+
+use super::count::Total;
+use crate::{
+    Counter,
+    analysis::{
+        profile::TimeUnit,
+        stacks::{Scope, Stacks, Work},
+    },
+    cli::{
+        answer::{Answer, Format},
+        job::Job,
+        table::Cell,
+    },
+};
+use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+
+const EXAMPLES: &str = "\
+Examples:
+  ptstat flops perf.data                     the whole run
+  ptstat flops --function dgemm perf.data    one function and its callees
+  ptstat flops --nom-freq 26 --elf prog trace.pt
+                                             a raw trace of a 2.6 GHz processor";
+
+/// Floating-point instructions and operations, real and process time, and MFLOPS
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct Flags {
+    /// Only what runs from entering this function until it returns, callees included
+    #[arg(long, value_name = "NAME", help_heading = "Counting")]
+    function: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
+    let mut job = Job::open(&flags.input, true, output, report)?;
+    let (work, findings, caveat) = if let Some(name) = &flags.function {
+        job.driver.code.functions.want(name);
+        let mut stacks = Stacks::new(Scope::default());
+        let (code, findings) = job.run(&mut stacks)?;
+        let work = stacks.into_work();
+        if work.instructions == 0 && !report.losses().is_empty() {
+            return Err(Failure::Fatal(format!(
+                "no function called {name} is in what could be decoded; it may have run in what \
+                 was lost, and `ptstat top -n 0` lists those that were found"
+            )));
+        } else if work.instructions == 0 {
+            return Err(Failure::Fatal(format!(
+                "no function called {name} ran in the trace; it may have been inlined or have no \
+                 symbol, and `ptstat top -n 0` lists those that ran"
+            )));
+        }
+        (work, findings, code.forms().caveat())
+    } else {
+        let mut total = Total::default();
+        let (_, findings) = job.run(&mut total)?;
+        let counts = total.tally.expanded().counts;
+        let work = Work {
+            instructions: counts.get(Counter::Instructions),
+            float_instructions: counts.get(Counter::FloatInstructions),
+            float_operations: counts.get(Counter::FloatOperations),
+            calls: 0,
+            process_time: total.time,
+            real_time: findings.time_span.map_or(0, |(first, last)| last - first),
+        };
+        (work, findings, total.tally.forms().caveat())
+    };
+
+    let mflops = match findings.time_unit {
+        None => Err(findings.advice.no_time),
+        Some(_) if work.process_time == 0 => Err(findings.advice.coarse_time),
+        Some(TimeUnit::Ticks) => Err(findings.advice.no_frequency),
+        Some(TimeUnit::Nanoseconds) => {
+            Ok(1e3 * work.float_operations as f64 / work.process_time as f64)
+        }
+    };
+    let time = |time| findings.time_unit.map(|unit| Cell::Duration(time, unit)).into();
+    let mut answer = Answer::new(flags.format, output, report);
+    answer.fields(&[
+        ("function", "Function", flags.function.as_deref().into()),
+        ("calls", "Calls", flags.function.as_ref().map(|_| Cell::Count(work.calls)).into()),
+        ("real_time", "Real time", time(work.real_time)),
+        ("process_time", "Process time", time(work.process_time)),
+        ("instructions", "Instructions", Cell::Count(work.instructions)),
+        ("fp_instructions", "Floating-point instructions", Cell::Count(work.float_instructions)),
+        ("fp_operations", "Floating-point operations", Cell::Count(work.float_operations)),
+        ("mflops", "MFLOPS", mflops.ok().map(Cell::Rate).into()),
+    ]);
+    answer.time_unit(findings.time_unit);
+    answer.notes(mflops.err().map(|reason| format!("MFLOPS cannot be given: {reason}")));
+    answer.notes(caveat);
+    answer.finish()
+}

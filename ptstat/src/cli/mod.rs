@@ -1,0 +1,10 @@
+//! The tool. Each of the [`commands`] opens a [`job`], runs an analysis in it, and gives an
+//! [`answer`].
+
+mod answer;
+mod commands;
+mod destination;
+mod job;
+mod table;
+
+pub(crate) use commands::Flags;

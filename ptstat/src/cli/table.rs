@@ -1,0 +1,227 @@
+//! Tables, which are written as aligned text or as JSON.
+
+use crate::{
+    analysis::profile::{Function, Thread, TimeUnit},
+    export::numbers::{duration, with_separators},
+};
+use libipt_cli::{Text, printable};
+use serde_json::{Map, Value, json};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Cell {
+    Text(String),
+    /// Text shows only the last part of the path.
+    File(String),
+    /// Text shows it indented by so many levels.
+    Indented(usize, String),
+    /// A call stack, outermost function first.
+    Stack(Vec<String>),
+    Count(u64),
+    /// A number that identifies something, and so has no separators.
+    Id(u64),
+    Address(u64),
+    Duration(u64, TimeUnit),
+    /// The first number as a percentage of the second.
+    Share(u64, u64),
+    Rate(f64),
+    Flag(bool),
+    Missing,
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(cell: Option<T>) -> Self {
+        cell.map_or(Self::Missing, Into::into)
+    }
+}
+
+impl Cell {
+    pub(crate) const FUNCTION_COLUMNS: [&str; 2] = ["file", "function"];
+    pub(crate) const THREAD_COLUMNS: [&str; 3] = ["pid", "tid", "thread"];
+
+    /// The name comes last, where its length disturbs no other column.
+    pub(crate) fn of_function(function: &Function) -> [Self; 2] {
+        [Self::File(function.file.clone()), function.name.as_str().into()]
+    }
+
+    pub(crate) fn of_thread(thread: &Thread) -> [Self; 3] {
+        let id = |id: Option<u32>| id.map(|id| Self::Id(id.into())).into();
+        [id(thread.pid), id(thread.tid), thread.name.as_str().into()]
+    }
+
+    /// No cell if the trace has no timing.
+    pub(crate) fn of_time(time: u64, unit: Option<TimeUnit>) -> Option<Self> {
+        unit.map(|unit| Self::Duration(time, unit))
+    }
+
+    pub(crate) fn text(&self) -> String {
+        match self {
+            Self::Text(text) => printable(text).into(),
+            Self::File(path) if path.is_empty() => "-".into(),
+            Self::File(path) => printable(path.rsplit('/').next().unwrap_or(path)).into(),
+            Self::Indented(level, text) => "  ".repeat(*level) + &printable(text),
+            Self::Stack(names) => printable(&names.join(" > ")).into(),
+            Self::Count(count) => with_separators(*count),
+            Self::Id(id) => id.to_string(),
+            Self::Address(address) => format!("{address:#x}"),
+            Self::Duration(time, unit) => duration(*time, *unit),
+            Self::Share(_, 0) | Self::Missing => "-".into(),
+            Self::Share(part, whole) => format!("{:.2}%", percent(*part, *whole)),
+            Self::Rate(rate) => format!("{rate:.3}"),
+            Self::Flag(flag) => if *flag { "yes" } else { "no" }.into(),
+        }
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        match self {
+            Self::File(path) if path.is_empty() => Value::Null,
+            Self::Text(text) | Self::File(text) | Self::Indented(_, text) => json!(text),
+            Self::Stack(names) => json!(names),
+            Self::Count(number) | Self::Id(number) | Self::Duration(number, _) => json!(number),
+            // Many readers of JSON would round a number this large.
+            Self::Address(_) => json!(self.text()),
+            Self::Share(_, 0) | Self::Missing => Value::Null,
+            Self::Share(part, whole) => json!(percent(*part, *whole)),
+            Self::Rate(rate) => json!(rate),
+            Self::Flag(flag) => json!(flag),
+        }
+    }
+
+    fn is_number(&self) -> bool {
+        use Cell::*;
+        matches!(self, Count(_) | Id(_) | Address(_) | Duration(..) | Share(..) | Rate(_))
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    100.0 * part as f64 / whole as f64
+}
+
+/// Rows of cells under named columns. A column's name is its key in JSON; its heading has spaces
+/// for underscores, and is `%` if the name ends in `percent`.
+#[derive(Debug)]
+pub(crate) struct Table {
+    columns: Vec<&'static str>,
+    rows: Vec<Vec<Cell>>,
+    left_out: usize,
+}
+
+impl Table {
+    pub(crate) fn new(columns: impl IntoIterator<Item = &'static str>) -> Self {
+        Self { columns: columns.into_iter().collect(), rows: Vec::new(), left_out: 0 }
+    }
+
+    pub(crate) fn push(&mut self, row: impl IntoIterator<Item = Cell>) {
+        self.rows.push(row.into_iter().collect());
+    }
+
+    /// Adds a row for each of the first `limit` items, and notes how many more there are.
+    pub(crate) fn with_rows<T, R: IntoIterator<Item = Cell>>(
+        mut self,
+        items: impl IntoIterator<Item = T>,
+        limit: usize,
+        mut row: impl FnMut(T) -> R,
+    ) -> Self {
+        let mut items = items.into_iter();
+        items.by_ref().take(limit).for_each(|item| self.push(row(item)));
+        self.left_out += items.count();
+        self
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(crate) fn json(&self) -> Value {
+        self.rows.iter().map(|row| Value::Object(json_row(&self.columns, row))).collect()
+    }
+
+    pub(crate) fn write(&self, text: &mut Text) {
+        let mut layout = Layout::new(&self.columns);
+        self.rows.iter().for_each(|row| layout.fit(row));
+        layout.write_headings(text);
+        self.rows.iter().for_each(|row| layout.write_row(row, text));
+        if self.left_out != 0 {
+            let more = with_separators(self.left_out as u64);
+            writeln!(text, "... and {more} more; --limit 0 shows all");
+        }
+    }
+}
+
+pub(crate) fn json_row(columns: &[&str], row: &[Cell]) -> Map<String, Value> {
+    columns.iter().zip(row).map(|(&column, cell)| (column.into(), cell.json())).collect()
+}
+
+/// The widths and alignments of columns, for writing rows one at a time.
+#[derive(Debug)]
+pub(crate) struct Layout {
+    headings: Vec<String>,
+    widths: Vec<usize>,
+    has_numbers: Vec<bool>,
+}
+
+impl Layout {
+    pub(crate) fn new(columns: &[&str]) -> Self {
+        let heading = |name: &&str| match *name {
+            name if name.starts_with("PAPI") => name.into(),
+            name if name.ends_with("percent") => "%".into(),
+            name => name.replace('_', " "),
+        };
+        let headings: Vec<String> = columns.iter().map(heading).collect();
+        let widths = headings.iter().map(String::len).collect();
+        Self { headings, widths, has_numbers: vec![false; columns.len()] }
+    }
+
+    /// Makes room for `row`.
+    pub(crate) fn fit(&mut self, row: &[Cell]) {
+        /// A longer text pushes the rest of its own row aside.
+        const WIDEST: usize = 80;
+        for (column, cell) in row.iter().enumerate() {
+            self.widths[column] = self.widths[column].max(cell.text().chars().count().min(WIDEST));
+            self.has_numbers[column] |= cell.is_number();
+        }
+    }
+
+    pub(crate) fn write_headings(&self, text: &mut Text) {
+        self.write(self.headings.iter().cloned(), text);
+    }
+
+    pub(crate) fn write_row(&self, row: &[Cell], text: &mut Text) {
+        self.write(row.iter().map(Cell::text), text);
+    }
+
+    fn write(&self, cells: impl Iterator<Item = String>, text: &mut Text) {
+        let mut line = String::new();
+        for (column, cell) in cells.enumerate() {
+            let padding = " ".repeat(self.widths[column].saturating_sub(cell.chars().count()));
+            let parts = if self.has_numbers[column] { [padding, cell] } else { [cell, padding] };
+            line.extend(parts);
+            line += "  ";
+        }
+        writeln!(text, "{}", line.trim_end());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_and_durations_are_readable() {
+        let numbers = [0, 999, 1000, 123_456, 2_000_000].map(with_separators);
+        assert_eq!(numbers, ["0", "999", "1,000", "123,456", "2,000,000"]);
+        let durations = [999, 1000, 7_253_876, 61_000_000_000].map(duration);
+        assert_eq!(durations, ["999 ns", "1.000 us", "7.254 ms", "61.000 s"]);
+    }
+}
