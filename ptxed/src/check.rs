@@ -8,7 +8,8 @@ use libipt::code::{Class, Instruction};
 /// line. It has no opinion on an instruction that it does not know.
 pub(crate) fn disagreement(instruction: &Instruction) -> Option<(&'static str, String)> {
     let theirs = decode(instruction.bytes(), instruction.ip(), instruction.mode())?;
-    let (size, class) = (instruction.bytes().len(), instruction.class());
+    let size = instruction.bytes().len();
+    let class = instruction.class();
     if theirs.len() != size {
         let text = format!("{size} bytes, but the disassembler finds {}", theirs.len());
         return Some(("check error", text));

@@ -29,8 +29,15 @@ pub(crate) struct Listing<'a> {
 impl<'a> Listing<'a> {
     pub(crate) fn new(flags: &'a Flags, session: &Session) -> Self {
         let renderer = Renderer::new(flags.layout, session.symbolizer());
-        let (cache, checked, instructions, blocks) = Default::default();
-        Self { flags, renderer, cache, checked, left_out: session.left_out(), instructions, blocks }
+        Self {
+            flags,
+            renderer,
+            cache: Default::default(),
+            checked: Default::default(),
+            left_out: session.left_out(),
+            instructions: Default::default(),
+            blocks: Default::default(),
+        }
     }
 
     /// Prints `item`, the last of `reader`.
@@ -66,7 +73,8 @@ impl<'a> Listing<'a> {
     }
 
     fn run(&mut self, run: &Run, reader: &Reader, output: &mut Output) -> Result<(), Failure> {
-        let (layout, decoder) = (&self.flags.layout, reader.decoder());
+        let layout = &self.flags.layout;
+        let decoder = reader.decoder();
         let blocks = decoder.transitions().iter().map(|&transition| decoder.blocks(transition));
         let lines_vary = !layout.quiet && (self.flags.shows_blocks() || self.has_prefix(reader));
         if lines_vary || self.left_out != 0 {
@@ -164,7 +172,8 @@ fn lines(renderer: &mut Renderer, reader: &Reader) -> impl Render {
 
 /// Prints the `lines` of a block, but for the first `left_out`, with the columns before the address.
 fn print_lines(lines: &[u8], left_out: usize, flags: &Flags, reader: &Reader, output: &mut Text) {
-    let (layout, stream) = (&flags.layout, reader.decoder().stream());
+    let layout = &flags.layout;
+    let stream = reader.decoder().stream();
     let mut start = 0;
     for (number, end) in memchr::memchr_iter(b'\n', lines).enumerate() {
         let rest = &lines[std::mem::replace(&mut start, end + 1)..=end];

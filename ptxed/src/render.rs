@@ -51,8 +51,13 @@ impl Renderer {
     pub(crate) fn new(layout: Layout, symbolizer: Symbolizer) -> Self {
         let disassembler =
             (!layout.no_inst && !layout.quiet).then(|| Disassembler::new(layout.att));
-        let (symbols, source) = Default::default();
-        Self { layout, disassembler, symbolizer, symbols, source }
+        Self {
+            layout,
+            disassembler,
+            symbolizer,
+            symbols: Default::default(),
+            source: Default::default(),
+        }
     }
 
     pub(crate) fn line(&mut self, instruction: &Instruction, space: &CodeSpace, text: &mut Text) {

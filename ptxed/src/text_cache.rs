@@ -34,8 +34,8 @@ pub(crate) struct TextCache {
     /// By block index: its part of `text`.
     blocks: Vec<Span>,
     /// The parts of `text` that make up transitions. Neighbours are joined.
-    pieces: Vec<Span>,
-    /// By transition index: its part of `pieces`.
+    spans: Vec<Span>,
+    /// By transition index: its part of `spans`.
     transitions: Vec<Span>,
 }
 
@@ -43,12 +43,12 @@ impl TextCache {
     pub(crate) fn clear(&mut self) {
         self.text.clear();
         self.blocks.clear();
-        self.pieces.clear();
+        self.spans.clear();
         self.transitions.clear();
     }
 
     fn make_room(&mut self) {
-        if self.text.len() + self.pieces.len() * size_of::<Span>() > MOST_BYTES {
+        if self.text.len() + self.spans.len() * size_of::<Span>() > MOST_BYTES {
             self.clear();
         }
     }
@@ -79,12 +79,12 @@ impl TextCache {
         output: &mut Output,
     ) -> Result<(), Failure> {
         for &transition in decoder.transitions() {
-            let pieces = match self.transitions.get(transition.index()) {
-                Some(&pieces) if pieces.len != 0 => pieces,
+            let spans = match self.transitions.get(transition.index()) {
+                Some(&spans) if spans.len != 0 => spans,
                 _ => self.add_transition(decoder, transition, &mut render),
             };
-            for piece in pieces.of(&self.pieces) {
-                output.push(piece.of(self.text.as_bytes()));
+            for span in spans.of(&self.spans) {
+                output.push(span.of(self.text.as_bytes()));
             }
             output.drain()?;
         }
@@ -99,17 +99,17 @@ impl TextCache {
         render: &mut impl Render,
     ) -> Span {
         self.make_room();
-        let first = self.pieces.len();
+        let first = self.spans.len();
         for block in decoder.blocks(transition) {
             let span = self.block_span(&block, render);
-            match self.pieces[first..].last_mut() {
+            match self.spans[first..].last_mut() {
                 Some(last) if last.start + last.len == span.start => last.len += span.len,
-                _ => self.pieces.push(span),
+                _ => self.spans.push(span),
             }
         }
-        let pieces = Span::between(first, self.pieces.len());
-        *slot(&mut self.transitions, transition.index()) = pieces;
-        pieces
+        let spans = Span::between(first, self.spans.len());
+        *slot(&mut self.transitions, transition.index()) = spans;
+        spans
     }
 }
 

@@ -41,8 +41,13 @@ pub(crate) struct Code {
 
 impl Code {
     pub(crate) fn new(functions: Functions) -> Self {
-        let (space, forms, ops, instructions) = Default::default();
-        Self { functions, space, forms, ops, instructions }
+        Self {
+            functions,
+            space: Default::default(),
+            forms: Default::default(),
+            ops: Default::default(),
+            instructions: Default::default(),
+        }
     }
 
     /// The instructions of `block`, and the forms that they refer to.

@@ -1,7 +1,7 @@
 //! Showing a recording to an [`Analysis`]: its code, thread by thread, with clocks and gaps.
 
 use crate::analysis::{
-    Analysis, Scene,
+    Analysis, Env,
     advice::Advice,
     clock::{Clock, Scale},
     code::Code,
@@ -35,7 +35,7 @@ type ThreadKey = Result<(u32, u32), Option<Source>>;
 
 /// One stream of the recording.
 #[derive(Clone, Copy, Default)]
-struct Lane {
+struct StreamState {
     clock: Clock,
     thread: usize,
     /// Where its last step ended.
@@ -53,12 +53,12 @@ pub(crate) struct Driver {
     last_names: FxHashMap<(u32, u32), String>,
     /// The stream and thread of the last item.
     current: Option<(Option<Source>, ThreadKey)>,
-    lane: Lane,
-    other_lanes: FxHashMap<Option<Source>, Lane>,
+    stream: StreamState,
+    other_streams: FxHashMap<Option<Source>, StreamState>,
 }
 
 /// The analysis and what it is shown, for the length of one item.
-struct Stage<'a, A> {
+struct Consumer<'a, A> {
     analysis: &'a mut A,
     reader: &'a Reader,
 }
@@ -82,78 +82,79 @@ impl Driver {
             thread_numbers: FxHashMap::default(),
             last_names: names.collect(),
             current: None,
-            lane: Lane::default(),
-            other_lanes: FxHashMap::default(),
+            stream: StreamState::default(),
+            other_streams: FxHashMap::default(),
         }
     }
 
     /// Shows `item`, the last one that `reader` yielded.
     #[inline]
     pub(crate) fn show<A: Analysis>(&mut self, item: &Item, reader: &Reader, analysis: &mut A) {
-        let stage = &mut Stage { analysis, reader };
+        let consumer = &mut Consumer { analysis, reader };
         match *item {
             Item::Step(Step::CacheFull) => {
-                self.settle(stage);
-                stage.analysis.forget(reader.decoder());
+                self.settle(consumer);
+                consumer.analysis.forget(reader.decoder());
                 self.code.forget_blocks();
             }
-            Item::Step(step) => self.step(step, stage),
-            Item::Error(error) => self.lose(Loss::Error(error), stage),
-            Item::Gap(gap) => self.lose(Loss::Gap(gap), stage),
+            Item::Step(step) => self.step(step, consumer),
+            Item::Error(error) => self.lose(Loss::Error(error), consumer),
+            Item::Gap(gap) => self.lose(Loss::Gap(gap), consumer),
             _ => {}
         }
     }
 
     /// To be called after the last item.
     pub(crate) fn finish(&mut self, reader: &Reader, analysis: &mut impl Analysis) {
-        let stage = &mut Stage { analysis, reader };
-        self.charge(stage);
-        self.settle(stage);
-        stage.analysis.forget(reader.decoder());
+        let consumer = &mut Consumer { analysis, reader };
+        self.charge(consumer);
+        self.settle(consumer);
+        consumer.analysis.forget(reader.decoder());
     }
 
     #[inline]
-    fn with_scene<A>(
+    fn with_env<A>(
         &mut self,
-        stage: &mut Stage<'_, A>,
-        act: impl FnOnce(&mut A, &mut Scene<'_>),
+        consumer: &mut Consumer<'_, A>,
+        act: impl FnOnce(&mut A, &mut Env<'_>),
     ) {
-        let mut scene = Scene {
-            decoder: stage.reader.decoder(),
+        let mut env = Env {
+            decoder: consumer.reader.decoder(),
             code: &mut self.code,
-            thread: self.lane.thread,
+            thread: self.stream.thread,
             threads: &self.findings.threads,
         };
-        act(stage.analysis, &mut scene);
+        act(consumer.analysis, &mut env);
     }
 
-    fn settle<A: Analysis>(&mut self, stage: &mut Stage<'_, A>) {
+    fn settle<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
         if self.current.is_some() {
-            self.with_scene(stage, A::settle);
+            self.with_env(consumer, A::settle);
         }
     }
 
     #[inline]
-    fn step<A: Analysis>(&mut self, step: Step, stage: &mut Stage<'_, A>) {
-        self.follow_context(stage);
-        let decoder = stage.reader.decoder();
+    fn step<A: Analysis>(&mut self, step: Step, consumer: &mut Consumer<'_, A>) {
+        self.follow_context(consumer);
+        let decoder = consumer.reader.decoder();
         if self.is_selective {
-            let end = std::mem::replace(&mut self.lane.offset, decoder.stream().offset());
-            if end != stage.reader.step_offset() {
+            let end = std::mem::replace(&mut self.stream.offset, decoder.stream().offset());
+            if end != consumer.reader.step_offset() {
                 // The steps in between were hidden, and so is their time.
-                self.lane.clock.stop();
-                self.lane.clock.count(decoder.stream().cycles().unwrap_or(0));
+                self.stream.clock.stop();
+                self.stream.clock.count(decoder.stream().cycles().unwrap_or(0));
             }
         }
         match step {
-            Step::Block(block) => self.block(&block, stage),
-            Step::Run(_) => self.run(decoder.transitions(), stage),
-            Step::Event(event) => self.event(&event, stage),
-            Step::Time(tsc) => self.pass_time(tsc, stage),
-            _ => self.charge(stage),
+            Step::Block(block) => self.block(&block, consumer),
+            Step::Run(_) => self.run(decoder.transitions(), consumer),
+            Step::Event(event) => self.event(&event, consumer),
+            Step::Time(tsc) => self.pass_time(tsc, consumer),
+            _ => self.charge(consumer),
         }
         if self.scale.is_some() {
-            let (stream, clock) = (decoder.stream(), &mut self.lane.clock);
+            let stream = decoder.stream();
+            let clock = &mut self.stream.clock;
             if stream.is_enabled() {
                 clock.is_running = true;
             } else {
@@ -167,105 +168,107 @@ impl Driver {
     }
 
     #[inline]
-    fn block<A: Analysis>(&mut self, block: &Block, stage: &mut Stage<'_, A>) {
+    fn block<A: Analysis>(&mut self, block: &Block, consumer: &mut Consumer<'_, A>) {
         if block.instruction_count() != 0 {
-            self.with_scene(stage, |analysis, scene| analysis.block(block, scene));
+            self.with_env(consumer, |analysis, env| analysis.block(block, env));
             if self.scale.is_some() {
-                self.note_last(block, stage.reader);
-                self.charge(stage);
+                self.note_last(block, consumer.reader);
+                self.charge(consumer);
             }
         }
     }
 
     #[inline]
-    fn run<A: Analysis>(&mut self, mut transitions: &[Transition], stage: &mut Stage<'_, A>) {
-        let decoder = stage.reader.decoder();
-        while self.lane.clock.is_owed()
+    fn run<A: Analysis>(&mut self, mut transitions: &[Transition], consumer: &mut Consumer<'_, A>) {
+        let decoder = consumer.reader.decoder();
+        while self.stream.clock.is_owed()
             && let Some((&first, rest)) = transitions.split_first()
         {
-            decoder.blocks(first).for_each(|block| self.block(&block, stage));
+            decoder.blocks(first).for_each(|block| self.block(&block, consumer));
             transitions = rest;
         }
-        self.with_scene(stage, |analysis, scene| analysis.run(transitions, scene));
+        self.with_env(consumer, |analysis, env| analysis.run(transitions, env));
         if self.scale.is_some() {
             let last = transitions.iter().rev().find_map(|&it| decoder.blocks(it).last());
-            last.inspect(|block| self.note_last(block, stage.reader));
+            last.inspect(|block| self.note_last(block, consumer.reader));
         }
     }
 
     fn note_last(&mut self, block: &Block, reader: &Reader) {
         if let Some(&last) = self.code.ops(block, reader.decoder()).0.last() {
-            self.lane.clock.last = Some(last);
+            self.stream.clock.last = Some(last);
         }
     }
 
-    fn event<A: Analysis>(&mut self, event: &Event, stage: &mut Stage<'_, A>) {
+    fn event<A: Analysis>(&mut self, event: &Event, consumer: &mut Consumer<'_, A>) {
         let is_overflow = event.kind() == EventKind::Overflow;
         if is_overflow {
-            self.lose(Loss::Overflow, stage);
+            self.lose(Loss::Overflow, consumer);
         }
-        let is_traced = self.lane.clock.is_running || stage.reader.decoder().stream().is_enabled();
+        let is_traced =
+            self.stream.clock.is_running || consumer.reader.decoder().stream().is_enabled();
         if let Some(tsc) = event.time().filter(|_| is_traced) {
-            self.pass_time(tsc, stage);
+            self.pass_time(tsc, consumer);
         }
         if !event.is_status_update() && !is_overflow {
-            self.charge(stage);
-            self.with_scene(stage, |analysis, scene| analysis.event(event, scene));
+            self.charge(consumer);
+            self.with_env(consumer, |analysis, env| analysis.event(event, env));
         }
     }
 
-    fn pass_time<A: Analysis>(&mut self, tsc: u64, stage: &mut Stage<'_, A>) {
+    fn pass_time<A: Analysis>(&mut self, tsc: u64, consumer: &mut Consumer<'_, A>) {
         let Some(scale) = self.scale else { return };
         let now = scale.time(tsc);
         let (first, last) = self.findings.time_span.unwrap_or((now, now));
         self.findings.time_span = Some((first.min(now), last.max(now)));
         self.findings.time_unit = Some(scale.unit());
-        if self.lane.clock.advance(tsc, scale) {
-            self.tell_time(scale, stage);
+        if self.stream.clock.advance(tsc, scale) {
+            self.tell_time(scale, consumer);
         }
     }
 
     /// Charges the last instruction what the clock is owed.
     #[inline]
-    fn charge<A: Analysis>(&mut self, stage: &mut Stage<'_, A>) {
-        if let Some(scale) = self.scale.filter(|_| self.lane.clock.is_owed()) {
-            self.tell_time(scale, stage);
+    fn charge<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
+        if let Some(scale) = self.scale.filter(|_| self.stream.clock.is_owed()) {
+            self.tell_time(scale, consumer);
         }
     }
 
-    fn tell_time<A: Analysis>(&mut self, scale: Scale, stage: &mut Stage<'_, A>) {
-        let elapsed = self.lane.clock.collect(scale);
-        self.with_scene(stage, |analysis, scene| analysis.elapse(elapsed, scene));
+    fn tell_time<A: Analysis>(&mut self, scale: Scale, consumer: &mut Consumer<'_, A>) {
+        let elapsed = self.stream.clock.collect(scale);
+        self.with_env(consumer, |analysis, env| analysis.elapse(elapsed, env));
     }
 
-    fn lose<A: Analysis>(&mut self, loss: Loss, stage: &mut Stage<'_, A>) {
-        self.follow_context(stage);
-        self.lane.clock.stop();
+    fn lose<A: Analysis>(&mut self, loss: Loss, consumer: &mut Consumer<'_, A>) {
+        self.follow_context(consumer);
+        self.stream.clock.stop();
         let reason = match loss {
             Loss::Error(error) => error.kind().to_string(),
             Loss::Gap(gap) => gap.to_string(),
             _ => "overflow".into(),
         };
-        self.with_scene(stage, |analysis, scene| analysis.gap(&reason, scene));
+        self.with_env(consumer, |analysis, env| analysis.gap(&reason, env));
     }
 
     /// Turns to the stream, thread and mappings of the reader's last item.
     #[inline]
-    fn follow_context<A: Analysis>(&mut self, stage: &mut Stage<'_, A>) {
-        let (context, space) = (stage.reader.context(), stage.reader.space());
+    fn follow_context<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
+        let context = consumer.reader.context();
+        let space = consumer.reader.space();
         let key = context.thread.as_ref().map(|it| (it.pid, it.tid)).ok_or(context.source);
         if self.current == Some((context.source, key)) && space.is_same_version(&self.code.space) {
             return;
         }
-        self.settle(stage);
+        self.settle(consumer);
         self.code.space = space.clone();
         if let Some((source, _)) = self.current.replace((context.source, key)) {
-            self.other_lanes.insert(source, self.lane);
+            self.other_streams.insert(source, self.stream);
         }
-        self.lane = self.other_lanes.remove(&context.source).unwrap_or_default();
+        self.stream = self.other_streams.remove(&context.source).unwrap_or_default();
         let thread = self.thread_number(key, context);
-        if std::mem::replace(&mut self.lane.thread, thread) != thread {
-            self.lane.clock.last = None;
+        if std::mem::replace(&mut self.stream.thread, thread) != thread {
+            self.stream.clock.last = None;
         }
     }
 

@@ -5,7 +5,7 @@ use libipt::flow::{Block, Decoder, Transition};
 
 /// How often a block ran, by the outcome of its last instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Runs([u64; 3]);
+pub(crate) struct ExecutionCount([u64; 3]);
 
 /// A number below 3 for the outcome of a block.
 #[inline]
@@ -13,7 +13,7 @@ pub(crate) fn outcome_index(block: &Block) -> usize {
     block.taken().map_or(0, |taken| 1 + usize::from(taken))
 }
 
-impl Runs {
+impl ExecutionCount {
     pub(crate) fn total(&self) -> u64 {
         self.0.iter().sum()
     }
@@ -39,7 +39,7 @@ pub(crate) struct Executions {
     touched_transitions: Vec<Transition>,
     /// The sum of `by_transition`, which shows when one of them could overflow.
     transition_total: usize,
-    by_block: Vec<Runs>,
+    by_block: Vec<ExecutionCount>,
     touched_blocks: Vec<Block>,
 }
 
@@ -47,7 +47,7 @@ impl Executions {
     #[inline]
     pub(crate) fn add_block(&mut self, block: &Block, times: u64) {
         if block.index() >= self.by_block.len() {
-            self.by_block.resize(block.index() + 1024, Runs::default());
+            self.by_block.resize(block.index() + 1024, ExecutionCount::default());
         }
         let runs = &mut self.by_block[block.index()];
         if runs.total() == 0 {
@@ -80,12 +80,17 @@ impl Executions {
             let times = std::mem::take(&mut self.by_transition[transition.index()]);
             decoder.blocks(transition).for_each(|block| self.add_block(&block, times.into()));
         }
-        (self.touched_transitions, self.transition_total) = (touched, 0);
+        self.touched_transitions = touched;
+        self.transition_total = 0;
     }
 
     /// Hands over each block that ran, in no particular order. This must be done before the
     /// decoder forgets them.
-    pub(crate) fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(&Block, Runs)) {
+    pub(crate) fn drain(
+        &mut self,
+        decoder: &Decoder,
+        mut take: impl FnMut(&Block, ExecutionCount),
+    ) {
         self.expand_transitions(decoder);
         for block in self.touched_blocks.drain(..) {
             take(&block, std::mem::take(&mut self.by_block[block.index()]));

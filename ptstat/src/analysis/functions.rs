@@ -6,7 +6,14 @@ use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// An index into [`Functions`]. It depends on how the trace was decoded, so output must not.
-pub(crate) type FunctionId = u32;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FunctionId(u32);
+
+impl FunctionId {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// The name of all the code in a file that has no symbol.
 const NO_SYMBOL: &str = "[unknown]";
@@ -49,7 +56,7 @@ impl Role {
     }
 }
 
-struct Entry {
+struct FunctionInfo {
     function: Function,
     /// The function that this is the cold part of, or else itself.
     whole: FunctionId,
@@ -62,7 +69,7 @@ pub(crate) struct Functions {
     symbolizer: Symbolizer,
     /// The name that the user asked about.
     wanted: Option<String>,
-    entries: Vec<Entry>,
+    entries: Vec<FunctionInfo>,
     by_name: FxHashMap<Function, FunctionId>,
     /// By the address of the file, which the symbolizer keeps alive, and the symbol's start.
     by_symbol: FxHashMap<(usize, Option<u64>), FunctionId>,
@@ -71,8 +78,14 @@ pub(crate) struct Functions {
 
 impl Functions {
     pub(crate) fn new(symbolizer: Symbolizer) -> Self {
-        let (by_name, by_symbol, by_address) = Default::default();
-        Self { symbolizer, wanted: None, entries: Vec::new(), by_name, by_symbol, by_address }
+        Self {
+            symbolizer,
+            wanted: None,
+            entries: Vec::new(),
+            by_name: Default::default(),
+            by_symbol: Default::default(),
+            by_address: Default::default(),
+        }
     }
 
     /// Makes [`is_wanted`](Self::is_wanted) true of the functions called `name`.
@@ -89,7 +102,7 @@ impl Functions {
             let file = location.map_or("", |location| location.file.name());
             let id = self.named(symbol.as_ref().map_or(NO_SYMBOL, |symbol| symbol.name()), file);
             if let (Some(symbol), Some(wanted)) = (&symbol, &self.wanted) {
-                self.entries[id as usize].is_wanted |= symbol.is_called(wanted);
+                self.entries[id.index()].is_wanted |= symbol.is_called(wanted);
             }
             self.by_symbol.insert(key, id);
             id
@@ -129,27 +142,27 @@ impl Functions {
         let is_wanted = rest.is_some_and(|rest| {
             rest.is_empty() || rest.starts_with('.') || rest.starts_with(" [clone ")
         });
-        let id = self.entries.len() as FunctionId;
+        let id = FunctionId(self.entries.len() as u32);
         self.by_name.insert(function.clone(), id);
         let role = Role::of(name);
-        self.entries.push(Entry { function, whole: whole.unwrap_or(id), role, is_wanted });
+        self.entries.push(FunctionInfo { function, whole: whole.unwrap_or(id), role, is_wanted });
         id
     }
 
     pub(crate) fn get(&self, id: FunctionId) -> &Function {
-        &self.entries[id as usize].function
+        &self.entries[id.index()].function
     }
 
     /// The same for a function and for the cold part that the compiler split off it.
     pub(crate) fn whole(&self, id: FunctionId) -> FunctionId {
-        self.entries[id as usize].whole
+        self.entries[id.index()].whole
     }
 
     pub(crate) fn role(&self, id: FunctionId) -> Role {
-        self.entries[id as usize].role
+        self.entries[id.index()].role
     }
 
     pub(crate) fn is_wanted(&self, id: FunctionId) -> bool {
-        self.entries[id as usize].is_wanted
+        self.entries[id.index()].is_wanted
     }
 }

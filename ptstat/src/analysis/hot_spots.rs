@@ -1,6 +1,6 @@
 //! How often each instruction ran, and from that the hottest functions, blocks and branches.
 
-use crate::analysis::{Analysis, Scene, executions::Executions, functions::FunctionId};
+use crate::analysis::{Analysis, Env, executions::Executions, functions::FunctionId};
 use libipt::{
     code::Class,
     flow::{Block, Transition},
@@ -31,29 +31,30 @@ pub(crate) struct HotSpots {
 }
 
 impl Analysis for HotSpots {
-    fn block(&mut self, block: &Block, _: &mut Scene<'_>) {
+    fn block(&mut self, block: &Block, _: &mut Env<'_>) {
         self.executions.add_block(block, 1);
     }
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) {
-        self.executions.add_run(transitions, scene.decoder);
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
+        self.executions.add_run(transitions, env.decoder);
     }
 
-    fn settle(&mut self, scene: &mut Scene<'_>) {
-        self.executions.drain(scene.decoder, |block, runs| {
+    fn settle(&mut self, env: &mut Env<'_>) {
+        self.executions.drain(env.decoder, |block, runs| {
             if self.sites.len() > MOST_SITES {
                 let mut counts: Vec<u64> = self.sites.values().map(|site| site.runs).collect();
                 let median = *counts.select_nth_unstable(MOST_SITES / 2).1;
                 self.sites.retain(|_, site| site.runs > median);
                 self.has_forgotten = true;
             }
-            for op in scene.code.ops(block, scene.decoder).0 {
+            for op in env.code.ops(block, env.decoder).0 {
                 *self.own.entry(op.place.function).or_default() += runs.total();
                 let site = self.sites.entry((op.place.function, op.place.ip)).or_default();
                 site.runs += runs.total();
                 // Code that changed may have had several instructions here; any order gives this.
                 if (op.size, op.class as u8) > (site.size, site.class as u8) {
-                    (site.size, site.class) = (op.size, op.class);
+                    site.size = op.size;
+                    site.class = op.class;
                 }
                 // A conditional branch can only be the last instruction of a block.
                 if op.class == Class::Conditional {

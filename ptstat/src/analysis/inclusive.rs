@@ -33,7 +33,8 @@ pub(crate) fn inclusive_costs(tree: &CallTree) -> Vec<Cost> {
 /// first calls.
 pub(crate) fn depth_first(tree: &CallTree) -> impl Iterator<Item = (usize, usize)> + use<> {
     let mut first_child = vec![None; tree.nodes.len()];
-    let (mut next_sibling, mut first_root) = (first_child.clone(), None);
+    let mut next_sibling = first_child.clone();
+    let mut first_root = None;
     for (index, node) in tree.nodes.iter().enumerate().rev() {
         let first = node.parent.map_or(&mut first_root, |parent| &mut first_child[parent]);
         next_sibling[index] = first.replace(index);

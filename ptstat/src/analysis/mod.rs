@@ -29,7 +29,7 @@ use libipt::{
 };
 
 /// What surrounds the code or event that an [`Analysis`] is shown.
-pub(crate) struct Scene<'a> {
+pub(crate) struct Env<'a> {
     pub(crate) decoder: &'a Decoder,
     pub(crate) code: &'a mut Code,
     /// The index of the running thread in `threads`.
@@ -51,22 +51,22 @@ pub(crate) struct Elapsed {
 
 /// Is shown all that ran, in order. Which blocks come singly and which in runs is arbitrary.
 pub(crate) trait Analysis {
-    fn block(&mut self, block: &Block, scene: &mut Scene<'_>);
+    fn block(&mut self, block: &Block, env: &mut Env<'_>);
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>);
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>);
 
     /// Something happened that is neither a status update nor an overflow.
-    fn event(&mut self, _event: &Event, _scene: &mut Scene<'_>) {}
+    fn event(&mut self, _event: &Event, _scene: &mut Env<'_>) {}
 
     /// Only called if the [driver](driver::Driver::new) has clocks.
-    fn elapse(&mut self, _elapsed: Elapsed, _scene: &mut Scene<'_>) {}
+    fn elapse(&mut self, _elapsed: Elapsed, _scene: &mut Env<'_>) {}
 
     /// Some of what the thread did next is lost.
-    fn gap(&mut self, _reason: &str, _scene: &mut Scene<'_>) {}
+    fn gap(&mut self, _reason: &str, _scene: &mut Env<'_>) {}
 
     /// The thread or its mappings are about to change, or the decoder to forget its blocks, or
     /// the recording has ended: the last chance to look into the code shown so far.
-    fn settle(&mut self, _scene: &mut Scene<'_>) {}
+    fn settle(&mut self, _scene: &mut Env<'_>) {}
 
     /// The decoder is about to forget its blocks and transitions, or the recording has ended.
     fn forget(&mut self, _decoder: &Decoder) {}
@@ -79,34 +79,34 @@ pub(crate) trait Analysis {
 
 /// Two analyses in one pass.
 impl<A: Analysis, B: Analysis> Analysis for (A, B) {
-    fn block(&mut self, block: &Block, scene: &mut Scene<'_>) {
-        self.0.block(block, scene);
-        self.1.block(block, scene);
+    fn block(&mut self, block: &Block, env: &mut Env<'_>) {
+        self.0.block(block, env);
+        self.1.block(block, env);
     }
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) {
-        self.0.run(transitions, scene);
-        self.1.run(transitions, scene);
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
+        self.0.run(transitions, env);
+        self.1.run(transitions, env);
     }
 
-    fn event(&mut self, event: &Event, scene: &mut Scene<'_>) {
-        self.0.event(event, scene);
-        self.1.event(event, scene);
+    fn event(&mut self, event: &Event, env: &mut Env<'_>) {
+        self.0.event(event, env);
+        self.1.event(event, env);
     }
 
-    fn elapse(&mut self, elapsed: Elapsed, scene: &mut Scene<'_>) {
-        self.0.elapse(elapsed, scene);
-        self.1.elapse(elapsed, scene);
+    fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
+        self.0.elapse(elapsed, env);
+        self.1.elapse(elapsed, env);
     }
 
-    fn gap(&mut self, reason: &str, scene: &mut Scene<'_>) {
-        self.0.gap(reason, scene);
-        self.1.gap(reason, scene);
+    fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
+        self.0.gap(reason, env);
+        self.1.gap(reason, env);
     }
 
-    fn settle(&mut self, scene: &mut Scene<'_>) {
-        self.0.settle(scene);
-        self.1.settle(scene);
+    fn settle(&mut self, env: &mut Env<'_>) {
+        self.0.settle(env);
+        self.1.settle(env);
     }
 
     fn forget(&mut self, decoder: &Decoder) {

@@ -1,7 +1,7 @@
 //! Counters that fire each time they have counted a period.
 
 use crate::analysis::{
-    Scene,
+    Env,
     code::Op,
     counter::{Counter, ParseError},
     executions::outcome_index,
@@ -128,8 +128,13 @@ impl Sampler {
     /// There must be at least one probe.
     pub(crate) fn new(probes: Vec<Probe>) -> Self {
         let (countdowns, fired) = (probes.iter().map(period).collect(), vec![0; probes.len()]);
-        let (by_block, by_transition) = Default::default();
-        Self { probes, countdowns, fired, by_block, by_transition }
+        Self {
+            probes,
+            countdowns,
+            fired,
+            by_block: Default::default(),
+            by_transition: Default::default(),
+        }
     }
 
     pub(crate) fn probes(&self) -> &[Probe] {
@@ -148,7 +153,7 @@ impl Sampler {
     }
 
     /// Counts `transitions` up to the first in which a probe fires, and returns how many that is.
-    pub(crate) fn pass_run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) -> usize {
+    pub(crate) fn pass_run(&mut self, transitions: &[Transition], env: &mut Env<'_>) -> usize {
         let mut passed = 0;
         loop {
             passed += self.pass_known(&transitions[passed..]);
@@ -156,8 +161,8 @@ impl Sampler {
             let row = self.by_transition.row(next.index(), self.probes.len());
             if row[0] == UNKNOWN {
                 row.fill(0);
-                for block in scene.decoder.blocks(next) {
-                    let amounts = amounts_of(&block, &self.probes, &mut self.by_block, scene);
+                for block in env.decoder.blocks(next) {
+                    let amounts = amounts_of(&block, &self.probes, &mut self.by_block, env);
                     row.iter_mut().zip(amounts).for_each(|(a, b)| *a = a.saturating_add(*b));
                 }
             }
@@ -170,7 +175,8 @@ impl Sampler {
 
     /// Like [`pass_run`](Self::pass_run), but also stops at a transition that is new.
     fn pass_known(&mut self, transitions: &[Transition]) -> usize {
-        let (amounts, width) = (self.by_transition.0.as_slice(), self.probes.len());
+        let amounts = self.by_transition.0.as_slice();
+        let width = self.probes.len();
         let passes = |countdowns: &mut [u64], transition: &Transition| {
             let start = transition.index() * countdowns.len();
             let row = amounts.get(start..start + countdowns.len());
@@ -187,8 +193,8 @@ impl Sampler {
     }
 
     /// Counts `block`, unless a probe fires in it.
-    pub(crate) fn pass_block(&mut self, block: &Block, scene: &mut Scene<'_>) -> bool {
-        let amounts = amounts_of(block, &self.probes, &mut self.by_block, scene);
+    pub(crate) fn pass_block(&mut self, block: &Block, env: &mut Env<'_>) -> bool {
+        let amounts = amounts_of(block, &self.probes, &mut self.by_block, env);
         try_subtract(&mut self.countdowns, amounts)
     }
 
@@ -220,12 +226,14 @@ impl Sampler {
 
     fn count(&mut self, amount: impl Fn(&Probe) -> u64, hits: &mut Vec<(usize, u64)>) {
         for (index, probe) in self.probes.iter().enumerate() {
-            let (amount, left) = (amount(probe), &mut self.countdowns[index]);
+            let amount = amount(probe);
+            let left = &mut self.countdowns[index];
             let Some(beyond) = amount.checked_sub(*left) else {
                 *left -= amount;
                 continue;
             };
-            let (period, times) = (period(probe), 1 + beyond / period(probe));
+            let period = period(probe);
+            let times = 1 + beyond / period;
             *left = period - beyond % period;
             self.fired[index] = self.fired[index].saturating_add(times);
             hits.extend(probe.period.map(|_| (index, times)));
@@ -243,11 +251,11 @@ fn amounts_of<'a>(
     block: &Block,
     probes: &[Probe],
     by_block: &'a mut Amounts,
-    scene: &mut Scene<'_>,
+    env: &mut Env<'_>,
 ) -> &'a [u32] {
     let row = by_block.row(3 * block.index() + outcome_index(block), probes.len());
     if row[0] == UNKNOWN {
-        let (ops, forms) = scene.code.ops(block, scene.decoder);
+        let (ops, forms) = env.code.ops(block, env.decoder);
         for (sum, probe) in row.iter_mut().zip(probes) {
             let amounts =
                 with_outcomes(ops, block).map(|(op, taken)| probe.amount(op, taken, forms));

@@ -52,7 +52,7 @@ impl Tally {
 
     /// The totals as of the last [`expand`](Self::expand).
     pub(crate) fn expanded(&self) -> Totals {
-        let forms = (0..).map(|id| self.forms.get(id).clone());
+        let forms = self.forms.iter().cloned();
         let forms: Vec<_> = self.by_form.iter().copied().zip(forms).collect();
         let mut counts = self.outcomes;
         forms.iter().for_each(|(times, form)| counts.add_all(&form.counts, *times));
@@ -76,7 +76,7 @@ impl Tally {
             instructions.extend(decoder.instructions(block));
             let times = runs.total();
             self.forms.identify(&instructions, |_, form| {
-                let form = usize::from(form);
+                let form = form.index();
                 if form >= self.by_form.len() {
                     self.by_form.resize(form + 1, 0);
                 }

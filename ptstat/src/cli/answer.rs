@@ -167,7 +167,8 @@ fn footer(losses: &Losses) -> String {
     if losses.overflows != 0 {
         gaps += &format!(" ({})", counted(losses.overflows, "overflow"));
     }
-    let (skipped, files) = (losses.skipped_bytes, losses.problem_files);
+    let skipped = losses.skipped_bytes;
+    let files = losses.problem_files;
     let parts = [
         (true, gaps),
         (true, counted(losses.errors, "error")),
@@ -220,7 +221,8 @@ impl Rows {
         match &self.layout {
             Some(layout) => layout.write_row(row, output),
             None => {
-                let (comma, row) = (if is_first { "" } else { "," }, json_row(&self.columns, row));
+                let comma = if is_first { "" } else { "," };
+                let row = json_row(&self.columns, row);
                 write!(output, "{comma}\n    {}", Value::Object(row));
             }
         }

@@ -7,7 +7,7 @@ use crate::analysis::{
     code::Code,
     driver::{Driver, Findings},
     profile::Timeline,
-    stacks::{Grown, Stacks, TimelineFeed, Trees},
+    stacks::{BuiltTrees, Stacks, TimelineFeed, Trees},
 };
 use libipt::flow::Detail;
 use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
@@ -44,7 +44,8 @@ impl<'a> Job<'a> {
         // A stale return address would count instructions that never ran.
         request.options.resync_on_error = true;
         request.options.resync_cautiously = true;
-        (request.options.track_time, request.options.report_time) = (clocks, clocks);
+        request.options.track_time = clocks;
+        request.options.report_time = clocks;
         let session = Session::open(flags, request, output, report)?;
         let is_selective = flags.selection.resolve(session.input(), true)? != Selection::default();
         let threads = session.input().perf_data().map(|data| data.threads()).unwrap_or_default();
@@ -84,7 +85,7 @@ impl<'a> Job<'a> {
     }
 
     /// Builds the call trees.
-    pub(crate) fn grow_trees(self) -> Result<(Grown, Findings), Failure> {
+    pub(crate) fn build_trees(self) -> Result<(BuiltTrees, Findings), Failure> {
         let mut stacks = Stacks::new(Trees::default());
         let (code, findings) = self.run(&mut stacks)?;
         Ok((stacks.into_trees(&code.functions, &findings), findings))

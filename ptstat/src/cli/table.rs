@@ -221,7 +221,8 @@ mod tests {
     fn numbers_and_durations_are_readable() {
         let numbers = [0, 999, 1000, 123_456, 2_000_000].map(with_separators);
         assert_eq!(numbers, ["0", "999", "1,000", "123,456", "2,000,000"]);
-        let durations = [999, 1000, 7_253_876, 61_000_000_000].map(duration);
+        let durations = [999, 1000, 7_253_876, 61_000_000_000]
+            .map(|time| duration(time, TimeUnit::Nanoseconds));
         assert_eq!(durations, ["999 ns", "1.000 us", "7.254 ms", "61.000 s"]);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     MergedTree,
-    merged::Frame,
+    merged::MergedFrame,
     numbers::{duration, with_separators},
     plain_text,
 };
@@ -35,7 +35,7 @@ pub(crate) fn write(tree: &MergedTree, title: &str, out: &mut impl Write) -> io:
     canvas.frame("all", 0, 0, total)?;
     // For each depth, where the next frame starts.
     let mut starts = vec![0_u64];
-    for frame @ &Frame { depth, total, .. } in &tree.frames {
+    for frame @ &MergedFrame { depth, total, .. } in &tree.frames {
         starts.truncate(depth + 1);
         let start = starts[depth];
         starts[depth] = start.saturating_add(total);
@@ -59,7 +59,8 @@ struct Canvas<'a, W> {
 impl<W: Write> Canvas<'_, W> {
     fn begin(&mut self, title: &str) -> io::Result<()> {
         let height = HEADER_HEIGHT + self.rows * ROW_HEIGHT + FOOTER_HEIGHT;
-        let (title, footer) = (escape(&plain_text(title)), height - 10);
+        let title = escape(&plain_text(title));
+        let footer = height - 10;
         let measure = if self.tree.time_unit.is_some() { "time" } else { "instructions" };
         write!(
             self.out,
@@ -91,7 +92,9 @@ text {{ font: 12px sans-serif; fill: #1c1917 }}
     /// Each frame is a viewport of its own, which cuts its label off at any width.
     fn frame(&mut self, name: &str, row: usize, start: u64, weight: u64) -> io::Result<()> {
         let percent = |value: u64| 100.0 * value as f64 / self.total.max(1) as f64;
-        let (x, width, y) = (percent(start), percent(weight), (self.rows - 1 - row) * ROW_HEIGHT);
+        let x = percent(start);
+        let width = percent(weight);
+        let y = (self.rows - 1 - row) * ROW_HEIGHT;
         let class = if width < LEAST_LABELLED { r#" class="narrow""# } else { "" };
         let amount = match self.tree.time_unit {
             Some(unit) => duration(weight, unit),
@@ -100,7 +103,8 @@ text {{ font: 12px sans-serif; fill: #1c1917 }}
             }
         };
         let label = escape(&String::from_iter(name.chars().take(LONGEST_LABEL)));
-        let (colour, name) = (if row == 0 { "#d6d3d1".into() } else { colour(name) }, escape(name));
+        let colour = if row == 0 { "#d6d3d1".into() } else { colour(name) };
+        let name = escape(name);
         writeln!(
             self.out,
             "<svg x=\"{x:.4}%\" y=\"{y}\" width=\"{width:.4}%\" height=\"{ROW_HEIGHT}\"{class} \

@@ -7,13 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) struct MergedTree {
     names: Vec<String>,
     /// A frame comes before its callees, and those in the order of their names. None is empty.
-    pub(super) frames: Vec<Frame>,
+    pub(super) frames: Vec<MergedFrame>,
     /// What the weights are counted in, unless that is instructions.
     pub(super) time_unit: Option<TimeUnit>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Frame {
+pub(super) struct MergedFrame {
     name: usize,
     pub(super) depth: usize,
     /// The weight without callees, and with them.
@@ -31,7 +31,7 @@ impl MergedTree {
         let functions: Vec<_> = functions.iter().map(number).collect();
 
         let mut builder =
-            Builder { frames: vec![(ROOT, Frame::default())], callees: BTreeMap::new() };
+            Builder { frames: vec![(ROOT, MergedFrame::default())], callees: BTreeMap::new() };
         for (tree, thread) in profile.trees.iter().zip(&threads) {
             let root = if by_thread { builder.callee(ROOT, number(thread)) } else { ROOT };
             let mut merged = Vec::with_capacity(tree.nodes.len());
@@ -48,7 +48,7 @@ impl MergedTree {
         Self { frames: builder.into_frames(), names, time_unit }
     }
 
-    pub(super) fn name(&self, frame: &Frame) -> &str {
+    pub(super) fn name(&self, frame: &MergedFrame) -> &str {
         &self.names[frame.name]
     }
 
@@ -78,7 +78,7 @@ const ROOT: usize = 0;
 
 struct Builder {
     /// Each with its caller, which comes earlier.
-    frames: Vec<(usize, Frame)>,
+    frames: Vec<(usize, MergedFrame)>,
     /// By caller and name.
     callees: BTreeMap<(usize, usize), usize>,
 }
@@ -87,22 +87,24 @@ impl Builder {
     fn callee(&mut self, caller: usize, name: usize) -> usize {
         *self.callees.entry((caller, name)).or_insert_with(|| {
             let depth = if caller == ROOT { 0 } else { self.frames[caller].1.depth + 1 };
-            self.frames.push((caller, Frame { name, depth, ..Frame::default() }));
+            self.frames.push((caller, MergedFrame { name, depth, ..MergedFrame::default() }));
             self.frames.len() - 1
         })
     }
 
-    fn into_frames(mut self) -> Vec<Frame> {
+    fn into_frames(mut self) -> Vec<MergedFrame> {
         for id in (1..self.frames.len()).rev() {
             let (caller, frame) = &mut self.frames[id];
             frame.total = frame.total.saturating_add(frame.own);
-            let (caller, total) = (*caller, frame.total);
+            let total = frame.total;
+            let caller = *caller;
             let sum = &mut self.frames[caller].1.total;
             *sum = sum.saturating_add(total);
         }
         let callees =
             |id| self.callees.range((id, 0)..(id + 1, 0)).rev().map(|(_, &callee)| callee);
-        let (mut pending, mut ordered) = (Vec::from_iter(callees(ROOT)), Vec::new());
+        let mut pending = Vec::from_iter(callees(ROOT));
+        let mut ordered = Vec::new();
         while let Some(id) = pending.pop() {
             let (_, frame) = self.frames[id];
             if frame.total != 0 {

@@ -32,8 +32,15 @@ pub(crate) struct Perfetto<W> {
 
 impl<W: Write> Perfetto<W> {
     pub(crate) fn new(out: W, axis: Option<Measure>) -> Self {
-        let (positions, buffer) = Default::default();
-        Self { out, axis, positions, latest: 0, function_count: 0, has_begun: false, buffer }
+        Self {
+            out,
+            axis,
+            positions: Default::default(),
+            latest: 0,
+            function_count: 0,
+            has_begun: false,
+            buffer: Default::default(),
+        }
     }
 
     /// What positions on the timeline stand for, once there are any.
@@ -68,7 +75,7 @@ impl<W: Write> Perfetto<W> {
         self.write(Packet { timestamp: Some(self.latest), event, ..Packet::default() })
     }
 
-    fn track(&mut self, track: Track) -> io::Result<()> {
+    fn track(&mut self, track: TrackDescriptor) -> io::Result<()> {
         self.write(Packet { track: Some(track), ..Packet::default() })
     }
 }
@@ -76,17 +83,30 @@ impl<W: Write> Perfetto<W> {
 impl<W: Write> Timeline for Perfetto<W> {
     fn thread(&mut self, thread: &Thread) -> io::Result<()> {
         self.positions.push(None);
-        let (id, name) = (self.positions.len() as u64, plain_text(&thread.name));
+        let id = self.positions.len() as u64;
+        let name = plain_text(&thread.name);
         // Perfetto keeps 0 for the idle task, and has no room for perf's -1.
         let usable = |id: Option<u32>| i32::try_from(id?).ok().filter(|&id| id > 0);
         let Some((pid, tid)) = usable(thread.pid).zip(usable(thread.tid)) else {
-            return self.track(Track { id, name: Some(name), ..Track::default() });
+            return self.track(TrackDescriptor {
+                id,
+                name: Some(name),
+                ..TrackDescriptor::default()
+            });
         };
         if pid == tid {
             let process = Some(ProcessIds { pid, name: name.clone() });
-            self.track(Track { id: PROCESS_TRACKS + id, process, ..Track::default() })?;
+            self.track(TrackDescriptor {
+                id: PROCESS_TRACKS + id,
+                process,
+                ..TrackDescriptor::default()
+            })?;
         }
-        self.track(Track { id, thread: Some(ThreadIds { pid, tid, name }), ..Track::default() })
+        self.track(TrackDescriptor {
+            id,
+            thread: Some(ThreadIds { pid, tid, name }),
+            ..TrackDescriptor::default()
+        })
     }
 
     fn function(&mut self, function: &Function) -> io::Result<()> {
@@ -132,7 +152,7 @@ struct Packet {
     #[prost(uint32, tag = 13)]
     flags: u32,
     #[prost(message, tag = 60)]
-    track: Option<Track>,
+    track: Option<TrackDescriptor>,
 }
 
 #[derive(Message)]
@@ -162,7 +182,7 @@ struct Name {
 }
 
 #[derive(Message)]
-struct Track {
+struct TrackDescriptor {
     #[prost(uint64, tag = 1)]
     id: u64,
     #[prost(string, optional, tag = 2)]

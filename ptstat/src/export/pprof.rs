@@ -30,7 +30,8 @@ pub(crate) fn write(profile: &Profile, measure: Measure, out: &mut impl Write) -
 
     let mut mappings = FxHashMap::default();
     for (id, function) in (1..).zip(&profile.functions) {
-        let (name, file) = (strings.index(&function.name), strings.index(&function.file));
+        let name = strings.index(&function.name);
+        let file = strings.index(&function.file);
         let mapping = *mappings.entry(file).or_insert_with(|| {
             let id = root.mappings.len() as u64 + 1;
             // With `has_functions`, pprof does not look for the file.
@@ -56,7 +57,8 @@ fn samples<'a>(
     strings: &mut Strings,
 ) -> impl Iterator<Item = Sample> + use<'a> {
     let thread = &tree.thread;
-    let (pid, tid) = (thread.pid.map(|id| id.to_string()), thread.tid.map(|id| id.to_string()));
+    let pid = thread.pid.map(|id| id.to_string());
+    let tid = thread.tid.map(|id| id.to_string());
     let labels = [("thread", Some(thread.name.clone())), ("pid", pid), ("tid", tid)];
     let label = |(key, text): (_, Option<String>)| {
         Some(Label { key: strings.index(key), text: strings.index(&text?) })

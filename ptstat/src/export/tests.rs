@@ -28,7 +28,8 @@ fn folded(profile: &Profile, measure: Measure, by_thread: bool) -> String {
 
 /// The SVG and the number of frames left out.
 fn picture(profile: &Profile) -> (String, usize) {
-    let (tree, mut text) = (MergedTree::new(profile, Measure::Instructions, false), Vec::new());
+    let tree = MergedTree::new(profile, Measure::Instructions, false);
+    let mut text = Vec::new();
     let left_out = flame_graph::write(&tree, "<title>", &mut text).unwrap();
     (String::from_utf8(text).unwrap(), left_out)
 }

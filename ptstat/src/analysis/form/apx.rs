@@ -55,7 +55,8 @@ impl Equivalent {
     /// An instruction of the promoted map; `rest` starts with its opcode.
     fn promoted(p1: u8, has_new_destination: bool, rest: &[u8]) -> Option<Self> {
         let &[opcode, modrm, ..] = rest else { return None };
-        let (prefix, extension) = (p1 & 3, modrm >> 3 & 7);
+        let prefix = p1 & 3;
+        let extension = modrm >> 3 & 7;
         let (old, mnemonic): (&[u8], _) = match (opcode, extension) {
             (0x24 | 0x2c, _) => (&[0x0f, opcode | 0x80], None), // shld, shrd
             (0x38..=0x3b, _) | (0x80..=0x83, 7) => (&[opcode], Some("ccmp")),

@@ -13,7 +13,14 @@ use libipt::code::{Class, Instruction, Mode};
 use rustc_hash::FxHashMap;
 
 /// An index into [`Forms`].
-pub(crate) type FormId = u16;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FormId(u16);
+
+impl FormId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// The mnemonic, category and extension of an instruction that the disassembler does not know.
 const UNKNOWN: &str = "unknown";
@@ -48,7 +55,12 @@ impl Default for Forms {
 
 impl Forms {
     pub(crate) fn get(&self, id: FormId) -> &Form {
-        &self.forms[usize::from(id)]
+        &self.forms[id.index()]
+    }
+
+    /// All forms, in the order of their indices.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Form> {
+        self.forms.iter()
     }
 
     /// What the user should know, if the disassembler could not read some instructions.
@@ -113,7 +125,7 @@ impl Forms {
 
 fn push(forms: &mut Vec<Form>, form: Form) -> FormId {
     forms.push(form);
-    (forms.len() - 1) as FormId
+    FormId((forms.len() - 1) as u16)
 }
 
 #[inline]

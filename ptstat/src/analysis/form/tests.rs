@@ -6,7 +6,8 @@ fn form(hex: &str) -> Form {
     let bytes: Vec<u8> = hex.split(' ').map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect();
     let instruction = Instruction::decode(&bytes, 0, Mode::Bits64).unwrap();
     assert_eq!(instruction.bytes(), bytes);
-    let (mut forms, mut id) = (Forms::default(), 0);
+    let mut forms = Forms::default();
+    let mut id = super::FormId::default();
     forms.identify(&[instruction], |_, found| id = found);
     forms.get(id).clone()
 }
@@ -130,7 +131,8 @@ fn each_instruction_has_a_category_an_extension_and_a_width() {
 fn an_unreadable_instruction_does_not_shift_the_next() {
     let block = [&[0xd5, 0x58, 0x01, 0x00][..], &[0x0f, 0x04], &[0x8b, 0x00], &[0x8b, 0xc0]]
         .map(|bytes| Instruction::decode(bytes, 0, Mode::Bits64).unwrap());
-    let (mut forms, mut ids) = (Forms::default(), Vec::new());
+    let mut forms = Forms::default();
+    let mut ids = Vec::new();
     forms.identify(&block, |_, id| ids.push(id));
     let forms = ids.iter().map(|&id| forms.get(id));
     let found: Vec<_> = forms.map(|form| (&*form.mnemonic, form.counts.get(Loads))).collect();

@@ -1,6 +1,6 @@
 //! The frames of one thread, and the ways to change and search them.
 
-use super::{Entry, Watcher, leg::Exit};
+use super::{Callee, Watcher, fragment::Exit};
 use crate::analysis::functions::{FunctionId, Functions, Place, Role};
 use rustc_hash::FxHashMap;
 
@@ -38,11 +38,11 @@ pub(super) struct Frame {
 #[derive(Debug, Default)]
 pub(super) struct Stack {
     pub(super) frames: Vec<Frame>,
-    /// How the last leg ended. What that does to the stack depends on where the next one starts.
+    /// How the last fragment ended. What that does to the stack depends on where the next one starts.
     pub(super) exit: Exit,
-    /// The address after the last leg.
+    /// The address after the last fragment.
     pub(super) after: u64,
-    /// Tracing has been off since the last leg.
+    /// Tracing has been off since the last fragment.
     pub(super) was_untraced: bool,
     /// The next interrupt is the abort of a transaction.
     pub(super) is_aborting: bool,
@@ -69,7 +69,7 @@ pub(super) type CallSites = FxHashMap<(usize, u64), (usize, u64)>;
 /// A stack, with all that is needed to change it.
 pub(super) struct Frames<'a, W: Watcher> {
     pub(super) stack: &'a mut Stack,
-    pub(super) track: &'a mut W::Track,
+    pub(super) state: &'a mut W::PerThread,
     pub(super) watcher: &'a mut W,
     pub(super) call_sites: &'a mut CallSites,
     pub(super) functions: &'a mut Functions,
@@ -107,34 +107,35 @@ impl<W: Watcher> Frames<'_, W> {
         }
         let function = self.functions.entered_at(to);
         self.add(kind, resume, to.function, function);
-        self.watcher.enter(self.track, Entry { function, is_call: true }, self.functions);
+        self.watcher.enter(self.state, Callee { function, is_call: true }, self.functions);
     }
 
     /// Puts the first frame on an empty stack.
     pub(super) fn start(&mut self, at: Place) {
         self.add(Kind::Call, None, at.function, at.function);
-        let entry = Entry { function: at.function, is_call: at.is_entry };
-        self.watcher.enter(self.track, entry, self.functions);
+        let callee = Callee { function: at.function, is_call: at.is_entry };
+        self.watcher.enter(self.state, callee, self.functions);
     }
 
     /// Returns from the outermost frame, to a caller at `to` that the trace has not shown.
     pub(super) fn discover(&mut self, to: Place) {
         self.truncate(0);
         self.add(Kind::Call, None, to.function, to.function);
-        self.watcher.discover(self.track, to.function, self.functions);
+        self.watcher.discover(self.state, to.function, self.functions);
     }
 
     /// Lets the function at `to` take over the innermost frame.
     pub(super) fn replace(&mut self, to: Place) {
         let function = self.functions.entered_at(to);
         let Some(top) = self.stack.frames.last_mut() else { return self.start(to) };
-        (top.code, top.shown) = (to.function, function);
-        let entry = Entry { function, is_call: to.is_entry || !to.has_symbol };
+        top.code = to.function;
+        top.shown = function;
+        let callee = Callee { function, is_call: to.is_entry || !to.has_symbol };
         if top.kind == Kind::Inner {
             top.kind = Kind::Call;
-            self.watcher.enter(self.track, entry, self.functions);
+            self.watcher.enter(self.state, callee, self.functions);
         } else {
-            self.watcher.replace(self.track, entry, self.functions);
+            self.watcher.replace(self.state, callee, self.functions);
         }
     }
 
@@ -142,7 +143,7 @@ impl<W: Watcher> Frames<'_, W> {
     pub(super) fn pop(&mut self) -> Option<Frame> {
         let frame = self.stack.frames.pop()?;
         if frame.kind != Kind::Inner {
-            self.watcher.leave(self.track);
+            self.watcher.leave(self.state);
         }
         Some(frame)
     }
@@ -157,7 +158,7 @@ impl<W: Watcher> Frames<'_, W> {
     pub(super) fn restart(&mut self, reason: Option<&str>) {
         self.truncate(0);
         *self.stack = Stack { frames_made: self.stack.frames_made, ..Stack::default() };
-        self.watcher.restart(self.track, reason);
+        self.watcher.restart(self.state, reason);
     }
 
     /// Goes back to the frames that there were when the transaction began.
@@ -170,8 +171,8 @@ impl<W: Watcher> Frames<'_, W> {
         for &frame in &saved[kept..] {
             self.stack.frames.push(frame);
             if frame.kind != Kind::Inner {
-                let entry = Entry { function: frame.shown, is_call: false };
-                self.watcher.enter(self.track, entry, self.functions);
+                let callee = Callee { function: frame.shown, is_call: false };
+                self.watcher.enter(self.state, callee, self.functions);
             }
         }
     }

@@ -1,29 +1,30 @@
 //! Following the call stack of each thread.
 //!
-//! Code is cut into [legs](leg), once for each block and transition. The [rules] say what the step
-//! from one leg to the next does to a thread's [frames], and a [`Watcher`] is told the result.
+//! Code is cut into [fragments](fragment), once for each block and transition. The [rules] say
+//! what the step from one fragment to the next does to a thread's [frames], and a [`Watcher`] is
+//! told the result.
 
+mod fragment;
 mod frames;
-mod leg;
 mod rules;
 mod scope;
 mod timeline;
 mod tree;
 
-pub(crate) use leg::Leg;
+pub(crate) use fragment::Fragment;
 pub(crate) use scope::{Scope, Work};
 pub(crate) use timeline::TimelineFeed;
-pub(crate) use tree::{Grown, Trees};
+pub(crate) use tree::{BuiltTrees, Trees};
 
 use crate::analysis::{
-    Analysis, Elapsed, Scene,
+    Analysis, Elapsed, Env,
     code::{Code, Op},
     functions::{FunctionId, Functions},
     lists::Lists,
     profile::Thread,
 };
+use fragment::Exit;
 use frames::{CallSites, Frames, Stack};
-use leg::Exit;
 use libipt::{
     event::{Event, EventKind},
     flow::{Block, Decoder, Transition},
@@ -32,31 +33,36 @@ use libipt::{
 /// Is told how the stack of each thread changes, and what runs on it.
 pub(crate) trait Watcher {
     /// What it keeps for each thread.
-    type Track;
+    type PerThread;
 
-    fn new_track(&mut self, thread: &Thread) -> Self::Track;
+    fn new_thread(&mut self, thread: &Thread) -> Self::PerThread;
 
-    fn enter(&mut self, track: &mut Self::Track, entry: Entry, functions: &mut Functions);
+    fn enter(&mut self, state: &mut Self::PerThread, callee: Callee, functions: &mut Functions);
 
-    fn leave(&mut self, track: &mut Self::Track);
+    fn leave(&mut self, state: &mut Self::PerThread);
 
     /// Another function takes over the innermost frame, as in a tail call.
-    fn replace(&mut self, track: &mut Self::Track, entry: Entry, functions: &mut Functions) {
-        self.leave(track);
-        self.enter(track, entry, functions);
+    fn replace(&mut self, state: &mut Self::PerThread, callee: Callee, functions: &mut Functions) {
+        self.leave(state);
+        self.enter(state, callee, functions);
     }
 
     /// The stack is empty, and a return shows that `caller` has been under all that ran since the
     /// last restart. It is the only frame now.
-    fn discover(&mut self, track: &mut Self::Track, caller: FunctionId, functions: &mut Functions);
+    fn discover(
+        &mut self,
+        state: &mut Self::PerThread,
+        caller: FunctionId,
+        functions: &mut Functions,
+    );
 
     /// The stack is empty, and what runs next has nothing to do with what ran before. After a gap
     /// there is a `reason`.
-    fn restart(&mut self, track: &mut Self::Track, reason: Option<&str>);
+    fn restart(&mut self, state: &mut Self::PerThread, reason: Option<&str>);
 
-    fn spend(&mut self, track: &mut Self::Track, leg: &Leg);
+    fn spend(&mut self, state: &mut Self::PerThread, fragment: &Fragment);
 
-    fn elapse(&mut self, track: &mut Self::Track, elapsed: Elapsed);
+    fn elapse(&mut self, state: &mut Self::PerThread, elapsed: Elapsed);
 
     fn has_failed(&self) -> bool {
         false
@@ -65,7 +71,7 @@ pub(crate) trait Watcher {
 
 /// The function of a new frame.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct Callee {
     pub(crate) function: FunctionId,
     /// It starts at its beginning. Otherwise it was already running.
     pub(crate) is_call: bool,
@@ -74,37 +80,39 @@ pub(crate) struct Entry {
 /// The analysis that follows call stacks.
 pub(crate) struct Stacks<W: Watcher> {
     threads: Threads<W>,
-    by_block: Lists<Leg>,
-    by_transition: Lists<Leg>,
+    by_block: Lists<Fragment>,
+    by_transition: Lists<Fragment>,
 }
 
 struct Threads<W: Watcher> {
     watcher: W,
-    stacks: Vec<Option<(Stack, W::Track)>>,
+    stacks: Vec<Option<(Stack, W::PerThread)>>,
     call_sites: CallSites,
 }
 
 impl<W: Watcher> Threads<W> {
     #[inline]
-    fn frames<'a>(&'a mut self, scene: &'a mut Scene<'_>) -> Frames<'a, W> {
-        if scene.thread >= self.stacks.len() {
-            self.stacks.resize_with(scene.thread + 1, || None);
+    fn frames<'a>(&'a mut self, env: &'a mut Env<'_>) -> Frames<'a, W> {
+        if env.thread >= self.stacks.len() {
+            self.stacks.resize_with(env.thread + 1, || None);
         }
-        let (stack, track) = self.stacks[scene.thread].get_or_insert_with(|| {
-            (Stack::default(), self.watcher.new_track(&scene.threads[scene.thread]))
+        let (stack, state) = self.stacks[env.thread].get_or_insert_with(|| {
+            (Stack::default(), self.watcher.new_thread(&env.threads[env.thread]))
         });
-        let (watcher, call_sites) = (&mut self.watcher, &mut self.call_sites);
-        let functions = &mut scene.code.functions;
-        Frames { stack, track, watcher, call_sites, functions, thread: scene.thread }
+        let watcher = &mut self.watcher;
+        let call_sites = &mut self.call_sites;
+        let functions = &mut env.code.functions;
+        Frames { stack, state, watcher, call_sites, functions, thread: env.thread }
     }
 
     #[inline]
-    fn follow(&mut self, legs: &[Leg], scene: &mut Scene<'_>) {
-        let mut frames = self.frames(scene);
-        for leg in legs {
-            frames.arrive(leg.start);
-            frames.watcher.spend(frames.track, leg);
-            (frames.stack.exit, frames.stack.after) = (leg.exit, leg.end);
+    fn follow(&mut self, fragments: &[Fragment], env: &mut Env<'_>) {
+        let mut frames = self.frames(env);
+        for fragment in fragments {
+            frames.arrive(fragment.start);
+            frames.watcher.spend(frames.state, fragment);
+            frames.stack.exit = fragment.exit;
+            frames.stack.after = fragment.end;
         }
     }
 }
@@ -116,36 +124,36 @@ impl<W: Watcher> Stacks<W> {
     }
 
     /// Follows one instruction, for those who need the stack in the middle of a block.
-    pub(crate) fn op(&mut self, op: &Op, scene: &mut Scene<'_>) {
-        self.threads.follow(&[Leg::of(op, scene.code.forms())], scene);
+    pub(crate) fn op(&mut self, op: &Op, env: &mut Env<'_>) {
+        self.threads.follow(&[Fragment::of(op, env.code.forms())], env);
     }
 
-    /// The watcher, and its track of the running thread.
+    /// The watcher, and its state for the running thread.
     pub(crate) fn current<'a>(
         &'a mut self,
-        scene: &'a mut Scene<'_>,
-    ) -> (&'a mut W, &'a mut W::Track) {
-        let frames = self.threads.frames(scene);
-        (frames.watcher, frames.track)
+        env: &'a mut Env<'_>,
+    ) -> (&'a mut W, &'a mut W::PerThread) {
+        let frames = self.threads.frames(env);
+        (frames.watcher, frames.state)
     }
 
-    /// Leaves every function. Returns the watcher, and its track of each thread by index.
-    pub(crate) fn finish(self) -> (W, Vec<(usize, W::Track)>) {
+    /// Leaves every function. Returns the watcher, and its state for each thread by index.
+    pub(crate) fn finish(self) -> (W, Vec<(usize, W::PerThread)>) {
         let Threads { mut watcher, stacks, .. } = self.threads;
-        let close = |(index, thread): (usize, Option<(Stack, W::Track)>)| {
-            let (stack, mut track) = thread?;
-            (0..stack.shown_depth()).for_each(|_| watcher.leave(&mut track));
-            watcher.restart(&mut track, None);
-            Some((index, track))
+        let close = |(index, thread): (usize, Option<(Stack, W::PerThread)>)| {
+            let (stack, mut state) = thread?;
+            (0..stack.shown_depth()).for_each(|_| watcher.leave(&mut state));
+            watcher.restart(&mut state, None);
+            Some((index, state))
         };
-        let tracks = stacks.into_iter().enumerate().filter_map(close).collect();
-        (watcher, tracks)
+        let states = stacks.into_iter().enumerate().filter_map(close).collect();
+        (watcher, states)
     }
 
     /// The flow is broken off before the instruction at `ip`.
-    fn interrupt(&mut self, ip: u64, scene: &mut Scene<'_>) {
-        let place = scene.code.place(ip);
-        let mut frames = self.threads.frames(scene);
+    fn interrupt(&mut self, ip: u64, env: &mut Env<'_>) {
+        let place = env.code.place(ip);
+        let mut frames = self.threads.frames(env);
         frames.arrive(place);
         let is_abort = std::mem::take(&mut frames.stack.is_aborting);
         frames.stack.exit = if is_abort { Exit::Abort } else { Exit::Interrupt };
@@ -154,62 +162,63 @@ impl<W: Watcher> Stacks<W> {
 }
 
 #[inline]
-fn legs_of<'a>(
+fn fragments_of<'a>(
     block: &Block,
-    by_block: &'a mut Lists<Leg>,
+    by_block: &'a mut Lists<Fragment>,
     code: &mut Code,
     decoder: &Decoder,
-) -> &'a [Leg] {
-    by_block.get(block.index(), |legs| {
-        let (first, (ops, forms)) = (legs.len(), code.ops(block, decoder));
-        ops.iter().for_each(|op| Leg::of(op, forms).append_to(legs, first));
+) -> &'a [Fragment] {
+    by_block.get(block.index(), |fragments| {
+        let first = fragments.len();
+        let (ops, forms) = code.ops(block, decoder);
+        ops.iter().for_each(|op| Fragment::of(op, forms).append_to(fragments, first));
     })
 }
 
 impl<W: Watcher> Analysis for Stacks<W> {
-    fn block(&mut self, block: &Block, scene: &mut Scene<'_>) {
-        let legs = legs_of(block, &mut self.by_block, scene.code, scene.decoder);
-        self.threads.follow(legs, scene);
+    fn block(&mut self, block: &Block, env: &mut Env<'_>) {
+        let fragments = fragments_of(block, &mut self.by_block, env.code, env.decoder);
+        self.threads.follow(fragments, env);
     }
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) {
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
         for &transition in transitions {
-            let legs = self.by_transition.get(transition.index(), |legs| {
-                let first = legs.len();
-                for block in scene.decoder.blocks(transition) {
-                    let more = legs_of(&block, &mut self.by_block, scene.code, scene.decoder);
-                    more.iter().for_each(|leg| leg.append_to(legs, first));
+            let fragments = self.by_transition.get(transition.index(), |fragments| {
+                let first = fragments.len();
+                for block in env.decoder.blocks(transition) {
+                    let more = fragments_of(&block, &mut self.by_block, env.code, env.decoder);
+                    more.iter().for_each(|fragment| fragment.append_to(fragments, first));
                 }
             });
-            self.threads.follow(legs, scene);
+            self.threads.follow(fragments, env);
         }
     }
 
-    fn event(&mut self, event: &Event, scene: &mut Scene<'_>) {
+    fn event(&mut self, event: &Event, env: &mut Env<'_>) {
         match event.kind() {
-            EventKind::AsyncBranch { from } => self.interrupt(from, scene),
+            EventKind::AsyncBranch { from } => self.interrupt(from, env),
             EventKind::AsyncDisabled { at } => {
-                self.interrupt(at, scene);
-                self.threads.frames(scene).stack.was_untraced = true;
+                self.interrupt(at, env);
+                self.threads.frames(env).stack.was_untraced = true;
             }
-            EventKind::Disabled => self.threads.frames(scene).stack.was_untraced = true,
+            EventKind::Disabled => self.threads.frames(env).stack.was_untraced = true,
             EventKind::Transaction { aborted: true, .. } => {
-                self.threads.frames(scene).stack.is_aborting = true;
+                self.threads.frames(env).stack.is_aborting = true;
             }
             EventKind::Transaction { speculative: true, .. } => {
-                self.threads.frames(scene).stack.begin_transaction();
+                self.threads.frames(env).stack.begin_transaction();
             }
             _ => {}
         }
     }
 
-    fn elapse(&mut self, elapsed: Elapsed, scene: &mut Scene<'_>) {
-        let (watcher, track) = self.current(scene);
-        watcher.elapse(track, elapsed);
+    fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
+        let (watcher, state) = self.current(env);
+        watcher.elapse(state, elapsed);
     }
 
-    fn gap(&mut self, reason: &str, scene: &mut Scene<'_>) {
-        self.threads.frames(scene).restart(Some(reason));
+    fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
+        self.threads.frames(env).restart(Some(reason));
     }
 
     fn forget(&mut self, _: &Decoder) {

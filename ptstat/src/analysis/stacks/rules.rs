@@ -1,12 +1,12 @@
-//! What each way of getting from one leg to the next does to the stack.
+//! What each way of getting from one fragment to the next does to the stack.
 //!
 //! A trace has no stack pointer, so the evidence is where control arrives: at the return address
 //! of a frame, at the entry of a function, or in the middle of one that is on the stack.
 
 use super::{
     Watcher,
+    fragment::Exit,
     frames::{Frame, Frames, Kind},
-    leg::Exit,
 };
 use crate::analysis::functions::{Place, Role};
 
@@ -16,10 +16,11 @@ const SYSCALL_SIZE: u64 = 2;
 const LONGEST_SKIP: u64 = 256;
 
 impl<W: Watcher> Frames<'_, W> {
-    /// Applies the exit of the last leg, now that it is known to lead to `to`.
+    /// Applies the exit of the last fragment, now that it is known to lead to `to`.
     #[inline]
     pub(super) fn arrive(&mut self, to: Place) {
-        let (exit, after) = (self.stack.exit, self.stack.after);
+        let exit = self.stack.exit;
+        let after = self.stack.after;
         let Some(top) = self.top() else {
             self.stack.was_untraced = false;
             return self.start(to);

@@ -1,6 +1,6 @@
 //! Adding up what runs inside one function, from its entry until it returns to its caller.
 
-use super::{Entry, Leg, Stacks, Watcher};
+use super::{Callee, Fragment, Stacks, Watcher};
 use crate::analysis::{
     Elapsed,
     functions::{FunctionId, Functions},
@@ -40,7 +40,7 @@ pub(crate) struct Scope {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Track {
+pub(crate) struct ScopeThread {
     depth: usize,
     /// The depth of the function's outermost frame. A tail call keeps it.
     entered_at: Option<usize>,
@@ -52,8 +52,8 @@ pub(crate) struct Track {
 
 impl Scope {
     #[inline]
-    fn account<'a>(&'a mut self, track: &'a mut Track) -> &'a mut Work {
-        if track.entered_at.is_some() { &mut self.inside } else { &mut track.outside }
+    fn account<'a>(&'a mut self, state: &'a mut ScopeThread) -> &'a mut Work {
+        if state.entered_at.is_some() { &mut self.inside } else { &mut state.outside }
     }
 
     fn cover(&mut self, from: u64, to: u64) {
@@ -63,56 +63,56 @@ impl Scope {
 }
 
 impl Watcher for Scope {
-    type Track = Track;
+    type PerThread = ScopeThread;
 
-    fn new_track(&mut self, _: &Thread) -> Track {
-        Track::default()
+    fn new_thread(&mut self, _: &Thread) -> ScopeThread {
+        ScopeThread::default()
     }
 
-    fn enter(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
-        track.depth += 1;
-        self.replace(track, entry, functions);
+    fn enter(&mut self, state: &mut ScopeThread, callee: Callee, functions: &mut Functions) {
+        state.depth += 1;
+        self.replace(state, callee, functions);
     }
 
-    fn leave(&mut self, track: &mut Track) {
-        track.entered_at.take_if(|depth| *depth == track.depth);
-        track.depth -= 1;
+    fn leave(&mut self, state: &mut ScopeThread) {
+        state.entered_at.take_if(|depth| *depth == state.depth);
+        state.depth -= 1;
     }
 
-    fn replace(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
-        if functions.is_wanted(entry.function) {
-            track.entered_at.get_or_insert(track.depth);
-            self.inside.calls += u64::from(entry.is_call);
+    fn replace(&mut self, state: &mut ScopeThread, callee: Callee, functions: &mut Functions) {
+        if functions.is_wanted(callee.function) {
+            state.entered_at.get_or_insert(state.depth);
+            self.inside.calls += u64::from(callee.is_call);
         }
     }
 
-    fn discover(&mut self, track: &mut Track, caller: FunctionId, functions: &mut Functions) {
-        self.enter(track, Entry { function: caller, is_call: false }, functions);
-        if track.entered_at.is_some() {
-            let work = std::mem::take(&mut track.outside);
-            track.now.inspect(|&now| self.cover(now.saturating_sub(work.real_time), now));
+    fn discover(&mut self, state: &mut ScopeThread, caller: FunctionId, functions: &mut Functions) {
+        self.enter(state, Callee { function: caller, is_call: false }, functions);
+        if state.entered_at.is_some() {
+            let work = std::mem::take(&mut state.outside);
+            state.now.inspect(|&now| self.cover(now.saturating_sub(work.real_time), now));
             self.inside.add(work);
         }
     }
 
-    fn restart(&mut self, track: &mut Track, _: Option<&str>) {
-        *track = Track::default();
+    fn restart(&mut self, state: &mut ScopeThread, _: Option<&str>) {
+        *state = ScopeThread::default();
     }
 
     #[inline]
-    fn spend(&mut self, track: &mut Track, leg: &Leg) {
-        let work = self.account(track);
-        work.instructions += u64::from(leg.instructions);
-        work.float_instructions += u64::from(leg.float_instructions);
-        work.float_operations += u64::from(leg.float_operations);
+    fn spend(&mut self, state: &mut ScopeThread, fragment: &Fragment) {
+        let work = self.account(state);
+        work.instructions += u64::from(fragment.instructions);
+        work.float_instructions += u64::from(fragment.float_instructions);
+        work.float_operations += u64::from(fragment.float_operations);
     }
 
-    fn elapse(&mut self, track: &mut Track, elapsed: Elapsed) {
+    fn elapse(&mut self, state: &mut ScopeThread, elapsed: Elapsed) {
         let Some((now, _)) = elapsed.now else { return };
-        let passed = track.now.replace(now).map_or(0, |before| now.saturating_sub(before));
+        let passed = state.now.replace(now).map_or(0, |before| now.saturating_sub(before));
         let real_time = passed.max(elapsed.time);
-        self.account(track).add(Work { process_time: elapsed.time, real_time, ..Work::default() });
-        if track.entered_at.is_some() {
+        self.account(state).add(Work { process_time: elapsed.time, real_time, ..Work::default() });
+        if state.entered_at.is_some() {
             self.cover(now.saturating_sub(real_time), now);
         }
     }

@@ -1,6 +1,6 @@
 //! Passing the changes of the stacks on to a [`Timeline`].
 
-use super::{Entry, Leg, Stacks, Watcher};
+use super::{Callee, Fragment, Stacks, Watcher};
 use crate::analysis::{
     Elapsed,
     functions::{FunctionId, Functions},
@@ -18,7 +18,7 @@ pub(crate) struct TimelineFeed<'a> {
     result: io::Result<()>,
 }
 
-pub(crate) struct Track {
+pub(crate) struct TimelineThread {
     /// A thread is announced when it first does something.
     unannounced: Option<Thread>,
     number: usize,
@@ -36,9 +36,9 @@ impl<'a> TimelineFeed<'a> {
         }
     }
 
-    fn announce(&mut self, track: &mut Track) {
-        if let Some(thread) = track.unannounced.take() {
-            track.number = self.thread_count;
+    fn announce(&mut self, state: &mut TimelineThread) {
+        if let Some(thread) = state.unannounced.take() {
+            state.number = self.thread_count;
             self.thread_count += 1;
             self.tell(|timeline| timeline.thread(&thread));
         }
@@ -46,45 +46,50 @@ impl<'a> TimelineFeed<'a> {
 }
 
 impl Watcher for TimelineFeed<'_> {
-    type Track = Track;
+    type PerThread = TimelineThread;
 
-    fn new_track(&mut self, thread: &Thread) -> Track {
-        Track { unannounced: Some(thread.clone()), number: 0, now: Moment::default() }
+    fn new_thread(&mut self, thread: &Thread) -> TimelineThread {
+        TimelineThread { unannounced: Some(thread.clone()), number: 0, now: Moment::default() }
     }
 
-    fn enter(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
-        self.announce(track);
+    fn enter(&mut self, state: &mut TimelineThread, callee: Callee, functions: &mut Functions) {
+        self.announce(state);
         let next = self.function_numbers.len();
-        let number = *self.function_numbers.entry(entry.function).or_insert(next);
+        let number = *self.function_numbers.entry(callee.function).or_insert(next);
         if number == next {
-            self.tell(|timeline| timeline.function(functions.get(entry.function)));
+            self.tell(|timeline| timeline.function(functions.get(callee.function)));
         }
-        self.tell(|timeline| timeline.enter(track.number, number, track.now));
+        self.tell(|timeline| timeline.enter(state.number, number, state.now));
     }
 
-    fn leave(&mut self, track: &mut Track) {
-        self.tell(|timeline| timeline.leave(track.number, track.now));
+    fn leave(&mut self, state: &mut TimelineThread) {
+        self.tell(|timeline| timeline.leave(state.number, state.now));
     }
 
     /// What has been told cannot be taken back, so the caller starts only now.
-    fn discover(&mut self, track: &mut Track, caller: FunctionId, functions: &mut Functions) {
-        self.enter(track, Entry { function: caller, is_call: false }, functions);
+    fn discover(
+        &mut self,
+        state: &mut TimelineThread,
+        caller: FunctionId,
+        functions: &mut Functions,
+    ) {
+        self.enter(state, Callee { function: caller, is_call: false }, functions);
     }
 
-    fn restart(&mut self, track: &mut Track, reason: Option<&str>) {
+    fn restart(&mut self, state: &mut TimelineThread, reason: Option<&str>) {
         if let Some(reason) = reason {
-            self.announce(track);
-            self.tell(|timeline| timeline.gap(track.number, reason, track.now));
+            self.announce(state);
+            self.tell(|timeline| timeline.gap(state.number, reason, state.now));
         }
     }
 
-    fn spend(&mut self, track: &mut Track, leg: &Leg) {
-        track.now.instructions += u64::from(leg.instructions);
+    fn spend(&mut self, state: &mut TimelineThread, fragment: &Fragment) {
+        state.now.instructions += u64::from(fragment.instructions);
     }
 
-    fn elapse(&mut self, track: &mut Track, elapsed: Elapsed) {
-        let latest = [track.now.time, elapsed.now].into_iter().flatten();
-        track.now.time = latest.max_by_key(|&(time, _)| time);
+    fn elapse(&mut self, state: &mut TimelineThread, elapsed: Elapsed) {
+        let latest = [state.now.time, elapsed.now].into_iter().flatten();
+        state.now.time = latest.max_by_key(|&(time, _)| time);
     }
 
     fn has_failed(&self) -> bool {

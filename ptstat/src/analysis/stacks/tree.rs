@@ -1,6 +1,6 @@
 //! Building the call tree of each thread.
 
-use super::{Entry, Leg, Stacks, Watcher};
+use super::{Callee, Fragment, Stacks, Watcher};
 use crate::analysis::{
     Elapsed,
     driver::Findings,
@@ -16,10 +16,18 @@ const MOST_LEVELS: u32 = 4096;
 const MOST_NODES: usize = 1 << 20;
 const OVERFLOW: &str = "[too many stacks]";
 
-type NodeId = u32;
+/// An index into the nodes of a [`Tree`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct NodeId(u32);
+
+impl NodeId {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Node {
+struct TreeNode {
     parent: NodeId,
     function: FunctionId,
     level: u32,
@@ -30,7 +38,7 @@ struct Node {
 
 #[derive(Debug)]
 struct Tree {
-    nodes: Vec<Node>,
+    nodes: Vec<TreeNode>,
     children: FxHashMap<(NodeId, FunctionId), NodeId>,
     /// Stands for the unknown caller of the outermost functions.
     root: NodeId,
@@ -42,14 +50,19 @@ struct Tree {
 
 impl Default for Tree {
     fn default() -> Self {
-        let (children, former_roots, samples) = Default::default();
-        Self { nodes: vec![Node::default()], children, root: 0, former_roots, samples }
+        Self {
+            nodes: vec![TreeNode::default()],
+            children: Default::default(),
+            root: NodeId(0),
+            former_roots: Default::default(),
+            samples: Default::default(),
+        }
     }
 }
 
 impl Tree {
-    fn node(&mut self, id: NodeId) -> &mut Node {
-        &mut self.nodes[id as usize]
+    fn node(&mut self, id: NodeId) -> &mut TreeNode {
+        &mut self.nodes[id.index()]
     }
 }
 
@@ -64,7 +77,7 @@ pub(crate) struct Trees {
 
 /// The trees of one thread.
 #[derive(Debug, Default)]
-pub(crate) struct Track {
+pub(crate) struct TreeThread {
     /// What ran since the last restart. More of its callers may yet be discovered.
     open: Tree,
     /// The node in `open` of each frame.
@@ -73,7 +86,7 @@ pub(crate) struct Track {
     settled: Tree,
 }
 
-impl Track {
+impl TreeThread {
     /// Counts samples of the present stack.
     pub(crate) fn sample(&mut self, probe: usize, count: u64) {
         if let Some(&node) = self.path.last() {
@@ -104,9 +117,9 @@ impl Trees {
     fn node_under(&mut self, tree: &mut Tree, parent: NodeId, function: FunctionId) -> NodeId {
         *tree.children.entry((parent, function)).or_insert_with(|| {
             self.node_count += 1;
-            let level = tree.nodes[parent as usize].level + 1;
-            tree.nodes.push(Node { parent, function, level, ..Node::default() });
-            tree.nodes.len() as NodeId - 1
+            let level = tree.nodes[parent.index()].level + 1;
+            tree.nodes.push(TreeNode { parent, function, level, ..TreeNode::default() });
+            NodeId(tree.nodes.len() as u32 - 1)
         })
     }
 
@@ -127,16 +140,17 @@ impl Trees {
     }
 
     /// Adds the open tree to the settled one.
-    fn settle(&mut self, track: &mut Track) {
-        let (open, settled) = (std::mem::take(&mut track.open), &mut track.settled);
+    fn settle(&mut self, state: &mut TreeThread) {
+        let open = std::mem::take(&mut state.open);
+        let settled = &mut state.settled;
         self.node_count -= open.nodes.len() - 1;
         let mut moved = vec![None; open.nodes.len()];
-        moved[open.root as usize] = Some(settled.root);
+        moved[open.root.index()] = Some(settled.root);
         // Only a former root is older than its parent.
-        let former_roots = open.former_roots.iter().rev().map(|&id| id as usize);
+        let former_roots = open.former_roots.iter().rev().map(|&id| id.index());
         for id in former_roots.chain(0..open.nodes.len()) {
             let node = open.nodes[id];
-            if let (None, Some(parent)) = (moved[id], moved[node.parent as usize]) {
+            if let (None, Some(parent)) = (moved[id], moved[node.parent.index()]) {
                 let target = *moved[id].insert(self.child(settled, parent, node.function));
                 let sum = settled.node(target);
                 sum.instructions += node.instructions;
@@ -145,7 +159,7 @@ impl Trees {
             }
         }
         for ((node, probe), count) in open.samples {
-            if let Some(node) = moved[node as usize] {
+            if let Some(node) = moved[node.index()] {
                 let sum = settled.samples.entry((node, probe)).or_default();
                 *sum = sum.saturating_add(count);
             }
@@ -154,67 +168,68 @@ impl Trees {
 }
 
 impl Watcher for Trees {
-    type Track = Track;
+    type PerThread = TreeThread;
 
-    fn new_track(&mut self, _: &Thread) -> Track {
-        Track::default()
+    fn new_thread(&mut self, _: &Thread) -> TreeThread {
+        TreeThread::default()
     }
 
     #[inline]
-    fn enter(&mut self, track: &mut Track, entry: Entry, functions: &mut Functions) {
-        let tree = &mut track.open;
-        let parent = track.path.last().copied().unwrap_or(tree.root);
+    fn enter(&mut self, state: &mut TreeThread, callee: Callee, functions: &mut Functions) {
+        let tree = &mut state.open;
+        let parent = state.path.last().copied().unwrap_or(tree.root);
         let node = match self.node_count < MOST_NODES {
-            true => self.child(tree, parent, entry.function),
-            false => self.child_when_full(tree, parent, entry.function, functions),
+            true => self.child(tree, parent, callee.function),
+            false => self.child_when_full(tree, parent, callee.function, functions),
         };
-        tree.node(node).calls += u64::from(entry.is_call);
-        track.path.push(node);
+        tree.node(node).calls += u64::from(callee.is_call);
+        state.path.push(node);
     }
 
     #[inline]
-    fn leave(&mut self, track: &mut Track) {
-        track.path.pop();
+    fn leave(&mut self, state: &mut TreeThread) {
+        state.path.pop();
     }
 
-    fn discover(&mut self, track: &mut Track, caller: FunctionId, functions: &mut Functions) {
-        let tree = &mut track.open;
+    fn discover(&mut self, state: &mut TreeThread, caller: FunctionId, functions: &mut Functions) {
+        let tree = &mut state.open;
         let is_too_deep = tree.former_roots.len() >= MOST_LEVELS as usize;
         if is_too_deep || self.node_count >= MOST_NODES {
             self.was_too_deep |= is_too_deep;
-            return self.enter(track, Entry { function: caller, is_call: false }, functions);
+            return self.enter(state, Callee { function: caller, is_call: false }, functions);
         }
-        let (node, root) = (tree.root, tree.nodes.len() as NodeId);
+        let node = tree.root;
+        let root = NodeId(tree.nodes.len() as u32);
         self.node_count += 1;
-        tree.nodes.push(Node::default());
-        *tree.node(node) = Node { parent: root, function: caller, ..Node::default() };
+        tree.nodes.push(TreeNode::default());
+        *tree.node(node) = TreeNode { parent: root, function: caller, ..TreeNode::default() };
         tree.children.insert((root, caller), node);
         tree.former_roots.push(node);
         tree.root = root;
-        track.path.push(node);
+        state.path.push(node);
     }
 
-    fn restart(&mut self, track: &mut Track, _: Option<&str>) {
-        self.settle(track);
+    fn restart(&mut self, state: &mut TreeThread, _: Option<&str>) {
+        self.settle(state);
     }
 
     #[inline]
-    fn spend(&mut self, track: &mut Track, leg: &Leg) {
-        if let Some(&node) = track.path.last() {
-            track.open.node(node).instructions += u64::from(leg.instructions);
+    fn spend(&mut self, state: &mut TreeThread, fragment: &Fragment) {
+        if let Some(&node) = state.path.last() {
+            state.open.node(node).instructions += u64::from(fragment.instructions);
         }
     }
 
-    fn elapse(&mut self, track: &mut Track, elapsed: Elapsed) {
-        if let Some(&node) = track.path.last() {
-            let node = track.open.node(node);
+    fn elapse(&mut self, state: &mut TreeThread, elapsed: Elapsed) {
+        if let Some(&node) = state.path.last() {
+            let node = state.open.node(node);
             node.time = node.time.saturating_add(elapsed.time);
         }
     }
 }
 
 /// The call trees, and what else building them yields.
-pub(crate) struct Grown {
+pub(crate) struct BuiltTrees {
     pub(crate) profile: Profile,
     /// For each tree: the samples by node and probe.
     pub(crate) samples: Vec<Vec<((usize, usize), u64)>>,
@@ -223,18 +238,18 @@ pub(crate) struct Grown {
 }
 
 impl Stacks<Trees> {
-    pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> Grown {
-        let (trees, mut tracks) = self.finish();
-        tracks.retain(|(_, track)| track.settled.nodes.len() > 1);
-        tracks.sort_by_key(|&(thread, _)| &findings.threads[thread]);
+    pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> BuiltTrees {
+        let (trees, mut states) = self.finish();
+        states.retain(|(_, state)| state.settled.nodes.len() > 1);
+        states.sort_by_key(|&(thread, _)| &findings.threads[thread]);
 
         let mut profile = Profile { time_unit: findings.time_unit, ..Profile::default() };
         let mut numbers = FxHashMap::default();
         let mut samples = Vec::new();
-        for (thread, Track { settled, .. }) in tracks {
+        for (thread, TreeThread { settled, .. }) in states {
             // The root is left out.
             let nodes = settled.nodes[1..].iter().map(|node| profile::Node {
-                parent: (node.parent as usize).checked_sub(1),
+                parent: node.parent.index().checked_sub(1),
                 function: *numbers.entry(node.function).or_insert_with(|| {
                     profile.functions.push(functions.get(node.function).clone());
                     profile.functions.len() - 1
@@ -245,7 +260,8 @@ impl Stacks<Trees> {
             });
             let thread = findings.threads[thread].clone();
             profile.trees.push(CallTree { thread, nodes: nodes.collect() });
-            let renumber = |((node, probe), count)| ((node as usize - 1, probe), count);
+            let renumber =
+                |((node, probe), count): ((NodeId, _), _)| ((node.index() - 1, probe), count);
             samples.push(settled.samples.into_iter().map(renumber).collect());
         }
 
@@ -262,6 +278,6 @@ impl Stacks<Trees> {
                  --from, --to or --tid"
             )
         });
-        Grown { profile, samples, notes: too_deep.into_iter().chain(too_many).collect() }
+        BuiltTrees { profile, samples, notes: too_deep.into_iter().chain(too_many).collect() }
     }
 }

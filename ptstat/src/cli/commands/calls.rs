@@ -33,8 +33,9 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (grown, _) = Job::open(&flags.input, true, output, report)?.grow_trees()?;
-    let (profile, is_json) = (&grown.profile, flags.format.json);
+    let (built, _) = Job::open(&flags.input, true, output, report)?.build_trees()?;
+    let profile = &built.profile;
+    let is_json = flags.format.json;
     let mut columns = vec!["calls", "instructions", "own_instructions"];
     columns.extend(profile.time_unit.iter().flat_map(|_| ["time", "own_time"]));
     columns.extend(Cell::FUNCTION_COLUMNS);
@@ -53,14 +54,16 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(profile.time_unit);
-    answer.notes(grown.notes);
+    answer.notes(built.notes);
     answer.finish()
 }
 
 /// In text, a row that names the thread comes first; in JSON, every row names it.
 fn tree_rows(profile: &Profile, tree: &CallTree, flags: &Flags) -> impl Iterator<Item = Vec<Cell>> {
-    let (unit, is_json) = (profile.time_unit, flags.format.json);
-    let (costs, levels) = (inclusive_costs(tree), flags.depth.map_or(usize::MAX, usize::from));
+    let unit = profile.time_unit;
+    let is_json = flags.format.json;
+    let costs = inclusive_costs(tree);
+    let levels = flags.depth.map_or(usize::MAX, usize::from);
     let has_heading = !is_json && (tree.thread.tid.is_some() || profile.trees.len() > 1);
     let heading = has_heading.then(|| {
         let mut total = Cost::default();
@@ -74,7 +77,8 @@ fn tree_rows(profile: &Profile, tree: &CallTree, flags: &Flags) -> impl Iterator
     });
     let nodes = depth_first(tree).filter(move |&(_, depth)| depth < levels);
     heading.into_iter().chain(nodes.map(move |(index, depth)| {
-        let (node, cost) = (&tree.nodes[index], costs[index]);
+        let node = &tree.nodes[index];
+        let cost = costs[index];
         let function = &profile.functions[node.function];
         let mut row =
             Vec::from([node.calls, cost.instructions, node.instructions].map(Cell::Count));

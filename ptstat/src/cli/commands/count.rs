@@ -4,7 +4,8 @@ use super::distinct;
 use crate::{
     Counter, Tally,
     analysis::{
-        Analysis, Elapsed, Scene, counter::Counts, executions::Executions, functions::FunctionId,
+        Analysis, Elapsed, Env, code::Op, counter::Counts, executions::Executions,
+        functions::FunctionId,
     },
     cli::{
         answer::{Answer, LimitedFormat},
@@ -56,15 +57,15 @@ pub(super) struct Total {
 }
 
 impl Analysis for Total {
-    fn block(&mut self, block: &Block, _: &mut Scene<'_>) {
+    fn block(&mut self, block: &Block, _: &mut Env<'_>) {
         self.tally.executions().add_block(block, 1);
     }
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) {
-        self.tally.executions().add_run(transitions, scene.decoder);
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
+        self.tally.executions().add_run(transitions, env.decoder);
     }
 
-    fn elapse(&mut self, elapsed: Elapsed, _: &mut Scene<'_>) {
+    fn elapse(&mut self, elapsed: Elapsed, _: &mut Env<'_>) {
         self.time = self.time.saturating_add(elapsed.time);
         self.cycles = self.cycles.saturating_add(elapsed.cycles);
     }
@@ -75,35 +76,51 @@ impl Analysis for Total {
 }
 
 /// The analysis that adds up each function, or each thread.
-struct Parts {
+struct Breakdown {
     by_thread: bool,
     executions: Executions,
-    counts: FxHashMap<usize, Counts>,
+    counts: FxHashMap<Part, Counts>,
 }
 
-impl Analysis for Parts {
-    fn block(&mut self, block: &Block, _: &mut Scene<'_>) {
+/// What a [`Breakdown`] adds up by. The field that it does not tell apart has its default.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Part {
+    thread: usize,
+    function: FunctionId,
+}
+
+impl Part {
+    fn new(by_thread: bool, thread: usize, op: &Op) -> Self {
+        if by_thread {
+            Self { thread, ..Self::default() }
+        } else {
+            Self { function: op.place.function, ..Self::default() }
+        }
+    }
+}
+
+impl Analysis for Breakdown {
+    fn block(&mut self, block: &Block, _: &mut Env<'_>) {
         self.executions.add_block(block, 1);
     }
 
-    fn run(&mut self, transitions: &[Transition], scene: &mut Scene<'_>) {
-        self.executions.add_run(transitions, scene.decoder);
+    fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
+        self.executions.add_run(transitions, env.decoder);
     }
 
-    fn elapse(&mut self, elapsed: Elapsed, scene: &mut Scene<'_>) {
+    fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         if let Some(last) = elapsed.last {
-            let key = if self.by_thread { scene.thread } else { last.place.function as usize };
+            let key = Part::new(self.by_thread, env.thread, &last);
             self.counts.entry(key).or_default().add(Counter::Cycles, elapsed.cycles);
         }
     }
 
-    fn settle(&mut self, scene: &mut Scene<'_>) {
-        self.executions.drain(scene.decoder, |block, runs| {
-            let (ops, forms) = scene.code.ops(block, scene.decoder);
+    fn settle(&mut self, env: &mut Env<'_>) {
+        self.executions.drain(env.decoder, |block, runs| {
+            let (ops, forms) = env.code.ops(block, env.decoder);
             let mut parts = ops.chunk_by(|a, b| a.place.function == b.place.function).peekable();
             while let Some(ops) = parts.next() {
-                let function = ops[0].place.function as usize;
-                let key = if self.by_thread { scene.thread } else { function };
+                let key = Part::new(self.by_thread, env.thread, &ops[0]);
                 let counts = self.counts.entry(key).or_default();
                 ops.iter().for_each(|op| counts.add_all(&forms.get(op.form).counts, runs.total()));
                 if parts.peek().is_none() {
@@ -119,9 +136,9 @@ type Row = (Vec<Cell>, Counts);
 
 /// Adds up the parts with the same key, and orders them by `first` and then by key.
 fn rows<K: Ord>(
-    parts: &Parts,
+    parts: &Breakdown,
     first: Counter,
-    key: impl Fn(usize) -> K,
+    key: impl Fn(Part) -> K,
     cells: impl Fn(K) -> Vec<Cell>,
 ) -> Vec<Row> {
     let mut sums = BTreeMap::<K, Counts>::new();
@@ -143,10 +160,14 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
 
     let (findings, caveat, total, breakdown) = if let Some(by) = flags.by {
-        let (executions, counts) = Default::default();
-        let mut parts = Parts { by_thread: by == By::Thread, executions, counts };
+        let mut parts = Breakdown {
+            by_thread: by == By::Thread,
+            executions: Default::default(),
+            counts: Default::default(),
+        };
         let (code, findings) = job.run(&mut parts)?;
-        let (first, function) = (counters[0], |id| code.functions.get(id as FunctionId));
+        let first = counters[0];
+        let function = |part: Part| code.functions.get(part.function);
         let breakdown: (_, &[_], _) = match by {
             By::Function => {
                 let rows = rows(&parts, first, function, |it| Cell::of_function(it).into());
@@ -157,7 +178,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
                 ("files", &["file"], rows(&parts, first, |id| &function(id).file, cells))
             }
             By::Thread => {
-                let thread = |id: usize| &findings.threads[id];
+                let thread = |part: Part| &findings.threads[part.thread];
                 let rows = rows(&parts, first, thread, |it| Cell::of_thread(it).into());
                 ("threads", &Cell::THREAD_COLUMNS, rows)
             }

@@ -1,7 +1,7 @@
 //! `ptstat export`.
 
 use crate::{
-    analysis::{driver::Findings, profile::TimeUnit, stacks::Grown},
+    analysis::{driver::Findings, profile::TimeUnit, stacks::BuiltTrees},
     cli::{
         answer::{Answer, Format, Rows},
         destination::Destination,
@@ -146,31 +146,31 @@ fn check_time(flags: &Flags, findings: &Findings) -> Result<(), Failure> {
     }
 }
 
-fn grow_trees(
+fn build_trees(
     flags: &Flags,
     kind: Kind,
     output: &mut Output,
     report: &mut Report,
-) -> Result<(Grown, Findings), Failure> {
+) -> Result<(BuiltTrees, Findings), Failure> {
     let needs_clocks = kind == Kind::Pprof || flags.measure() == Some(Measure::Time);
-    let (grown, findings) = Job::open(&flags.input, needs_clocks, output, report)?.grow_trees()?;
+    let (built, findings) = Job::open(&flags.input, needs_clocks, output, report)?.build_trees()?;
     check_time(flags, &findings)?;
-    Ok((grown, findings))
+    Ok((built, findings))
 }
 
 /// Folded stacks as JSON, in which names need no separator.
 fn list_stacks(flags: &Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (grown, findings) = grow_trees(flags, Kind::Folded, output, report)?;
+    let (built, findings) = build_trees(flags, Kind::Folded, output, report)?;
     let measure = flags.measure().unwrap_or(Measure::Instructions);
     let weight = if measure == Measure::Time { "time" } else { "instructions" };
     let mut rows = Rows::new(flags.format, "stacks", vec![weight, "stack"]);
-    MergedTree::new(&grown.profile, measure, flags.by_thread).for_each_stack(|stack, weight| {
+    MergedTree::new(&built.profile, measure, flags.by_thread).for_each_stack(|stack, weight| {
         let stack = stack.iter().map(|&name| name.into()).collect();
         rows.write(&[Cell::Count(weight), Cell::Stack(stack)], output)
     })?;
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(findings.time_unit);
-    answer.notes(grown.notes);
+    answer.notes(built.notes);
     answer.finish()
 }
 
@@ -181,10 +181,11 @@ fn export_profile(
     output: &mut Output,
     report: &mut Report,
 ) -> Result<Vec<String>, Failure> {
-    let (Grown { profile, mut notes, .. }, findings) = grow_trees(flags, kind, output, report)?;
+    let (BuiltTrees { profile, mut notes, .. }, findings) =
+        build_trees(flags, kind, output, report)?;
     let measure = flags.measure().unwrap_or(Measure::Instructions);
-    let (merged, out) =
-        (|| MergedTree::new(&profile, measure, flags.by_thread), destination.writer());
+    let merged = || MergedTree::new(&profile, measure, flags.by_thread);
+    let out = destination.writer();
     let left_out = match kind {
         Kind::Svg => flame_graph::write(&merged(), &flags.title, out),
         Kind::Pprof => pprof::write(&profile, measure, out).map(|()| 0),

@@ -56,7 +56,8 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut total = Total::default();
     Job::open(&flags.input, false, output, report)?.run(&mut total)?;
     let totals = total.tally.expanded();
-    let (instructions, limit) = (totals.counts.get(Counter::Instructions), flags.format.limit());
+    let instructions = totals.counts.get(Counter::Instructions);
+    let limit = flags.format.limit();
 
     let mut answer = Answer::new(flags.format.format, output, report);
     answer.fields(&[("instructions", "Instructions", Cell::Count(instructions))]);

@@ -55,10 +55,11 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let limit = flags.format.limit();
     let mut both = (HotSpots::default(), Stacks::new(Trees::default()));
     let (code, findings) = if flags.flat { job.run(&mut both.0)? } else { job.run(&mut both)? };
-    let (hot_spots, grown) = (both.0, both.1.into_trees(&code.functions, &findings));
+    let hot_spots = both.0;
+    let built = both.1.into_trees(&code.functions, &findings);
     let functions = match flags.flat {
         true => flat_table(&hot_spots, &code.functions, limit),
-        false => table(&grown.profile, flags.sort, limit),
+        false => table(&built.profile, flags.sort, limit),
     };
     let [blocks, branches] = site_tables(&hot_spots, &code.functions, limit);
 
@@ -68,7 +69,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.table("blocks", Some("Blocks"), &blocks);
     answer.table("branches", Some("Conditional branches"), &branches);
     answer.time_unit(findings.time_unit);
-    answer.notes(grown.notes.into_iter().chain(hot_spots.caveat()));
+    answer.notes(built.notes.into_iter().chain(hot_spots.caveat()));
     answer.finish()
 }
 
@@ -131,7 +132,8 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
     columns.push("calls");
     columns.extend(Cell::FUNCTION_COLUMNS);
     Table::new(columns).with_rows(rows, limit, |(figures, function)| {
-        let (costs, mut row) = ([figures.own, figures.inclusive], Vec::new());
+        let costs = [figures.own, figures.inclusive];
+        let mut row = Vec::new();
         for Cost { instructions, .. } in costs {
             row.extend([Cell::Count(instructions), Cell::Share(instructions, total)]);
         }
@@ -165,7 +167,8 @@ fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Ta
     let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
     let blocks = table.with_rows(blocks, limit, |((id, ip, site), length)| {
         let sum = site.runs * length;
-        let (runs, length) = (Cell::Count(site.runs), Cell::Count(length));
+        let runs = Cell::Count(site.runs);
+        let length = Cell::Count(length);
         let cells = [Cell::Count(sum), Cell::Share(sum, total), runs, length, Cell::Address(ip)];
         cells.into_iter().chain(Cell::of_function(functions.get(id)))
     });

@@ -12,7 +12,8 @@ use serde_json::Value;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub(super) fn describe(data: &PerfData, answer: &mut Answer) {
-    let (machine, span) = (data.machine(), data.time_span());
+    let machine = data.machine();
+    let span = data.time_span();
     let text = |text: &Option<String>| text.as_deref().into();
     let seconds = |time: u64| format!("{}.{:09}s", time / 1_000_000_000, time % 1_000_000_000);
     let duration = span.as_ref().map(|span| span.end().saturating_sub(*span.start()));
@@ -97,7 +98,8 @@ fn event_row(event: &Event) -> [Cell; 5] {
         _ => ("none", None),
     };
     let (period, unit) = period.unzip();
-    let (samples, period) = (Cell::Count(event.samples), period.map(Cell::Count).into());
+    let samples = Cell::Count(event.samples);
+    let period = period.map(Cell::Count).into();
     [samples, trigger.into(), period, unit.into(), event.name.as_str().into()]
 }
 
@@ -113,7 +115,9 @@ fn date(time: SystemTime) -> Option<String> {
             _ => 31,
         };
         if days < length {
-            let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+            let hour = seconds / 3600 % 24;
+            let minute = seconds / 60 % 60;
+            let second = seconds % 60;
             let day = days + 1;
             return Some(format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z"));
         }

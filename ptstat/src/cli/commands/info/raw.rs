@@ -24,7 +24,8 @@ pub(super) struct Survey {
 impl Survey {
     pub(super) fn of(trace: &Trace, errata: Errata, losses: &mut Losses) -> Self {
         let padding = Padding::of(trace);
-        let (mut survey, mut reader) = (Self::default(), PacketReader::new(trace.clone(), errata));
+        let mut survey = Self::default();
+        let mut reader = PacketReader::new(trace.clone(), errata);
         let first_psb = reader.sync_forward();
         losses.skipped_bytes += padding.skipped_before(first_psb.unwrap_or(0));
         let mut is_synchronised = first_psb.is_some();

@@ -9,7 +9,7 @@ use crate::{
         functions::Functions,
         profile::TimeUnit,
         sampler::{Mode, Probe, Sampler},
-        stacks::{Grown, Stacks, Trees},
+        stacks::{BuiltTrees, Stacks, Trees},
     },
     cli::{
         answer::{Answer, LimitedFormat},
@@ -98,8 +98,8 @@ impl Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (probes, listed) =
-        (distinct(flags.events.iter().chain(&flags.every).cloned()), flags.listed());
+    let probes = distinct(flags.events.iter().chain(&flags.every).cloned());
+    let listed = flags.listed();
     // A listed counter is a probe that never fires.
     let meter =
         |&it| Probe { name: String::new(), counter: Some(it), mode: Mode::All, period: None };
@@ -139,7 +139,8 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
 
     let mut answer = Answer::new(flags.format.format, output, report);
-    let (each_probe, limit) = (0..probes.len(), flags.format.limit());
+    let each_probe = 0..probes.len();
+    let limit = flags.format.limit();
     let (key, tables): (_, Vec<Table>) = match sink {
         Sink::Nothing => ("", Vec::new()),
         Sink::List(listing) => {
@@ -156,9 +157,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
             )
         }
         Sink::Stacks(stacks) => {
-            let grown = stacks.into_trees(&code.functions, &findings);
-            answer.notes(&grown.notes);
-            let table = |probe| stack_table(&grown, probe, sampler.fired(probe), limit);
+            let built = stacks.into_trees(&code.functions, &findings);
+            answer.notes(&built.notes);
+            let table = |probe| stack_table(&built, probe, sampler.fired(probe), limit);
             ("stacks", each_probe.map(table).collect())
         }
     };
@@ -172,7 +173,8 @@ fn write_probes(answer: &mut Answer, sampler: &Sampler, count: usize, key: &str,
     let mut summary = Table::new(["samples", "counted", "probe"]);
     let mut members = Map::new();
     for (index, probe) in sampler.probes()[..count].iter().enumerate() {
-        let (samples, value) = (sampler.fired(index), sampler.value(index));
+        let samples = sampler.fired(index);
+        let value = sampler.value(index);
         let counted = match probe.counter {
             Some(_) => Cell::Count(value),
             None => Cell::Duration(value, TimeUnit::Nanoseconds),
@@ -215,10 +217,11 @@ fn place_table(
     })
 }
 
-fn stack_table(grown: &Grown, probe: usize, total: u64, limit: usize) -> Table {
+fn stack_table(built: &BuiltTrees, probe: usize, total: u64, limit: usize) -> Table {
     // The same stack on several threads is one row. Each is a function and the row of its caller.
-    let (mut stacks, mut numbers) = (Vec::<(Option<usize>, usize, u64)>::new(), BTreeMap::new());
-    for (tree, samples) in grown.profile.trees.iter().zip(&grown.samples) {
+    let mut stacks = Vec::<(Option<usize>, usize, u64)>::new();
+    let mut numbers = BTreeMap::new();
+    for (tree, samples) in built.profile.trees.iter().zip(&built.samples) {
         let mut stack_of = Vec::with_capacity(tree.nodes.len());
         for node in &tree.nodes {
             let caller = node.parent.map(|parent| stack_of[parent]);
@@ -237,7 +240,7 @@ fn stack_table(grown: &Grown, probe: usize, total: u64, limit: usize) -> Table {
     Table::new(["samples", "percent", "stack"]).with_rows(rows, limit, |stack| {
         let frames = std::iter::successors(Some(stack), |stack| Some(&stacks[stack.0?]));
         let mut names: Vec<_> =
-            frames.map(|it| grown.profile.functions[it.1].name.clone()).collect();
+            frames.map(|it| built.profile.functions[it.1].name.clone()).collect();
         names.reverse();
         [Cell::Count(stack.2), Cell::Share(stack.2, total), Cell::Stack(names)]
     })

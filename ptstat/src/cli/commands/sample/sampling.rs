@@ -3,7 +3,7 @@
 use crate::{
     Counter,
     analysis::{
-        Analysis, Elapsed, Scene,
+        Analysis, Elapsed, Env,
         code::Op,
         functions::FunctionId,
         sampler::{Sampler, with_outcomes},
@@ -91,7 +91,7 @@ impl Listing {
         (probe, count): (usize, u64),
         op: &Op,
         sampler: &Sampler,
-        scene: &Scene<'_>,
+        env: &Env<'_>,
         output: &mut Output,
     ) -> Result<(), Failure> {
         let probes = sampler.probes();
@@ -99,9 +99,9 @@ impl Listing {
         row.extend(self.shows_time.then_some(Cell::Id(self.now)));
         let counters = probes.len() - self.counter_count..probes.len();
         row.extend(counters.map(|counter| Cell::Count(sampler.value(counter))));
-        row.push(scene.threads[scene.thread].tid.map(|tid| Cell::Id(tid.into())).into());
+        row.push(env.threads[env.thread].tid.map(|tid| Cell::Id(tid.into())).into());
         row.push(Cell::Address(op.place.ip));
-        row.push(scene.code.functions.get(op.place.function).name.as_str().into());
+        row.push(env.code.functions.get(op.place.function).name.as_str().into());
         self.was_cut_short |= count > MOST_REPEATS;
         (0..count.min(MOST_REPEATS)).try_for_each(|_| self.rows.write(&row, output))
     }
@@ -145,14 +145,14 @@ impl<'a> Sampling<'a> {
     }
 
     /// Hands the hits to the sink, as samples of `op`.
-    fn deliver(&mut self, op: &Op, scene: &mut Scene<'_>) {
+    fn deliver(&mut self, op: &Op, env: &mut Env<'_>) {
         for (probe, count) in self.hits.drain(..) {
             match &mut self.sink {
                 Sink::Places(places) => places.add(probe, op, count),
-                Sink::Stacks(stacks) => stacks.current(scene).1.sample(probe, count),
+                Sink::Stacks(stacks) => stacks.current(env).1.sample(probe, count),
                 Sink::List(listing) if self.result.is_ok() => {
                     let output = &mut self.output.borrow_mut();
-                    self.result = listing.write((probe, count), op, &self.sampler, scene, output);
+                    self.result = listing.write((probe, count), op, &self.sampler, env, output);
                 }
                 Sink::List(_) | Sink::Nothing => {}
             }
@@ -161,53 +161,53 @@ impl<'a> Sampling<'a> {
 }
 
 impl Analysis for Sampling<'_> {
-    fn block(&mut self, block: &Block, scene: &mut Scene<'_>) {
-        if self.sampler.pass_block(block, scene) {
-            return self.stacks().map_or((), |stacks| stacks.block(block, scene));
+    fn block(&mut self, block: &Block, env: &mut Env<'_>) {
+        if self.sampler.pass_block(block, env) {
+            return self.stacks().map_or((), |stacks| stacks.block(block, env));
         }
         let mut ops = std::mem::take(&mut self.ops);
-        scene.code.ops(block, scene.decoder).0.clone_into(&mut ops);
+        env.code.ops(block, env.decoder).0.clone_into(&mut ops);
         for (op, taken) in with_outcomes(&ops, block) {
             if let Some(stacks) = self.stacks() {
-                stacks.op(op, scene);
+                stacks.op(op, env);
             }
-            self.sampler.count_op(op, taken, scene.code.forms(), &mut self.hits);
-            self.deliver(op, scene);
+            self.sampler.count_op(op, taken, env.code.forms(), &mut self.hits);
+            self.deliver(op, env);
         }
         self.ops = ops;
     }
 
-    fn run(&mut self, mut transitions: &[Transition], scene: &mut Scene<'_>) {
+    fn run(&mut self, mut transitions: &[Transition], env: &mut Env<'_>) {
         loop {
-            let (quiet, rest) = transitions.split_at(self.sampler.pass_run(transitions, scene));
+            let (quiet, rest) = transitions.split_at(self.sampler.pass_run(transitions, env));
             if let Some(stacks) = self.stacks() {
-                stacks.run(quiet, scene);
+                stacks.run(quiet, env);
             }
             let Some((&firing, rest)) = rest.split_first() else { return };
-            scene.decoder.blocks(firing).for_each(|block| self.block(&block, scene));
+            env.decoder.blocks(firing).for_each(|block| self.block(&block, env));
             transitions = rest;
         }
     }
 
-    fn event(&mut self, event: &Event, scene: &mut Scene<'_>) {
+    fn event(&mut self, event: &Event, env: &mut Env<'_>) {
         if let Some(stacks) = self.stacks() {
-            stacks.event(event, scene);
+            stacks.event(event, env);
         }
     }
 
-    fn elapse(&mut self, elapsed: Elapsed, scene: &mut Scene<'_>) {
+    fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         if let (Sink::List(listing), Some((now, _))) = (&mut self.sink, elapsed.now) {
             listing.now = now;
         }
         if let Some(op) = elapsed.last {
             self.sampler.count_clocks(&op, (elapsed.time, elapsed.cycles), &mut self.hits);
-            self.deliver(&op, scene);
+            self.deliver(&op, env);
         }
     }
 
-    fn gap(&mut self, reason: &str, scene: &mut Scene<'_>) {
+    fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
         if let Some(stacks) = self.stacks() {
-            stacks.gap(reason, scene);
+            stacks.gap(reason, env);
         }
     }
 

@@ -1,9 +1,9 @@
-//! Legs: stretches of code in which the call stack cannot change.
+//! Fragments: stretches of code in which the call stack cannot change.
 
 use crate::analysis::{code::Op, counter::Counter, form::Forms, functions::Place};
 use libipt::code::Class;
 
-/// How control leaves a leg.
+/// How control leaves a fragment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Exit {
     /// To the next instruction, or by a direct or conditional jump.
@@ -23,7 +23,7 @@ pub(super) enum Exit {
 
 /// Instructions of one function, of which only the last may call or return.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Leg {
+pub(crate) struct Fragment {
     pub(super) start: Place,
     /// The address after the last instruction.
     pub(super) end: u64,
@@ -33,7 +33,7 @@ pub(crate) struct Leg {
     pub(crate) float_operations: u32,
 }
 
-impl Leg {
+impl Fragment {
     pub(super) fn of(op: &Op, forms: &Forms) -> Self {
         let exit = match op.class {
             Class::Call if op.calls_next => Exit::Direct,
@@ -55,23 +55,24 @@ impl Leg {
         }
     }
 
-    /// Appends this leg to the list that starts at `first` in `legs`, as part of the last leg if
+    /// Appends this fragment to the list that starts at `first` in `fragments`, as part of the last fragment if
     /// it can be.
-    pub(super) fn append_to(self, legs: &mut Vec<Self>, first: usize) {
-        /// Keeps the sums in a leg from overflowing.
+    pub(super) fn append_to(self, fragments: &mut Vec<Self>, first: usize) {
+        /// Keeps the sums in a fragment from overflowing.
         const LONGEST: u32 = 1 << 20;
-        match legs[first..].last_mut() {
+        match fragments[first..].last_mut() {
             Some(last)
                 if last.exit == Exit::Direct
                     && last.start.function == self.start.function
                     && last.instructions < LONGEST =>
             {
-                (last.end, last.exit) = (self.end, self.exit);
+                last.end = self.end;
+                last.exit = self.exit;
                 last.instructions += self.instructions;
                 last.float_instructions += self.float_instructions;
                 last.float_operations += self.float_operations;
             }
-            _ => legs.push(self),
+            _ => fragments.push(self),
         }
     }
 }
