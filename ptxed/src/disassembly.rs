@@ -11,6 +11,7 @@ use libipt::code::Mode;
 pub struct Disassembler {
     syntax: Syntax,
     text: String,
+    target: Option<u64>,
 }
 
 enum Syntax {
@@ -34,13 +35,20 @@ impl Disassembler {
     pub fn new(att: bool) -> Self {
         let syntax =
             if att { Syntax::Att(att_formatter()) } else { Syntax::Intel(intel_formatter()) };
-        Self { syntax, text: String::new() }
+        Self { syntax, text: String::new(), target: None }
     }
 
     /// The text of the one instruction that `bytes` hold, or `(bad)`.
     pub fn text(&mut self, bytes: &[u8], ip: u64, mode: Mode) -> &str {
         self.text.clear();
         let instruction = decode(bytes, ip, mode).filter(|decoded| decoded.len() == bytes.len());
+        let is_branch = |it: &Instruction| {
+            matches!(
+                it.op0_kind(),
+                OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64
+            )
+        };
+        self.target = instruction.filter(is_branch).map(|it| it.near_branch_target());
         match (instruction, &mut self.syntax) {
             (None, _) => self.text.push_str("(bad)"),
             (Some(instruction), Syntax::Att(formatter)) => {
@@ -51,6 +59,12 @@ impl Disassembler {
             }
         }
         &self.text
+    }
+
+    /// The address that the last [text](Self::text) ends with, if that is of a relative branch.
+    /// Nothing else in a text depends on where the instruction lies.
+    pub(crate) fn target(&self) -> Option<u64> {
+        self.target
     }
 }
 

@@ -1,6 +1,6 @@
 //! The command line.
 
-use libipt::flow::{Detail, Options};
+use libipt::flow::{Detail, Options, Recovery};
 use libipt_cli::{
     Request,
     flags::{InputFlags, SidebandFormatFlags, number},
@@ -160,7 +160,10 @@ impl Flags {
         } else {
             Detail::Counts
         };
-        options.resync_on_error = decoding.resync_on_error;
+        options.share_code = true;
+        if decoding.resync_on_error {
+            options.set_recovery(Recovery::NextAddress);
+        }
         options.track_time = layout.time || layout.event_time || layout.event_tick;
         options.ticks = layout.event_tick;
         options.iflags = layout.event_iflags;

@@ -3,6 +3,7 @@
 //! Internal: this library only exists to build the tool, and nothing in it is a stable API.
 //! Programs follow a trace with `libipt::flow`.
 
+mod address_field;
 mod check;
 mod disassembly;
 mod events;

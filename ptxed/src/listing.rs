@@ -1,14 +1,9 @@
 //! Items of the reader in, lines out.
 
-use crate::{
-    check, events,
-    flags::Flags,
-    render::Renderer,
-    text_cache::{Render, TextCache, slot},
-};
+use crate::{check, events, flags::Flags, render::Renderer, text_cache::TextCache};
 use libipt::{
     Error, Phase,
-    flow::{Block, Run, Step},
+    flow::{Block, Memo, Run, Step},
 };
 use libipt_cli::{Failure, Output, Report, Session, Text};
 use libipt_recording::{Item, Reader};
@@ -18,8 +13,8 @@ pub(crate) struct Listing<'a> {
     flags: &'a Flags,
     renderer: Renderer,
     cache: TextCache,
-    /// By block index: `--check` found nothing.
-    checked: Vec<bool>,
+    /// The blocks in which `--check` found nothing.
+    checked: Memo<Block, ()>,
     /// How many more instructions come before those that `--last` asks for.
     left_out: u64,
     instructions: u64,
@@ -52,10 +47,6 @@ impl<'a> Listing<'a> {
         match item {
             Item::Step(Step::Block(block)) => self.block(block, reader, output),
             Item::Step(Step::Run(run)) => self.run(run, reader, output)?,
-            Item::Step(Step::CacheFull) => {
-                self.cache.clear();
-                self.checked.clear();
-            }
             Item::Error(error) => print_error(error, output),
             Item::Gap(gap) => writeln!(output, "[gap: {gap}]"),
             Item::Sideband(note) => {
@@ -91,7 +82,7 @@ impl<'a> Listing<'a> {
         if layout.quiet {
             return Ok(());
         }
-        self.cache.print_run(decoder, lines(&mut self.renderer, reader), output)
+        self.cache.print_run(reader, &mut self.renderer, output)
     }
 
     fn has_prefix(&self, reader: &Reader) -> bool {
@@ -124,7 +115,7 @@ impl<'a> Listing<'a> {
         }
         if !self.flags.layout.quiet {
             let is_plain = !self.has_prefix(reader) && left_out == 0;
-            let lines = self.cache.block(block, lines(&mut self.renderer, reader));
+            let lines = self.cache.block(block, reader, &mut self.renderer);
             if is_plain {
                 output.push(lines);
             } else {
@@ -137,14 +128,14 @@ impl<'a> Listing<'a> {
     }
 
     fn check(&mut self, block: &Block, reader: &Reader, output: &mut Text) {
-        let is_clean = slot(&mut self.checked, block.index());
-        if std::mem::replace(is_clean, true) {
+        let clean = self.checked.entry(reader.decoder(), block);
+        if clean.replace(()).is_some() {
             return;
         }
         for instruction in reader.decoder().instructions(block) {
             if let Some((kind, text)) = check::disagreement(&instruction) {
                 error_line(reader.step_offset(), instruction.ip(), kind, &text, output);
-                *is_clean = false;
+                *clean = None;
             }
         }
     }
@@ -158,14 +149,6 @@ impl<'a> Listing<'a> {
         if self.flags.counts_blocks() {
             let blocks = if self.flags.decoding.insn_decoder { 0 } else { self.blocks };
             writeln!(output, "blocks:\t{blocks}.");
-        }
-    }
-}
-
-fn lines(renderer: &mut Renderer, reader: &Reader) -> impl Render {
-    |block: &Block, text: &mut Text| {
-        for instruction in reader.decoder().instructions(block) {
-            renderer.line(&instruction, reader.space(), text);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The line of one instruction, from its address on.
 
-use crate::{disassembly::Disassembler, flags::Layout};
+use crate::{address_field::AddressField, disassembly::Disassembler, flags::Layout};
 use libipt::code::Instruction;
 use libipt_cli::{Report, Text};
 use libipt_recording::{CodeFile, CodeSpace, symbols::Symbolizer};
@@ -60,7 +60,15 @@ impl Renderer {
         }
     }
 
-    pub(crate) fn line(&mut self, instruction: &Instruction, space: &CodeSpace, text: &mut Text) {
+    /// Appends the line to `text`, and the addresses in it to `fields`.
+    pub(crate) fn line(
+        &mut self,
+        instruction: &Instruction,
+        space: &CodeSpace,
+        text: &mut Text,
+        fields: &mut Vec<AddressField>,
+    ) {
+        fields.push(AddressField::padded(text.len() + ADDRESS_WIDTH, instruction.ip()));
         text.line(|line| {
             line.hex16(instruction.ip());
             if self.layout.raw_insn && !self.layout.no_inst {
@@ -77,6 +85,7 @@ impl Renderer {
             text.push("  ");
             text.push(words);
             padding = TEXT_WIDTH.saturating_sub(words.len());
+            fields.extend(disassembler.target().map(|it| AddressField::unpadded(text.len(), it)));
         }
         if self.layout.symbols || self.layout.source {
             self.names(instruction.ip(), space, padding, text);
