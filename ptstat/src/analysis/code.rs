@@ -3,7 +3,7 @@
 use crate::analysis::{
     form::{FormId, Forms},
     functions::{Functions, Place},
-    lists::Lists,
+    lists::{Lists, Relocate},
 };
 use libipt::{
     code::{Class, Instruction},
@@ -29,13 +29,24 @@ impl Op {
     }
 }
 
+impl Relocate for Op {
+    fn ip(&self) -> u64 {
+        self.place.ip
+    }
+
+    fn relocate(&mut self, distance: u64) {
+        self.place.ip = self.place.ip.wrapping_add(distance);
+    }
+}
+
 /// What is known about the traced code.
 pub(crate) struct Code {
     pub(crate) functions: Functions,
-    /// The mappings of the blocks that are asked about.
-    pub(crate) space: CodeSpace,
+    /// The mappings of the running process.
+    space: CodeSpace,
+    space_changes: u64,
     forms: Forms,
-    ops: Lists<Op>,
+    ops: Lists<Block, Op>,
     instructions: Vec<Instruction>,
 }
 
@@ -43,23 +54,55 @@ impl Code {
     pub(crate) fn new(functions: Functions) -> Self {
         Self {
             functions,
-            space: Default::default(),
-            forms: Default::default(),
-            ops: Default::default(),
-            instructions: Default::default(),
+            space: CodeSpace::new(),
+            space_changes: 0,
+            forms: Forms::default(),
+            ops: Lists::default(),
+            instructions: Vec::new(),
         }
     }
 
-    /// The instructions of `block`, and the forms that they refer to.
+    /// Turns to the mappings `space`, unless they are the present ones.
+    #[inline]
+    pub(crate) fn set_space(&mut self, space: &CodeSpace) {
+        if !space.is_same_version(&self.space) {
+            self.space = space.clone();
+            self.space_changes += 1;
+        }
+    }
+
+    pub(crate) fn space(&self) -> &CodeSpace {
+        &self.space
+    }
+
+    /// While this stays the same, so does the address of each transition.
+    #[inline]
+    pub(crate) fn space_changes(&self) -> u64 {
+        self.space_changes
+    }
+
+    /// The instructions of `block`, which is running now, and the forms that they refer to.
     #[inline]
     pub(crate) fn ops(&mut self, block: &Block, decoder: &Decoder) -> (&[Op], &Forms) {
-        let ops = self.ops.get(block.index(), |ops| {
+        self.ops_in(None, block, decoder)
+    }
+
+    /// Like [`ops`](Self::ops), but the block may have run in an earlier `space`.
+    #[inline]
+    pub(crate) fn ops_in(
+        &mut self,
+        space: Option<&CodeSpace>,
+        block: &Block,
+        decoder: &Decoder,
+    ) -> (&[Op], &Forms) {
+        let make = |ops: &mut Vec<Op>| {
+            let space = space.unwrap_or(&self.space);
             self.instructions.clear();
             self.instructions.extend(decoder.instructions(block));
             self.forms.identify(&self.instructions, |instruction, form| {
                 let class = instruction.class();
                 ops.push(Op {
-                    place: self.functions.place(&self.space, instruction.ip()),
+                    place: self.functions.place(space, instruction.ip()),
                     form,
                     size: instruction.bytes().len() as u8,
                     class,
@@ -67,8 +110,8 @@ impl Code {
                         && instruction.target() == Some(instruction.end()),
                 });
             });
-        });
-        (ops, &self.forms)
+        };
+        (self.ops.get(decoder, block, block.ip(), || block.ip(), make), &self.forms)
     }
 
     pub(crate) fn forms(&self) -> &Forms {
@@ -77,10 +120,5 @@ impl Code {
 
     pub(crate) fn place(&mut self, ip: u64) -> Place {
         self.functions.place(&self.space, ip)
-    }
-
-    /// To be called when the decoder forgets its blocks.
-    pub(crate) fn forget_blocks(&mut self) {
-        self.ops.clear();
     }
 }

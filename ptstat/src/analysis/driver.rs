@@ -50,6 +50,7 @@ pub(crate) struct Driver {
     /// Whether the reader leaves parts out.
     is_selective: bool,
     thread_numbers: FxHashMap<ThreadKey, usize>,
+    first_pid: Option<u32>,
     last_names: FxHashMap<(u32, u32), String>,
     /// The stream and thread of the last item.
     current: Option<(Option<Source>, ThreadKey)>,
@@ -80,6 +81,7 @@ impl Driver {
             scale,
             is_selective,
             thread_numbers: FxHashMap::default(),
+            first_pid: None,
             last_names: names.collect(),
             current: None,
             stream: StreamState::default(),
@@ -92,11 +94,7 @@ impl Driver {
     pub(crate) fn show<A: Analysis>(&mut self, item: &Item, reader: &Reader, analysis: &mut A) {
         let consumer = &mut Consumer { analysis, reader };
         match *item {
-            Item::Step(Step::CacheFull) => {
-                self.settle(consumer);
-                consumer.analysis.forget(reader.decoder());
-                self.code.forget_blocks();
-            }
+            Item::Step(Step::CacheFull) => self.with_env(consumer, A::settle),
             Item::Step(step) => self.step(step, consumer),
             Item::Error(error) => self.lose(Loss::Error(error), consumer),
             Item::Gap(gap) => self.lose(Loss::Gap(gap), consumer),
@@ -108,8 +106,7 @@ impl Driver {
     pub(crate) fn finish(&mut self, reader: &Reader, analysis: &mut impl Analysis) {
         let consumer = &mut Consumer { analysis, reader };
         self.charge(consumer);
-        self.settle(consumer);
-        consumer.analysis.forget(reader.decoder());
+        self.with_env(consumer, Analysis::settle);
     }
 
     #[inline]
@@ -125,12 +122,6 @@ impl Driver {
             threads: &self.findings.threads,
         };
         act(consumer.analysis, &mut env);
-    }
-
-    fn settle<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
-        if self.current.is_some() {
-            self.with_env(consumer, A::settle);
-        }
     }
 
     #[inline]
@@ -257,11 +248,15 @@ impl Driver {
         let context = consumer.reader.context();
         let space = consumer.reader.space();
         let key = context.thread.as_ref().map(|it| (it.pid, it.tid)).ok_or(context.source);
-        if self.current == Some((context.source, key)) && space.is_same_version(&self.code.space) {
+        self.code.set_space(space);
+        if self.current == Some((context.source, key)) {
             return;
         }
-        self.settle(consumer);
-        self.code.space = space.clone();
+        if let Ok((pid, _)) = key
+            && *self.first_pid.get_or_insert(pid) != pid
+        {
+            self.code.functions.note_second_process();
+        }
         if let Some((source, _)) = self.current.replace((context.source, key)) {
             self.other_streams.insert(source, self.stream);
         }

@@ -7,13 +7,12 @@ use libipt::flow::{Block, Decoder, Transition};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ExecutionCount([u64; 3]);
 
-/// A number below 3 for the outcome of a block.
-#[inline]
-pub(crate) fn outcome_index(block: &Block) -> usize {
-    block.taken().map_or(0, |taken| 1 + usize::from(taken))
-}
-
 impl ExecutionCount {
+    #[inline]
+    pub(crate) fn add(&mut self, block: &Block, times: u64) {
+        self.0[block.taken().map_or(0, |taken| 1 + usize::from(taken))] += times;
+    }
+
     pub(crate) fn total(&self) -> u64 {
         self.0.iter().sum()
     }
@@ -30,70 +29,105 @@ impl ExecutionCount {
     }
 }
 
-/// The executions since the last [`drain`](Self::drain), which costs only as much as there are
-/// different ones.
+/// How often each transition ran since the last [`drain`](Self::drain), which costs only as much
+/// as there are different ones.
+#[derive(Debug, Default)]
+pub(crate) struct TransitionCounts {
+    /// Narrow, so that more of them stay in the processor's cache.
+    counts: Vec<u32>,
+    touched: Vec<Transition>,
+    /// The sum of `counts`, which shows when one of them could overflow.
+    total: usize,
+}
+
+impl TransitionCounts {
+    /// If not, the counts must be drained before `transitions` are added.
+    pub(crate) fn has_room_for(&self, transitions: &[Transition]) -> bool {
+        transitions.len() <= u32::MAX as usize - self.total
+    }
+
+    /// Returns those of `transitions` that are new since the last drain, in order.
+    pub(crate) fn add(&mut self, transitions: &[Transition], decoder: &Decoder) -> &[Transition] {
+        self.total += transitions.len();
+        if self.counts.len() < decoder.transition_count() {
+            self.counts.resize(decoder.transition_count(), 0);
+        }
+        let known = self.touched.len();
+        let counts = self.counts.as_mut_slice();
+        for &transition in transitions {
+            let count = &mut counts[transition.index()];
+            if *count == 0 {
+                self.touched.push(transition);
+            }
+            *count += 1;
+        }
+        &self.touched[known..]
+    }
+
+    /// Hands over each block of each transition, and how often the transition ran.
+    pub(crate) fn drain(&mut self, decoder: &Decoder, mut take: impl FnMut(&Block, u64)) {
+        for transition in self.touched.drain(..) {
+            let times = std::mem::take(&mut self.counts[transition.index()]);
+            decoder.blocks(transition).for_each(|block| take(&block, times.into()));
+        }
+        self.total = 0;
+    }
+}
+
+/// The executions since the last [`drain`](Self::drain), wherever the code lay.
 #[derive(Debug, Default)]
 pub(crate) struct Executions {
-    /// Narrow, so that more of them stay in the processor's cache.
-    by_transition: Vec<u32>,
-    touched_transitions: Vec<Transition>,
-    /// The sum of `by_transition`, which shows when one of them could overflow.
-    transition_total: usize,
-    by_block: Vec<ExecutionCount>,
-    touched_blocks: Vec<Block>,
+    transitions: TransitionCounts,
+    blocks: BlockCounts,
+}
+
+#[derive(Debug, Default)]
+struct BlockCounts {
+    counts: Vec<ExecutionCount>,
+    touched: Vec<Block>,
+}
+
+impl BlockCounts {
+    #[inline]
+    fn add(&mut self, block: &Block, times: u64) {
+        if block.index() >= self.counts.len() {
+            self.counts.resize(block.index() + 1024, ExecutionCount::default());
+        }
+        let count = &mut self.counts[block.index()];
+        if count.total() == 0 {
+            self.touched.push(*block);
+        }
+        count.add(block, times);
+    }
 }
 
 impl Executions {
     #[inline]
-    pub(crate) fn add_block(&mut self, block: &Block, times: u64) {
-        if block.index() >= self.by_block.len() {
-            self.by_block.resize(block.index() + 1024, ExecutionCount::default());
-        }
-        let runs = &mut self.by_block[block.index()];
-        if runs.total() == 0 {
-            self.touched_blocks.push(*block);
-        }
-        runs.0[outcome_index(block)] += times;
+    pub(crate) fn add_block(&mut self, block: &Block) {
+        self.blocks.add(block, 1);
     }
 
     pub(crate) fn add_run(&mut self, transitions: &[Transition], decoder: &Decoder) {
-        if transitions.len() > u32::MAX as usize - self.transition_total {
+        if !self.transitions.has_room_for(transitions) {
             self.expand_transitions(decoder);
         }
-        self.transition_total += transitions.len();
-        if self.by_transition.len() < decoder.transition_count() {
-            self.by_transition.resize(decoder.transition_count(), 0);
-        }
-        let counts = self.by_transition.as_mut_slice();
-        for &transition in transitions {
-            let count = &mut counts[transition.index()];
-            if *count == 0 {
-                self.touched_transitions.push(transition);
-            }
-            *count += 1;
-        }
+        self.transitions.add(transitions, decoder);
     }
 
     fn expand_transitions(&mut self, decoder: &Decoder) {
-        let mut touched = std::mem::take(&mut self.touched_transitions);
-        for transition in touched.drain(..) {
-            let times = std::mem::take(&mut self.by_transition[transition.index()]);
-            decoder.blocks(transition).for_each(|block| self.add_block(&block, times.into()));
-        }
-        self.touched_transitions = touched;
-        self.transition_total = 0;
+        self.transitions.drain(decoder, |block, times| self.blocks.add(block, times));
     }
 
-    /// Hands over each block that ran, in no particular order. This must be done before the
-    /// decoder forgets them.
+    /// Hands over each block that ran, in no particular order and at the address that it has in
+    /// any process. This must be done before the decoder forgets them.
     pub(crate) fn drain(
         &mut self,
         decoder: &Decoder,
         mut take: impl FnMut(&Block, ExecutionCount),
     ) {
         self.expand_transitions(decoder);
-        for block in self.touched_blocks.drain(..) {
-            take(&block, std::mem::take(&mut self.by_block[block.index()]));
+        for block in self.blocks.touched.drain(..) {
+            take(&block, std::mem::take(&mut self.blocks.counts[block.index()]));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which function an address belongs to.
 
-use crate::analysis::profile::Function;
+use crate::analysis::{homes::Homes, profile::Function};
 use libipt_recording::{CodeSpace, symbols::Symbolizer};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -24,7 +24,10 @@ const MOST_FUNCTIONS: usize = 1 << 18;
 /// An address and what its symbol says about it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Place {
+    /// In the running process.
     pub(crate) ip: u64,
+    /// The same in every process; see [`homes`](super::homes).
+    pub(crate) home: u64,
     pub(crate) function: FunctionId,
     pub(crate) is_entry: bool,
     pub(crate) has_symbol: bool,
@@ -67,6 +70,8 @@ struct FunctionInfo {
 /// The functions met so far. Those with the same name in the same file count as one.
 pub(crate) struct Functions {
     symbolizer: Symbolizer,
+    homes: Homes,
+    is_one_process: bool,
     /// The name that the user asked about.
     wanted: Option<String>,
     entries: Vec<FunctionInfo>,
@@ -80,6 +85,8 @@ impl Functions {
     pub(crate) fn new(symbolizer: Symbolizer) -> Self {
         Self {
             symbolizer,
+            homes: Homes::default(),
+            is_one_process: true,
             wanted: None,
             entries: Vec::new(),
             by_name: Default::default(),
@@ -91,6 +98,17 @@ impl Functions {
     /// Makes [`is_wanted`](Self::is_wanted) true of the functions called `name`.
     pub(crate) fn want(&mut self, name: &str) {
         self.wanted = Some(name.into());
+    }
+
+    /// Whether all code so far ran in one process. Its addresses then name code better than homes,
+    /// as they also tell two mappings of one file apart.
+    #[inline]
+    pub(crate) fn is_one_process(&self) -> bool {
+        self.is_one_process
+    }
+
+    pub(crate) fn note_second_process(&mut self) {
+        self.is_one_process = false;
     }
 
     pub(crate) fn place(&mut self, space: &CodeSpace, ip: u64) -> Place {
@@ -109,7 +127,8 @@ impl Functions {
         });
         let is_start = symbol.as_ref().is_some_and(|symbol| symbol.offset() == 0);
         let is_entry = is_start && self.whole(function) == function;
-        Place { ip, function, is_entry, has_symbol: symbol.is_some() }
+        let home = location.map_or(ip, |location| self.homes.of(space, ip, location));
+        Place { ip, home, function, is_entry, has_symbol: symbol.is_some() }
     }
 
     /// The function that a call to `place` enters. Without a symbol it is named after the address.
@@ -118,13 +137,14 @@ impl Functions {
         if place.has_symbol {
             return place.function;
         }
-        match self.by_address.get(&(place.function, place.ip)) {
+        let address = if self.is_one_process { place.ip } else { place.home };
+        match self.by_address.get(&(place.function, address)) {
             Some(&id) => id,
             None if self.by_address.len() >= MOST_FUNCTIONS => place.function,
             None => {
                 let file = self.get(place.function).file.clone();
-                let id = self.named(&format!("{:#x}", place.ip), &file);
-                self.by_address.insert((place.function, place.ip), id);
+                let id = self.named(&format!("{address:#x}"), &file);
+                self.by_address.insert((place.function, address), id);
                 id
             }
         }

@@ -1,6 +1,10 @@
 //! How often each instruction ran, and from that the hottest functions, blocks and branches.
 
-use crate::analysis::{Analysis, Env, executions::Executions, functions::FunctionId};
+use crate::analysis::{
+    Analysis, Env,
+    functions::{FunctionId, Functions, Place},
+    located::LocatedExecutions,
+};
 use libipt::{
     code::Class,
     flow::{Block, Transition},
@@ -20,47 +24,81 @@ pub(crate) struct Site {
     pub(crate) class: Class,
 }
 
+impl Site {
+    fn add(&mut self, other: Self) {
+        self.runs += other.runs;
+        self.taken += other.taken;
+        self.not_taken += other.not_taken;
+        // Code that changed may have had several instructions here; any order gives this.
+        if (other.size, other.class as u8) > (self.size, self.class as u8) {
+            self.size = other.size;
+            self.class = other.class;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct SiteKey {
+    function: FunctionId,
+    home: u64,
+    /// The number of its distance from home while there was only one process; zero for none.
+    shift: u32,
+}
+
 /// The analysis that needs no call stacks.
 #[derive(Debug, Default)]
 pub(crate) struct HotSpots {
-    executions: Executions,
-    sites: FxHashMap<(FunctionId, u64), Site>,
+    executions: LocatedExecutions,
+    sites: FxHashMap<SiteKey, Site>,
+    /// The distances from its home at which code has run, each with a number.
+    shifts: FxHashMap<u64, u32>,
     /// The instructions that ran in each function, whatever `sites` has forgotten.
     pub(crate) own: FxHashMap<FunctionId, u64>,
     has_forgotten: bool,
 }
 
 impl Analysis for HotSpots {
-    fn block(&mut self, block: &Block, _: &mut Env<'_>) {
-        self.executions.add_block(block, 1);
+    fn block(&mut self, block: &Block, env: &mut Env<'_>) {
+        self.executions.add_block(block, env);
+        if self.executions.is_full() {
+            self.settle(env);
+        }
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        self.executions.add_run(transitions, env.decoder);
+        self.executions.add_run(transitions, env);
+        if self.executions.is_full() {
+            self.settle(env);
+        }
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        self.executions.drain(env.decoder, |block, runs| {
+        let is_one_process = env.code.functions.is_one_process();
+        self.executions.drain(env, |ops, _, count| {
             if self.sites.len() > MOST_SITES {
                 let mut counts: Vec<u64> = self.sites.values().map(|site| site.runs).collect();
                 let median = *counts.select_nth_unstable(MOST_SITES / 2).1;
                 self.sites.retain(|_, site| site.runs > median);
                 self.has_forgotten = true;
             }
-            for op in env.code.ops(block, env.decoder).0 {
-                *self.own.entry(op.place.function).or_default() += runs.total();
-                let site = self.sites.entry((op.place.function, op.place.ip)).or_default();
-                site.runs += runs.total();
-                // Code that changed may have had several instructions here; any order gives this.
-                if (op.size, op.class as u8) > (site.size, site.class as u8) {
-                    site.size = op.size;
-                    site.class = op.class;
+            for op in ops {
+                let Place { ip, home, function, .. } = op.place;
+                let mut key = SiteKey { function, home, shift: 0 };
+                if is_one_process && ip != home {
+                    let next = self.shifts.len() as u32 + 1;
+                    key.shift = *self.shifts.entry(ip.wrapping_sub(home)).or_insert(next);
                 }
                 // A conditional branch can only be the last instruction of a block.
-                if op.class == Class::Conditional {
-                    site.taken += runs.outcomes(true);
-                    site.not_taken += runs.outcomes(false);
-                }
+                let outcomes =
+                    |taken| if op.class == Class::Conditional { count.outcomes(taken) } else { 0 };
+                *self.own.entry(function).or_default() += count.total();
+                self.sites.entry(key).or_default().add(Site {
+                    runs: count.total(),
+                    taken: outcomes(true),
+                    not_taken: outcomes(false),
+                    size: op.size,
+                    class: op.class,
+                });
             }
         });
     }
@@ -76,10 +114,24 @@ impl HotSpots {
         })
     }
 
-    /// Every instruction that ran, by function and then by address.
-    pub(crate) fn sites(&self) -> Vec<(FunctionId, u64, Site)> {
-        let mut sites: Vec<_> = self.sites.iter().map(|(&(id, ip), &it)| (id, ip, it)).collect();
+    /// Every instruction that ran, by function and then by address. With several processes, that
+    /// is its home.
+    pub(crate) fn sites(&self, functions: &Functions) -> Vec<(FunctionId, u64, Site)> {
+        let mut shifts = vec![0; self.shifts.len() + 1];
+        if functions.is_one_process() {
+            self.shifts.iter().for_each(|(&shift, &number)| shifts[number as usize] = shift);
+        }
+        let address = |key: &SiteKey| key.home.wrapping_add(shifts[key.shift as usize]);
+        let mut sites: Vec<_> =
+            self.sites.iter().map(|(key, &site)| (key.function, address(key), site)).collect();
         sites.sort_unstable_by_key(|&(id, ip, _)| (id, ip));
+        sites.dedup_by(|(id, ip, site), (kept_id, kept_ip, kept)| {
+            let is_same = (id, ip) == (kept_id, kept_ip);
+            if is_same {
+                kept.add(*site);
+            }
+            is_same
+        });
         sites
     }
 }

@@ -1,49 +1,85 @@
-//! A cache of lists, by the index of a block or transition.
+//! A list for each block or transition, made once for all processes.
 
-use std::ops::Range;
+use libipt::flow::{Decoder, Indexed, Memo};
+use std::num::NonZeroU32;
 
-/// With more items than this, the cache starts afresh.
+/// With more items than this, the lists are made afresh. That also frees those whose indices the
+/// decoder has forgotten.
 const MOST_ITEMS: usize = 1 << 20;
 
+/// An item of a list, with run-time addresses.
+pub(crate) trait Relocate {
+    fn ip(&self) -> u64;
+
+    /// Adds `distance` to its addresses, wrapping around.
+    fn relocate(&mut self, distance: u64);
+}
+
+/// One index stands for the same code at any base. So a list is moved to where its code lies
+/// whenever it is asked for, which costs far less than making it again.
 #[derive(Debug)]
-pub(crate) struct Lists<T> {
-    /// Empty for a list that is not known.
-    ranges: Vec<Range<u32>>,
+pub(crate) struct Lists<K, T> {
+    lists: Memo<K, List>,
     items: Vec<T>,
 }
 
-impl<T> Default for Lists<T> {
+/// A range of the items.
+#[derive(Clone, Copy, Debug)]
+struct List {
+    start: u32,
+    len: NonZeroU32,
+    /// The `stamp` that it was last asked for with.
+    stamp: u64,
+}
+
+impl<K, T> Default for Lists<K, T> {
     fn default() -> Self {
-        Self { ranges: Vec::new(), items: Vec::new() }
+        Self { lists: Memo::default(), items: Vec::new() }
     }
 }
 
-impl<T> Lists<T> {
-    /// The list at `index`. If it is not known, `make` appends it to the vector given.
+impl<K: Indexed, T: Relocate> Lists<K, T> {
+    /// The list of `key`, starting at the address `ip()`. If it is not known, `make` appends it to
+    /// the vector given.
+    ///
+    /// `stamp` spares the call of `ip`: for one key, equal stamps must mean equal addresses.
     #[inline]
-    pub(crate) fn get(&mut self, index: usize, make: impl FnOnce(&mut Vec<T>)) -> &[T] {
-        if self.ranges.get(index).is_none_or(Range::is_empty) {
-            self.insert(index, make);
+    pub(crate) fn get(
+        &mut self,
+        decoder: &Decoder,
+        key: &K,
+        stamp: u64,
+        ip: impl FnOnce() -> u64,
+        make: impl FnOnce(&mut Vec<T>),
+    ) -> &[T] {
+        let Some(list) = self.lists.entry(decoder, key) else {
+            return self.insert(decoder, key, stamp, make);
+        };
+        let items = &mut self.items[list.start as usize..][..list.len.get() as usize];
+        if list.stamp != stamp {
+            list.stamp = stamp;
+            let distance = ip().wrapping_sub(items[0].ip());
+            items.iter_mut().for_each(|item| item.relocate(distance));
         }
-        let range = &self.ranges[index];
-        &self.items[range.start as usize..range.end as usize]
+        items
     }
 
     #[inline(never)]
-    fn insert(&mut self, index: usize, make: impl FnOnce(&mut Vec<T>)) {
+    fn insert(
+        &mut self,
+        decoder: &Decoder,
+        key: &K,
+        stamp: u64,
+        make: impl FnOnce(&mut Vec<T>),
+    ) -> &[T] {
         if self.items.len() > MOST_ITEMS {
-            self.clear();
+            self.lists.clear();
+            self.items.clear();
         }
-        let start = self.items.len() as u32;
+        let start = self.items.len();
         make(&mut self.items);
-        if index >= self.ranges.len() {
-            self.ranges.resize(index + 1, 0..0);
-        }
-        self.ranges[index] = start..self.items.len() as u32;
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.ranges.clear();
-        self.items.clear();
+        let len = NonZeroU32::new((self.items.len() - start) as u32);
+        *self.lists.entry(decoder, key) = len.map(|len| List { start: start as u32, len, stamp });
+        &self.items[start..]
     }
 }

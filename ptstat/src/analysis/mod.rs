@@ -11,9 +11,11 @@ pub(crate) mod driver;
 pub(crate) mod executions;
 pub(crate) mod form;
 pub(crate) mod functions;
+pub(crate) mod homes;
 pub(crate) mod hot_spots;
 pub(crate) mod inclusive;
 pub(crate) mod lists;
+pub(crate) mod located;
 pub(crate) mod profile;
 pub(crate) mod sampler;
 pub(crate) mod stacks;
@@ -64,12 +66,9 @@ pub(crate) trait Analysis {
     /// Some of what the thread did next is lost.
     fn gap(&mut self, _reason: &str, _scene: &mut Env<'_>) {}
 
-    /// The thread or its mappings are about to change, or the decoder to forget its blocks, or
-    /// the recording has ended: the last chance to look into the code shown so far.
-    fn settle(&mut self, _scene: &mut Env<'_>) {}
-
-    /// The decoder is about to forget its blocks and transitions, or the recording has ended.
-    fn forget(&mut self, _decoder: &Decoder) {}
+    /// The decoder is about to forget its blocks and transitions, or the recording has ended: the
+    /// last chance to look into those that were only counted.
+    fn settle(&mut self, _env: &mut Env<'_>) {}
 
     /// Whether there is no point in going on, as when output cannot be written.
     fn has_failed(&self) -> bool {
@@ -107,11 +106,6 @@ impl<A: Analysis, B: Analysis> Analysis for (A, B) {
     fn settle(&mut self, env: &mut Env<'_>) {
         self.0.settle(env);
         self.1.settle(env);
-    }
-
-    fn forget(&mut self, decoder: &Decoder) {
-        self.0.forget(decoder);
-        self.1.forget(decoder);
     }
 
     fn has_failed(&self) -> bool {

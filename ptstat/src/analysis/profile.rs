@@ -1,4 +1,4 @@
-//! What following the call stacks yields: a call tree for each thread, and a timeline of calls.
+//! What following the call stacks yields: call trees, and a timeline of calls.
 //!
 //! Names come from untrusted files and may hold any character.
 
@@ -40,9 +40,10 @@ pub(crate) struct Profile {
     pub(crate) time_unit: Option<TimeUnit>,
 }
 
-/// Every call stack that one thread had.
+/// Every call stack that one thread had, or all threads.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CallTree {
+    /// The default one in a tree of all threads.
     pub(crate) thread: Thread,
     /// A parent comes before its children, which all have different functions. There may be
     /// several roots, and the tree may be thousands of nodes deep.

@@ -4,11 +4,13 @@ use crate::analysis::{
     Env,
     code::Op,
     counter::{Counter, ParseError},
-    executions::outcome_index,
     form::Forms,
 };
-use libipt::flow::{Block, Transition};
-use std::{num::NonZeroU64, str::FromStr};
+use libipt::flow::{Block, Memo, Transition};
+use std::{
+    num::{NonZeroU32, NonZeroU64},
+    str::FromStr,
+};
 
 /// Whose instructions count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,28 +74,71 @@ impl Probe {
 
     /// What `op` adds. `taken` is its outcome, if it has one.
     fn amount(&self, op: &Op, taken: Option<bool>, forms: &Forms) -> u64 {
-        let Some(counter) = self.counter.filter(|_| self.mode.includes(op.place.ip)) else {
-            return 0;
-        };
-        let of_outcome = taken.map(Counter::of_outcome) == Some(counter);
-        forms.get(op.form).counts.get(counter) + u64::from(of_outcome)
+        let counter = self.counter.filter(|_| self.mode.includes(op.place.ip));
+        let amount = counter.map_or(0, |counter| forms.get(op.form).counts.get(counter));
+        amount + self.outcome_amount(op.place.ip, taken)
+    }
+
+    /// What the outcome of the branch at `ip` adds.
+    #[inline]
+    fn outcome_amount(&self, ip: u64, taken: Option<bool>) -> u64 {
+        let is_counted = |taken| self.counter == Some(Counter::of_outcome(taken));
+        u64::from(taken.is_some_and(is_counted) && self.mode.includes(ip))
     }
 }
 
-/// What each block or transition adds to each probe.
-#[derive(Debug, Default)]
-struct Amounts(Vec<u32>);
+/// What a block or transition adds to a probe. It holds one more than that, which keeps the entries
+/// of a memo at four bytes.
+#[derive(Clone, Copy, Debug)]
+struct Amount(NonZeroU32);
 
-/// An amount that has not been worked out, or is too large to keep.
-const UNKNOWN: u32 = u32::MAX;
+impl Amount {
+    /// `None` if it is too large to keep.
+    fn new(amount: u64) -> Option<Self> {
+        NonZeroU32::MIN.checked_add(amount.try_into().ok()?).map(Self)
+    }
+
+    #[inline]
+    fn get(self) -> u64 {
+        u64::from(self.0.get() - 1)
+    }
+}
+
+/// The amounts of one probe.
+#[derive(Debug, Default)]
+struct Amounts {
+    /// Without the outcome of the block's branch.
+    by_block: Memo<Block, Amount>,
+    by_transition: Memo<Transition, Amount>,
+}
 
 impl Amounts {
     #[inline]
-    fn row(&mut self, index: usize, width: usize) -> &mut [u32] {
-        if self.0.len() < (index + 1) * width {
-            self.0.resize((index + 1) * width, UNKNOWN);
+    fn of_block(&mut self, block: &Block, probe: &Probe, env: &mut Env<'_>) -> u64 {
+        let known = self.by_block.entry(env.decoder, block);
+        let amount = known.map(Amount::get).unwrap_or_else(|| {
+            let (ops, forms) = env.code.ops(block, env.decoder);
+            let sum = ops.iter().map(|op| probe.amount(op, None, forms)).sum();
+            *known = Amount::new(sum);
+            sum
+        });
+        amount + probe.outcome_amount(block.last_ip(), block.taken())
+    }
+
+    #[inline]
+    fn of_transition(&mut self, transition: Transition, probe: &Probe, env: &mut Env<'_>) -> u64 {
+        match self.by_transition.entry(env.decoder, &transition) {
+            Some(known) => known.get(),
+            None => self.add_transition(transition, probe, env),
         }
-        &mut self.0[index * width..][..width]
+    }
+
+    #[cold]
+    fn add_transition(&mut self, transition: Transition, probe: &Probe, env: &mut Env<'_>) -> u64 {
+        let sum =
+            env.decoder.blocks(transition).map(|block| self.of_block(&block, probe, env)).sum();
+        *self.by_transition.entry(env.decoder, &transition) = Amount::new(sum);
+        sum
     }
 }
 
@@ -105,35 +150,24 @@ pub(crate) struct Sampler {
     /// For each probe, what it has to count until it fires next. Never zero.
     countdowns: Vec<u64>,
     fired: Vec<u64>,
-    by_block: Amounts,
-    by_transition: Amounts,
+    amounts: Vec<Amounts>,
+    /// Takes the place of `countdowns` once it is known that no probe fires.
+    next_countdowns: Vec<u64>,
 }
 
 fn period(probe: &Probe) -> u64 {
     probe.period.map_or(u64::MAX, NonZeroU64::get)
 }
 
-/// Subtracts `amounts`, unless that would make a probe fire.
-#[inline]
-fn try_subtract(countdowns: &mut [u64], amounts: &[u32]) -> bool {
-    let is_quiet = |(&left, &amount): (&u64, &u32)| amount != UNKNOWN && u64::from(amount) < left;
-    let passes = countdowns.iter().zip(amounts).all(is_quiet);
-    if passes {
-        countdowns.iter_mut().zip(amounts).for_each(|(left, &amount)| *left -= u64::from(amount));
-    }
-    passes
-}
-
 impl Sampler {
     /// There must be at least one probe.
     pub(crate) fn new(probes: Vec<Probe>) -> Self {
-        let (countdowns, fired) = (probes.iter().map(period).collect(), vec![0; probes.len()]);
         Self {
+            countdowns: probes.iter().map(period).collect(),
+            fired: vec![0; probes.len()],
+            amounts: probes.iter().map(|_| Amounts::default()).collect(),
+            next_countdowns: vec![0; probes.len()],
             probes,
-            countdowns,
-            fired,
-            by_block: Default::default(),
-            by_transition: Default::default(),
         }
     }
 
@@ -154,48 +188,45 @@ impl Sampler {
 
     /// Counts `transitions` up to the first in which a probe fires, and returns how many that is.
     pub(crate) fn pass_run(&mut self, transitions: &[Transition], env: &mut Env<'_>) -> usize {
-        let mut passed = 0;
-        loop {
-            passed += self.pass_known(&transitions[passed..]);
-            let Some(&next) = transitions.get(passed) else { return passed };
-            let row = self.by_transition.row(next.index(), self.probes.len());
-            if row[0] == UNKNOWN {
-                row.fill(0);
-                for block in env.decoder.blocks(next) {
-                    let amounts = amounts_of(&block, &self.probes, &mut self.by_block, env);
-                    row.iter_mut().zip(amounts).for_each(|(a, b)| *a = a.saturating_add(*b));
-                }
-            }
-            if !try_subtract(&mut self.countdowns, row) {
-                return passed;
-            }
-            passed += 1;
+        if let [probe] = &self.probes[..] {
+            // A single countdown can stay in a register.
+            let mut left = self.countdowns[0];
+            let amounts = &mut self.amounts[0];
+            let passes = |transition: &&Transition| {
+                let amount = amounts.of_transition(**transition, probe, env);
+                let passes = amount < left;
+                left -= if passes { amount } else { 0 };
+                passes
+            };
+            let passed = transitions.iter().take_while(passes).count();
+            self.countdowns[0] = left;
+            return passed;
         }
-    }
-
-    /// Like [`pass_run`](Self::pass_run), but also stops at a transition that is new.
-    fn pass_known(&mut self, transitions: &[Transition]) -> usize {
-        let amounts = self.by_transition.0.as_slice();
-        let width = self.probes.len();
-        let passes = |countdowns: &mut [u64], transition: &Transition| {
-            let start = transition.index() * countdowns.len();
-            let row = amounts.get(start..start + countdowns.len());
-            row.is_some_and(|row| try_subtract(countdowns, row))
+        let passes = |transition: &&Transition| {
+            self.try_subtract(|amounts, probe| amounts.of_transition(**transition, probe, env))
         };
-        if width > 1 {
-            return transitions.iter().take_while(|it| passes(&mut self.countdowns, it)).count();
-        }
-        // A single countdown can stay in a register.
-        let mut countdown = [self.countdowns[0]];
-        let passed = transitions.iter().take_while(|it| passes(&mut countdown, it)).count();
-        self.countdowns[0] = countdown[0];
-        passed
+        transitions.iter().take_while(passes).count()
     }
 
     /// Counts `block`, unless a probe fires in it.
     pub(crate) fn pass_block(&mut self, block: &Block, env: &mut Env<'_>) -> bool {
-        let amounts = amounts_of(block, &self.probes, &mut self.by_block, env);
-        try_subtract(&mut self.countdowns, amounts)
+        self.try_subtract(|amounts, probe| amounts.of_block(block, probe, env))
+    }
+
+    /// Subtracts from each countdown its `amount`, unless that would make a probe fire.
+    #[inline]
+    fn try_subtract(&mut self, mut amount: impl FnMut(&mut Amounts, &Probe) -> u64) -> bool {
+        let countdowns = self.countdowns.iter().zip(&mut self.next_countdowns);
+        for ((amounts, probe), (left, next)) in
+            self.amounts.iter_mut().zip(&self.probes).zip(countdowns)
+        {
+            *next = left.saturating_sub(amount(amounts, probe));
+            if *next == 0 {
+                return false;
+            }
+        }
+        std::mem::swap(&mut self.countdowns, &mut self.next_countdowns);
+        true
     }
 
     /// Counts one instruction, and appends to `hits` the probes that fire and how often.
@@ -239,30 +270,6 @@ impl Sampler {
             hits.extend(probe.period.map(|_| (index, times)));
         }
     }
-
-    /// To be called when the decoder forgets its blocks and transitions.
-    pub(crate) fn forget(&mut self) {
-        self.by_block.0.clear();
-        self.by_transition.0.clear();
-    }
-}
-
-fn amounts_of<'a>(
-    block: &Block,
-    probes: &[Probe],
-    by_block: &'a mut Amounts,
-    env: &mut Env<'_>,
-) -> &'a [u32] {
-    let row = by_block.row(3 * block.index() + outcome_index(block), probes.len());
-    if row[0] == UNKNOWN {
-        let (ops, forms) = env.code.ops(block, env.decoder);
-        for (sum, probe) in row.iter_mut().zip(probes) {
-            let amounts =
-                with_outcomes(ops, block).map(|(op, taken)| probe.amount(op, taken, forms));
-            *sum = amounts.sum::<u64>().try_into().unwrap_or(UNKNOWN);
-        }
-    }
-    row
 }
 
 /// The instructions of `block`, each with its outcome; only the last can have one.

@@ -32,7 +32,7 @@ impl Tally {
     #[inline]
     pub fn add(&mut self, step: &Step, decoder: &Decoder) {
         match step {
-            Step::Block(block) => self.executions.add_block(block, 1),
+            Step::Block(block) => self.executions.add_block(block),
             Step::Run(run) => {
                 let transitions = decoder.transitions();
                 let is_detailed = !transitions.is_empty() || run.instruction_count() == 0;

@@ -9,7 +9,7 @@ use crate::analysis::{
     profile::Timeline,
     stacks::{BuiltTrees, Stacks, TimelineFeed, Trees},
 };
-use libipt::flow::Detail;
+use libipt::flow::{Detail, Recovery};
 use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
 use libipt_recording::Selection;
 use std::{cell::RefCell, io, rc::Rc};
@@ -41,9 +41,9 @@ impl<'a> Job<'a> {
     ) -> Result<Self, Failure> {
         let mut request = Request::default();
         request.options.detail = Detail::Transitions;
+        request.options.share_code = true;
         // A stale return address would count instructions that never ran.
-        request.options.resync_on_error = true;
-        request.options.resync_cautiously = true;
+        request.options.set_recovery(Recovery::Cautious);
         request.options.track_time = clocks;
         request.options.report_time = clocks;
         let session = Session::open(flags, request, output, report)?;
@@ -84,9 +84,9 @@ impl<'a> Job<'a> {
         Ok((driver.code, driver.findings))
     }
 
-    /// Builds the call trees.
-    pub(crate) fn build_trees(self) -> Result<(BuiltTrees, Findings), Failure> {
-        let mut stacks = Stacks::new(Trees::default());
+    /// Builds a call tree for each thread or, without `by_thread`, one for all.
+    pub(crate) fn build_trees(self, by_thread: bool) -> Result<(BuiltTrees, Findings), Failure> {
+        let mut stacks = Stacks::new(Trees::new(by_thread));
         let (code, findings) = self.run(&mut stacks)?;
         Ok((stacks.into_trees(&code.functions, &findings), findings))
     }

@@ -1,6 +1,6 @@
 //! Fragments: stretches of code in which the call stack cannot change.
 
-use crate::analysis::{code::Op, counter::Counter, form::Forms, functions::Place};
+use crate::analysis::{code::Op, counter::Counter, form::Forms, functions::Place, lists::Relocate};
 use libipt::code::Class;
 
 /// How control leaves a fragment.
@@ -31,6 +31,17 @@ pub(crate) struct Fragment {
     pub(crate) instructions: u32,
     pub(crate) float_instructions: u32,
     pub(crate) float_operations: u32,
+}
+
+impl Relocate for Fragment {
+    fn ip(&self) -> u64 {
+        self.start.ip
+    }
+
+    fn relocate(&mut self, distance: u64) {
+        self.start.ip = self.start.ip.wrapping_add(distance);
+        self.end = self.end.wrapping_add(distance);
+    }
 }
 
 impl Fragment {

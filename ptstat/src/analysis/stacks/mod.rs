@@ -10,11 +10,12 @@ mod rules;
 mod scope;
 mod timeline;
 mod tree;
+mod trees;
 
 pub(crate) use fragment::Fragment;
 pub(crate) use scope::{Scope, Work};
 pub(crate) use timeline::TimelineFeed;
-pub(crate) use tree::{BuiltTrees, Trees};
+pub(crate) use trees::{BuiltTrees, Trees};
 
 use crate::analysis::{
     Analysis, Elapsed, Env,
@@ -80,8 +81,8 @@ pub(crate) struct Callee {
 /// The analysis that follows call stacks.
 pub(crate) struct Stacks<W: Watcher> {
     threads: Threads<W>,
-    by_block: Lists<Fragment>,
-    by_transition: Lists<Fragment>,
+    by_block: Lists<Block, Fragment>,
+    by_transition: Lists<Transition, Fragment>,
 }
 
 struct Threads<W: Watcher> {
@@ -164,15 +165,21 @@ impl<W: Watcher> Stacks<W> {
 #[inline]
 fn fragments_of<'a>(
     block: &Block,
-    by_block: &'a mut Lists<Fragment>,
+    by_block: &'a mut Lists<Block, Fragment>,
     code: &mut Code,
     decoder: &Decoder,
 ) -> &'a [Fragment] {
-    by_block.get(block.index(), |fragments| {
-        let first = fragments.len();
-        let (ops, forms) = code.ops(block, decoder);
-        ops.iter().for_each(|op| Fragment::of(op, forms).append_to(fragments, first));
-    })
+    by_block.get(
+        decoder,
+        block,
+        block.ip(),
+        || block.ip(),
+        |fragments| {
+            let first = fragments.len();
+            let (ops, forms) = code.ops(block, decoder);
+            ops.iter().for_each(|op| Fragment::of(op, forms).append_to(fragments, first));
+        },
+    )
 }
 
 impl<W: Watcher> Analysis for Stacks<W> {
@@ -182,11 +189,14 @@ impl<W: Watcher> Analysis for Stacks<W> {
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
+        let decoder = env.decoder;
+        let stamp = env.code.space_changes();
         for &transition in transitions {
-            let fragments = self.by_transition.get(transition.index(), |fragments| {
+            let ip = || decoder.blocks(transition).next().map_or(0, |first| first.ip());
+            let fragments = self.by_transition.get(decoder, &transition, stamp, ip, |fragments| {
                 let first = fragments.len();
-                for block in env.decoder.blocks(transition) {
-                    let more = fragments_of(&block, &mut self.by_block, env.code, env.decoder);
+                for block in decoder.blocks(transition) {
+                    let more = fragments_of(&block, &mut self.by_block, env.code, decoder);
                     more.iter().for_each(|fragment| fragment.append_to(fragments, first));
                 }
             });
@@ -219,11 +229,6 @@ impl<W: Watcher> Analysis for Stacks<W> {
 
     fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
         self.threads.frames(env).restart(Some(reason));
-    }
-
-    fn forget(&mut self, _: &Decoder) {
-        self.by_block.clear();
-        self.by_transition.clear();
     }
 
     fn has_failed(&self) -> bool {

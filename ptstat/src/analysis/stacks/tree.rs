@@ -1,12 +1,6 @@
-//! Building the call tree of each thread.
+//! One call tree, and the limits that all of them share.
 
-use super::{Callee, Fragment, Stacks, Watcher};
-use crate::analysis::{
-    Elapsed,
-    driver::Findings,
-    functions::{FunctionId, Functions},
-    profile::{self, CallTree, Profile, Thread},
-};
+use crate::analysis::functions::{FunctionId, Functions};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -18,26 +12,64 @@ const OVERFLOW: &str = "[too many stacks]";
 
 /// An index into the nodes of a [`Tree`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct NodeId(u32);
+pub(super) struct NodeId(u32);
 
 impl NodeId {
-    fn index(self) -> usize {
+    pub(super) fn index(self) -> usize {
         self.0 as usize
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct TreeNode {
-    parent: NodeId,
-    function: FunctionId,
+pub(super) struct TreeNode {
+    pub(super) parent: NodeId,
+    pub(super) function: FunctionId,
     level: u32,
-    instructions: u64,
-    time: u64,
-    calls: u64,
+    pub(super) instructions: u64,
+    pub(super) time: u64,
+    pub(super) calls: u64,
+}
+
+/// What all trees together have used of their limits.
+#[derive(Debug, Default)]
+pub(super) struct Budget {
+    node_count: usize,
+    was_too_deep: bool,
+    /// The function called [`OVERFLOW`], once it is needed.
+    overflow: Option<FunctionId>,
+}
+
+impl Budget {
+    #[inline]
+    pub(super) fn is_spent(&self) -> bool {
+        self.node_count >= MOST_NODES
+    }
+
+    pub(super) fn is_half_spent(&self) -> bool {
+        self.node_count >= MOST_NODES / 2
+    }
+
+    /// What to say about the limits that were reached.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let too_deep = self.was_too_deep.then(|| {
+            format!(
+                "stacks deeper than {MOST_LEVELS} frames are cut short: they show their outermost \
+                 frames and the running function"
+            )
+        });
+        let too_many = self.overflow.map(|_| {
+            format!(
+                "there are more than {MOST_NODES} different stacks; the rest are under {OVERFLOW} \
+                 and missing from the inclusive figures of their callers; select less with \
+                 --from, --to or --tid"
+            )
+        });
+        too_deep.into_iter().chain(too_many).collect()
+    }
 }
 
 #[derive(Debug)]
-struct Tree {
+pub(super) struct Tree {
     nodes: Vec<TreeNode>,
     children: FxHashMap<(NodeId, FunctionId), NodeId>,
     /// Stands for the unknown caller of the outermost functions.
@@ -52,232 +84,116 @@ impl Default for Tree {
     fn default() -> Self {
         Self {
             nodes: vec![TreeNode::default()],
-            children: Default::default(),
+            children: FxHashMap::default(),
             root: NodeId(0),
-            former_roots: Default::default(),
-            samples: Default::default(),
+            former_roots: Vec::new(),
+            samples: BTreeMap::new(),
         }
     }
 }
 
 impl Tree {
-    fn node(&mut self, id: NodeId) -> &mut TreeNode {
+    #[inline]
+    pub(super) fn node(&mut self, id: NodeId) -> &mut TreeNode {
         &mut self.nodes[id.index()]
     }
-}
 
-/// The watcher that builds call trees.
-#[derive(Debug, Default)]
-pub(crate) struct Trees {
-    node_count: usize,
-    was_too_deep: bool,
-    /// The function called [`OVERFLOW`], once it is needed.
-    overflow: Option<FunctionId>,
-}
-
-/// The trees of one thread.
-#[derive(Debug, Default)]
-pub(crate) struct TreeThread {
-    /// What ran since the last restart. More of its callers may yet be discovered.
-    open: Tree,
-    /// The node in `open` of each frame.
-    path: Vec<NodeId>,
-    /// What ran before.
-    settled: Tree,
-}
-
-impl TreeThread {
-    /// Counts samples of the present stack.
-    pub(crate) fn sample(&mut self, probe: usize, count: u64) {
-        if let Some(&node) = self.path.last() {
-            let samples = self.open.samples.entry((node, probe)).or_default();
-            *samples = samples.saturating_add(count);
-        }
+    /// The first is the root, unless [`put_under`](Self::put_under) has made another.
+    pub(super) fn nodes(&self) -> &[TreeNode] {
+        &self.nodes
     }
-}
 
-impl Trees {
-    /// The node for a call of `function` from `parent`.
+    pub(super) fn samples(&self) -> impl Iterator<Item = (NodeId, usize, u64)> {
+        self.samples.iter().map(|(&(node, probe), &count)| (node, probe, count))
+    }
+
+    pub(super) fn add_samples(&mut self, node: NodeId, probe: usize, count: u64) {
+        let sum = self.samples.entry((node, probe)).or_default();
+        *sum = sum.saturating_add(count);
+    }
+
+    /// The node for a call of `function` from `caller`, or for an outermost one.
     #[inline]
-    fn child(&mut self, tree: &mut Tree, parent: NodeId, function: FunctionId) -> NodeId {
-        match tree.children.get(&(parent, function)) {
-            Some(&child) => child,
-            None => self.new_child(tree, parent, function),
-        }
-    }
-
-    fn new_child(&mut self, tree: &mut Tree, mut parent: NodeId, function: FunctionId) -> NodeId {
-        if tree.node(parent).level >= MOST_LEVELS {
-            self.was_too_deep = true;
-            parent = tree.node(parent).parent;
-        }
-        self.node_under(tree, parent, function)
-    }
-
-    fn node_under(&mut self, tree: &mut Tree, parent: NodeId, function: FunctionId) -> NodeId {
-        *tree.children.entry((parent, function)).or_insert_with(|| {
-            self.node_count += 1;
-            let level = tree.nodes[parent.index()].level + 1;
-            tree.nodes.push(TreeNode { parent, function, level, ..TreeNode::default() });
-            NodeId(tree.nodes.len() as u32 - 1)
-        })
-    }
-
-    /// Like [`child`](Self::child), once there is no room for new stacks.
-    #[cold]
-    fn child_when_full(
+    pub(super) fn callee(
         &mut self,
-        tree: &mut Tree,
-        parent: NodeId,
+        caller: Option<NodeId>,
         function: FunctionId,
+        budget: &mut Budget,
         functions: &mut Functions,
     ) -> NodeId {
-        tree.children.get(&(parent, function)).copied().unwrap_or_else(|| {
-            let overflow = *self.overflow.get_or_insert_with(|| functions.named(OVERFLOW, ""));
-            let overflow = self.node_under(tree, tree.root, overflow);
-            self.node_under(tree, overflow, function)
+        let parent = caller.unwrap_or(self.root);
+        match self.children.get(&(parent, function)) {
+            Some(&child) => child,
+            None if budget.is_spent() => self.overflow(function, budget, functions),
+            None => self.child(parent, function, budget),
+        }
+    }
+
+    #[cold]
+    fn overflow(
+        &mut self,
+        function: FunctionId,
+        budget: &mut Budget,
+        functions: &mut Functions,
+    ) -> NodeId {
+        let overflow = *budget.overflow.get_or_insert_with(|| functions.named(OVERFLOW, ""));
+        let overflow = self.child(self.root, overflow, budget);
+        self.child(overflow, function, budget)
+    }
+
+    fn child(&mut self, mut parent: NodeId, function: FunctionId, budget: &mut Budget) -> NodeId {
+        if self.node(parent).level >= MOST_LEVELS {
+            budget.was_too_deep = true;
+            parent = self.node(parent).parent;
+        }
+        *self.children.entry((parent, function)).or_insert_with(|| {
+            budget.node_count += 1;
+            let level = self.nodes[parent.index()].level + 1;
+            self.nodes.push(TreeNode { parent, function, level, ..TreeNode::default() });
+            NodeId(self.nodes.len() as u32 - 1)
         })
     }
 
-    /// Adds the open tree to the settled one.
-    fn settle(&mut self, state: &mut TreeThread) {
-        let open = std::mem::take(&mut state.open);
-        let settled = &mut state.settled;
-        self.node_count -= open.nodes.len() - 1;
-        let mut moved = vec![None; open.nodes.len()];
-        moved[open.root.index()] = Some(settled.root);
+    /// Makes `caller` the caller of all outermost functions, and returns its node. `None` if a
+    /// limit forbids that.
+    pub(super) fn put_under(&mut self, caller: FunctionId, budget: &mut Budget) -> Option<NodeId> {
+        let is_too_deep = self.former_roots.len() >= MOST_LEVELS as usize;
+        budget.was_too_deep |= is_too_deep;
+        if is_too_deep || budget.is_spent() {
+            return None;
+        }
+        let node = self.root;
+        let root = NodeId(self.nodes.len() as u32);
+        budget.node_count += 1;
+        self.nodes.push(TreeNode::default());
+        *self.node(node) = TreeNode { parent: root, function: caller, ..TreeNode::default() };
+        self.children.insert((root, caller), node);
+        self.former_roots.push(node);
+        self.root = root;
+        Some(node)
+    }
+
+    /// Adds `other` to this tree, and turns `path` from nodes of that into nodes of this.
+    pub(super) fn absorb(&mut self, other: Self, path: &mut [NodeId], budget: &mut Budget) {
+        budget.node_count -= other.nodes.len() - 1;
+        let mut moved = vec![None; other.nodes.len()];
+        moved[other.root.index()] = Some(self.root);
         // Only a former root is older than its parent.
-        let former_roots = open.former_roots.iter().rev().map(|&id| id.index());
-        for id in former_roots.chain(0..open.nodes.len()) {
-            let node = open.nodes[id];
+        let former_roots = other.former_roots.iter().rev().map(|id| id.index());
+        for id in former_roots.chain(0..other.nodes.len()) {
+            let node = other.nodes[id];
             if let (None, Some(parent)) = (moved[id], moved[node.parent.index()]) {
-                let target = *moved[id].insert(self.child(settled, parent, node.function));
-                let sum = settled.node(target);
+                let target = *moved[id].insert(self.child(parent, node.function, budget));
+                let sum = self.node(target);
                 sum.instructions += node.instructions;
                 sum.time = sum.time.saturating_add(node.time);
                 sum.calls += node.calls;
             }
         }
-        for ((node, probe), count) in open.samples {
-            if let Some(node) = moved[node.index()] {
-                let sum = settled.samples.entry((node, probe)).or_default();
-                *sum = sum.saturating_add(count);
-            }
-        }
-    }
-}
-
-impl Watcher for Trees {
-    type PerThread = TreeThread;
-
-    fn new_thread(&mut self, _: &Thread) -> TreeThread {
-        TreeThread::default()
-    }
-
-    #[inline]
-    fn enter(&mut self, state: &mut TreeThread, callee: Callee, functions: &mut Functions) {
-        let tree = &mut state.open;
-        let parent = state.path.last().copied().unwrap_or(tree.root);
-        let node = match self.node_count < MOST_NODES {
-            true => self.child(tree, parent, callee.function),
-            false => self.child_when_full(tree, parent, callee.function, functions),
-        };
-        tree.node(node).calls += u64::from(callee.is_call);
-        state.path.push(node);
-    }
-
-    #[inline]
-    fn leave(&mut self, state: &mut TreeThread) {
-        state.path.pop();
-    }
-
-    fn discover(&mut self, state: &mut TreeThread, caller: FunctionId, functions: &mut Functions) {
-        let tree = &mut state.open;
-        let is_too_deep = tree.former_roots.len() >= MOST_LEVELS as usize;
-        if is_too_deep || self.node_count >= MOST_NODES {
-            self.was_too_deep |= is_too_deep;
-            return self.enter(state, Callee { function: caller, is_call: false }, functions);
-        }
-        let node = tree.root;
-        let root = NodeId(tree.nodes.len() as u32);
-        self.node_count += 1;
-        tree.nodes.push(TreeNode::default());
-        *tree.node(node) = TreeNode { parent: root, function: caller, ..TreeNode::default() };
-        tree.children.insert((root, caller), node);
-        tree.former_roots.push(node);
-        tree.root = root;
-        state.path.push(node);
-    }
-
-    fn restart(&mut self, state: &mut TreeThread, _: Option<&str>) {
-        self.settle(state);
-    }
-
-    #[inline]
-    fn spend(&mut self, state: &mut TreeThread, fragment: &Fragment) {
-        if let Some(&node) = state.path.last() {
-            state.open.node(node).instructions += u64::from(fragment.instructions);
-        }
-    }
-
-    fn elapse(&mut self, state: &mut TreeThread, elapsed: Elapsed) {
-        if let Some(&node) = state.path.last() {
-            let node = state.open.node(node);
-            node.time = node.time.saturating_add(elapsed.time);
-        }
-    }
-}
-
-/// The call trees, and what else building them yields.
-pub(crate) struct BuiltTrees {
-    pub(crate) profile: Profile,
-    /// For each tree: the samples by node and probe.
-    pub(crate) samples: Vec<Vec<((usize, usize), u64)>>,
-    /// The limits that were reached.
-    pub(crate) notes: Vec<String>,
-}
-
-impl Stacks<Trees> {
-    pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> BuiltTrees {
-        let (trees, mut states) = self.finish();
-        states.retain(|(_, state)| state.settled.nodes.len() > 1);
-        states.sort_by_key(|&(thread, _)| &findings.threads[thread]);
-
-        let mut profile = Profile { time_unit: findings.time_unit, ..Profile::default() };
-        let mut numbers = FxHashMap::default();
-        let mut samples = Vec::new();
-        for (thread, TreeThread { settled, .. }) in states {
-            // The root is left out.
-            let nodes = settled.nodes[1..].iter().map(|node| profile::Node {
-                parent: node.parent.index().checked_sub(1),
-                function: *numbers.entry(node.function).or_insert_with(|| {
-                    profile.functions.push(functions.get(node.function).clone());
-                    profile.functions.len() - 1
-                }),
-                instructions: node.instructions,
-                time: node.time,
-                calls: node.calls,
-            });
-            let thread = findings.threads[thread].clone();
-            profile.trees.push(CallTree { thread, nodes: nodes.collect() });
-            let renumber =
-                |((node, probe), count): ((NodeId, _), _)| ((node.index() - 1, probe), count);
-            samples.push(settled.samples.into_iter().map(renumber).collect());
-        }
-
-        let too_deep = trees.was_too_deep.then(|| {
-            format!(
-                "stacks deeper than {MOST_LEVELS} frames are cut short: they show their outermost \
-                 frames and the running function"
-            )
-        });
-        let too_many = trees.overflow.map(|_| {
-            format!(
-                "there are more than {MOST_NODES} different stacks; the rest are under {OVERFLOW} \
-                 and missing from the inclusive figures of their callers; select less with \
-                 --from, --to or --tid"
-            )
-        });
-        BuiltTrees { profile, samples, notes: too_deep.into_iter().chain(too_many).collect() }
+        let moved = |node: NodeId| moved[node.index()].expect("every node descends from the root");
+        other
+            .samples()
+            .for_each(|(node, probe, count)| self.add_samples(moved(node), probe, count));
+        path.iter_mut().for_each(|node| *node = moved(*node));
     }
 }

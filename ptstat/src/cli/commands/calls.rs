@@ -33,7 +33,7 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let (built, _) = Job::open(&flags.input, true, output, report)?.build_trees()?;
+    let (built, _) = Job::open(&flags.input, true, output, report)?.build_trees(true)?;
     let profile = &built.profile;
     let is_json = flags.format.json;
     let mut columns = vec!["calls", "instructions", "own_instructions"];

@@ -4,8 +4,8 @@ use super::distinct;
 use crate::{
     Counter, Tally,
     analysis::{
-        Analysis, Elapsed, Env, code::Op, counter::Counts, executions::Executions,
-        functions::FunctionId,
+        Analysis, Elapsed, Env, code::Op, counter::Counts, functions::FunctionId,
+        located::LocatedExecutions,
     },
     cli::{
         answer::{Answer, LimitedFormat},
@@ -13,7 +13,7 @@ use crate::{
         table::{Cell, Table, json_row},
     },
 };
-use libipt::flow::{Block, Decoder, Transition};
+use libipt::flow::{Block, Transition};
 use libipt_cli::{Failure, Output, Report, flags::InputFlags};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
@@ -58,7 +58,7 @@ pub(super) struct Total {
 
 impl Analysis for Total {
     fn block(&mut self, block: &Block, _: &mut Env<'_>) {
-        self.tally.executions().add_block(block, 1);
+        self.tally.executions().add_block(block);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
@@ -70,15 +70,18 @@ impl Analysis for Total {
         self.cycles = self.cycles.saturating_add(elapsed.cycles);
     }
 
-    fn forget(&mut self, decoder: &Decoder) {
-        self.tally.expand(decoder);
+    fn settle(&mut self, env: &mut Env<'_>) {
+        self.tally.expand(env.decoder);
     }
 }
 
 /// The analysis that adds up each function, or each thread.
+#[derive(Default)]
 struct Breakdown {
     by_thread: bool,
-    executions: Executions,
+    /// With `by_thread`, the thread that `executions` are of.
+    thread: usize,
+    executions: LocatedExecutions,
     counts: FxHashMap<Part, Counts>,
 }
 
@@ -99,13 +102,26 @@ impl Part {
     }
 }
 
+impl Breakdown {
+    /// Settles if the code that comes next cannot be added to the executions so far.
+    #[inline]
+    fn prepare(&mut self, env: &mut Env<'_>) {
+        if self.executions.is_full() || self.by_thread && self.thread != env.thread {
+            self.settle(env);
+            self.thread = env.thread;
+        }
+    }
+}
+
 impl Analysis for Breakdown {
-    fn block(&mut self, block: &Block, _: &mut Env<'_>) {
-        self.executions.add_block(block, 1);
+    fn block(&mut self, block: &Block, env: &mut Env<'_>) {
+        self.prepare(env);
+        self.executions.add_block(block, env);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        self.executions.add_run(transitions, env.decoder);
+        self.prepare(env);
+        self.executions.add_run(transitions, env);
     }
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
@@ -116,11 +132,10 @@ impl Analysis for Breakdown {
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        self.executions.drain(env.decoder, |block, runs| {
-            let (ops, forms) = env.code.ops(block, env.decoder);
+        self.executions.drain(env, |ops, forms, runs| {
             let mut parts = ops.chunk_by(|a, b| a.place.function == b.place.function).peekable();
             while let Some(ops) = parts.next() {
-                let key = Part::new(self.by_thread, env.thread, &ops[0]);
+                let key = Part::new(self.by_thread, self.thread, &ops[0]);
                 let counts = self.counts.entry(key).or_default();
                 ops.iter().for_each(|op| counts.add_all(&forms.get(op.form).counts, runs.total()));
                 if parts.peek().is_none() {
@@ -160,11 +175,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
 
     let (findings, caveat, total, breakdown) = if let Some(by) = flags.by {
-        let mut parts = Breakdown {
-            by_thread: by == By::Thread,
-            executions: Default::default(),
-            counts: Default::default(),
-        };
+        let mut parts = Breakdown { by_thread: by == By::Thread, ..Breakdown::default() };
         let (code, findings) = job.run(&mut parts)?;
         let first = counters[0];
         let function = |part: Part| code.functions.get(part.function);

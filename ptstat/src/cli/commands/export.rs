@@ -153,7 +153,8 @@ fn build_trees(
     report: &mut Report,
 ) -> Result<(BuiltTrees, Findings), Failure> {
     let needs_clocks = kind == Kind::Pprof || flags.measure() == Some(Measure::Time);
-    let (built, findings) = Job::open(&flags.input, needs_clocks, output, report)?.build_trees()?;
+    let job = Job::open(&flags.input, needs_clocks, output, report)?;
+    let (built, findings) = job.build_trees(flags.by_thread || kind == Kind::Pprof)?;
     check_time(flags, &findings)?;
     Ok((built, findings))
 }

@@ -53,7 +53,7 @@ enum Sort {
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let job = Job::open(&flags.input, !flags.flat, output, report)?;
     let limit = flags.format.limit();
-    let mut both = (HotSpots::default(), Stacks::new(Trees::default()));
+    let mut both = (HotSpots::default(), Stacks::new(Trees::new(false)));
     let (code, findings) = if flags.flat { job.run(&mut both.0)? } else { job.run(&mut both)? };
     let hot_spots = both.0;
     let built = both.1.into_trees(&code.functions, &findings);
@@ -149,7 +149,7 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
 /// The tables of the hottest blocks and of the hottest conditional branches.
 fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
     let total = hot_spots.own.values().sum();
-    let mut sites = hot_spots.sites();
+    let mut sites = hot_spots.sites(functions);
 
     // The decoder's blocks overlap, and events cut them. These are the basic blocks: as long
     // as no branch leaves or enters.

@@ -125,7 +125,8 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         }
         By::Probe => Sink::Nothing,
         By::Function | By::Address => Sink::Places(Places::new(flags.by == By::Address)),
-        By::Stack => Sink::Stacks(Box::new(Stacks::new(Trees::default()))),
+        // Stacks with equal counts are listed in the order of their threads.
+        By::Stack => Sink::Stacks(Box::new(Stacks::new(Trees::new(true)))),
     };
     let mut sampling = Sampling::new(Sampler::new(all), sink, job.output());
     let (code, findings) = job.run(&mut sampling)?;

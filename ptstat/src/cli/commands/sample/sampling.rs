@@ -17,7 +17,7 @@ use crate::{
 };
 use libipt::{
     event::Event,
-    flow::{Block, Decoder, Transition},
+    flow::{Block, Transition},
 };
 use libipt_cli::{Failure, Output};
 use rustc_hash::FxHashMap;
@@ -149,7 +149,10 @@ impl<'a> Sampling<'a> {
         for (probe, count) in self.hits.drain(..) {
             match &mut self.sink {
                 Sink::Places(places) => places.add(probe, op, count),
-                Sink::Stacks(stacks) => stacks.current(env).1.sample(probe, count),
+                Sink::Stacks(stacks) => {
+                    let (trees, slot) = stacks.current(env);
+                    trees.sample(*slot, probe, count);
+                }
                 Sink::List(listing) if self.result.is_ok() => {
                     let output = &mut self.output.borrow_mut();
                     self.result = listing.write((probe, count), op, &self.sampler, env, output);
@@ -208,13 +211,6 @@ impl Analysis for Sampling<'_> {
     fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
         if let Some(stacks) = self.stacks() {
             stacks.gap(reason, env);
-        }
-    }
-
-    fn forget(&mut self, decoder: &Decoder) {
-        self.sampler.forget();
-        if let Some(stacks) = self.stacks() {
-            stacks.forget(decoder);
         }
     }
 

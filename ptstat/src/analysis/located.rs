@@ -1,0 +1,139 @@
+//! How often each block ran, for analyses that ask afterwards where in which file it lay.
+
+use crate::analysis::{
+    Env,
+    code::Op,
+    executions::{ExecutionCount, TransitionCounts},
+    form::Forms,
+};
+use libipt::flow::{Block, Decoder, Transition};
+use libipt_recording::CodeSpace;
+use rustc_hash::FxHashMap;
+
+/// With more rows than this, it is time to drain them.
+const MOST_ROWS: usize = 1 << 19;
+
+/// Executions that outlast changes of process. A block gets a row when it first runs, with the
+/// mappings of that time. From then on it is only counted, whichever process runs it.
+///
+/// While there is [only one process](super::functions::Functions::is_one_process), a block that
+/// runs at a second address gets a second row.
+#[derive(Debug, Default)]
+pub(crate) struct LocatedExecutions {
+    transitions: TransitionCounts,
+    rows: Rows,
+    /// That of [`Code`](super::code::Code) when code last ran.
+    space_changes: u64,
+}
+
+#[derive(Debug, Default)]
+struct Rows {
+    /// In the order in which they first ran, which decides their [homes](super::homes).
+    rows: Vec<(Block, ExecutionCount)>,
+    /// Each with the first row that was made in it.
+    spaces: Vec<(usize, CodeSpace)>,
+    /// By block index: the row that it last ran as.
+    current: Vec<Option<u32>>,
+    /// By block index and address: the rows of blocks that have more than one.
+    copies: FxHashMap<(usize, u64), u32>,
+}
+
+impl LocatedExecutions {
+    #[inline]
+    pub(crate) fn add_block(&mut self, block: &Block, env: &Env<'_>) {
+        self.follow_space(env);
+        self.rows.select(block, env);
+        self.rows.add(block, 1);
+    }
+
+    pub(crate) fn add_run(&mut self, transitions: &[Transition], env: &Env<'_>) {
+        self.follow_space(env);
+        if !self.transitions.has_room_for(transitions) {
+            self.expand_transitions(env.decoder);
+        }
+        // After this run, the decoder may give these blocks the addresses of another process.
+        for &new in self.transitions.add(transitions, env.decoder) {
+            env.decoder.blocks(new).for_each(|block| self.rows.select(&block, env));
+        }
+    }
+
+    /// New mappings of the only process may have the same code at another address. Making every
+    /// transition new again has its address looked at when it next runs.
+    #[inline]
+    fn follow_space(&mut self, env: &Env<'_>) {
+        if self.space_changes != env.code.space_changes() && env.code.functions.is_one_process() {
+            self.space_changes = env.code.space_changes();
+            self.expand_transitions(env.decoder);
+        }
+    }
+
+    fn expand_transitions(&mut self, decoder: &Decoder) {
+        self.transitions.drain(decoder, |block, times| self.rows.add(block, times));
+    }
+
+    /// Whether to [`drain`](Self::drain) now, so that memory stays bounded.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.rows.rows.len() > MOST_ROWS
+    }
+
+    /// Hands over the instructions of each block that ran. This must be done before the decoder
+    /// forgets them.
+    pub(crate) fn drain(
+        &mut self,
+        env: &mut Env<'_>,
+        mut take: impl FnMut(&[Op], &Forms, ExecutionCount),
+    ) {
+        self.expand_transitions(env.decoder);
+        let Rows { rows, spaces, current, copies } = &mut self.rows;
+        for (number, (first, space)) in spaces.iter().enumerate() {
+            let end = spaces.get(number + 1).map_or(rows.len(), |next| next.0);
+            for (block, count) in &rows[*first..end] {
+                current[block.index()] = None;
+                let (ops, forms) = env.code.ops_in(Some(space), block, env.decoder);
+                take(ops, forms, *count);
+            }
+        }
+        rows.clear();
+        spaces.clear();
+        copies.clear();
+    }
+}
+
+impl Rows {
+    /// Finds or makes the row for `block`, which is running now.
+    #[inline]
+    fn select(&mut self, block: &Block, env: &Env<'_>) {
+        let Some(row) = self.current.get(block.index()).copied().flatten() else {
+            return self.push(block, env.code.space());
+        };
+        if !env.code.functions.is_one_process() {
+            return;
+        }
+        let last_ip = self.rows[row as usize].0.ip();
+        if last_ip != block.ip() {
+            self.copies.insert((block.index(), last_ip), row);
+            match self.copies.get(&(block.index(), block.ip())) {
+                Some(&row) => self.current[block.index()] = Some(row),
+                None => self.push(block, env.code.space()),
+            }
+        }
+    }
+
+    fn push(&mut self, block: &Block, space: &CodeSpace) {
+        if self.spaces.last().is_none_or(|(_, last)| !last.is_same_version(space)) {
+            self.spaces.push((self.rows.len(), space.clone()));
+        }
+        if block.index() >= self.current.len() {
+            self.current.resize(block.index() + 1024, None);
+        }
+        self.current[block.index()] = Some(self.rows.len() as u32);
+        self.rows.push((*block, ExecutionCount::default()));
+    }
+
+    #[inline]
+    fn add(&mut self, block: &Block, times: u64) {
+        let row = self.current[block.index()].expect("a block is selected before it is counted");
+        self.rows[row as usize].1.add(block, times);
+    }
+}
