@@ -4,7 +4,7 @@ use crate::support::*;
 use fastrand::Rng;
 use insta::assert_snapshot;
 use libipt::packet::Packet::*;
-use libipt_recorder::perf::Kcore;
+use libipt_recorder::perf::{Kcore, Mapping, Origin, PerfData, Setup, Task};
 use libipt_tests::generate::{Knobs, damage_trace, generate};
 
 #[test]
@@ -126,6 +126,34 @@ fn threads_are_labelled_and_selected() {
     ] {
         let line = format!("ptxed --sysroot . -q --stat:insn {selection} threads.data");
         assert_eq!(folder.stdout(&line), format!("insn: {count}.\n"), "{selection}");
+    }
+}
+
+#[test]
+fn each_process_is_listed_with_its_own_addresses() {
+    let folder = Folder::new();
+    // 1: call 2f; lea rax, [rip]; jnz 1b; syscall; 2: jz 3f; 3: ret
+    folder.write("code", b"\xe8\x0b\0\0\0\x48\x8d\x05\0\0\0\0\x75\xf2\x0f\x05\x74\0\xc3");
+    // The targets of branches gain and lose digits, at 0xfff8 in the middle of the code.
+    let bases = [0x1000, 0x7000, 0x1000, 0x7f12_3456_7000, 0x5555_0000_0000, 0xfff8, 0x7000];
+    let mut data = PerfData::new(Setup { mtc: false, ..Setup::default() });
+    for (turn, base) in (1..).zip(bases) {
+        let origin = Origin { task: Task::process(turn), cpu: 0, tsc: u64::from(turn) << 16 };
+        let mut packets = vec![Psb, Tsc(origin.tsc + 0x100), PsbEnd, MODE_64, TipPge(ip(base))];
+        packets.extend([Tnt8(libipt::packet::Tnt { bits: 0b011_111, len: 6 }); 100]);
+        packets.extend([Tnt8(libipt::packet::Tnt { bits: 0b110, len: 3 }), DISABLE]);
+        folder.write(&format!("{base}.pt"), encode(&packets));
+        data.comm(origin, "job").mmap(origin, &Mapping::new("/code", 0, 0x1000, base));
+        data.switch_in(origin, Task::IDLE).switch_out(origin.later(0x1000), Task::IDLE);
+        data.trace(origin.later(0x1000), encode(&packets));
+    }
+    folder.write("all.data", data.to_file());
+    for flags in ["", "--att --raw-insn", "--no-inst", "--check", "--block:show-blocks"] {
+        let alone = |base| folder.stdout(&format!("ptxed {flags} --raw code:{base} {base}.pt"));
+        let expected = bases.map(alone).concat();
+        let together = folder.stdout(&format!("ptxed {flags} --sysroot . all.data"));
+        assert!(instruction_lines(&expected).count() > 7000);
+        assert!(instruction_lines(&together).eq(instruction_lines(&expected)), "{flags}");
     }
 }
 

@@ -3,6 +3,7 @@
 mod commands;
 mod missing_code;
 mod plain;
+mod processes;
 mod properties;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod recorded;

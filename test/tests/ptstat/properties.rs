@@ -13,6 +13,15 @@ use libipt_tests::generate::{Generated, Knobs, damage_trace, generate};
 use ptstat::{Counter, Tally};
 use std::collections::{BTreeMap, BTreeSet};
 
+/// One of each analysis that needs no time.
+pub(crate) const COMMANDS_WITH_WORKERS: [&str; 5] = [
+    "mix --json",
+    "count --by function --json",
+    "top --flat --json",
+    "sample -e br_tkn-all-9973 --by address --json",
+    "export",
+];
+
 fn input(run: &Generated) -> Input {
     let sections: Vec<_> = run.sections.iter().map(|it| (it.address, &it.bytes[..])).collect();
     Input::raw(&run.trace, &sections, &run.functions)
@@ -25,7 +34,7 @@ fn instructions(run: &Generated) -> Vec<Instruction> {
     decoded
 }
 
-fn executed(run: &Generated) -> Vec<Executed> {
+pub(crate) fn executed(run: &Generated) -> Vec<Executed> {
     let mut outcomes = run.outcomes.iter();
     let describe = |code: &Instruction| {
         let function = run.functions.iter().find(|function| function.1.contains(&code.ip()));
@@ -131,10 +140,19 @@ fn the_answer_is_the_same_for_any_number_of_threads() {
             "--nom-freq {} --mtc-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}",
             clock.nominal_freq, clock.mtc_freq, clock.cpuid_0x15_eax, clock.cpuid_0x15_ebx
         );
-        for command in ["mix", "top", "calls", "sample -e br_ins-all-997 --every 1ms --by stack"] {
+        // These need the time, so today one thread decodes for them whatever the flag says.
+        for command in ["top", "calls", "sample -e br_ins-all-997 --every 1ms --by stack"] {
             let answer =
                 |threads| input.text(&format!("{command} --json {clock} --threads {threads}"));
             assert!(answer(1) == answer(3), "seed {seed}: {command}");
+        }
+
+        // Workers only start far ahead of the main thread.
+        run.trace = run.trace.repeat((4_usize << 20).div_ceil(run.trace.len()));
+        let input = self::input(&run);
+        for command in COMMANDS_WITH_WORKERS {
+            let alone = input.text(&format!("{command} --threads 1"));
+            assert!(alone == input.text_with_workers(command), "seed {seed}: {command}");
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Making inputs for ptstat, running it, and reading its answers.
 
+use libipt_recorder::perf::PerfData;
 use libipt_tests::{tool, workspace_root};
 use serde_json::Value;
 use std::{
@@ -27,6 +28,16 @@ impl Input {
 
     pub(crate) fn perf_data(path: &Path, home: &Path) -> Self {
         Self { arguments: vec![path.into()], home: home.into(), _folder: None }
+    }
+
+    /// A perf.data and the files in the root folder of its machine.
+    pub(crate) fn recording(data: &PerfData, files: &[(&str, Vec<u8>)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+        let path = folder.path().join("perf.data");
+        data.save(&path).unwrap();
+        let arguments = vec!["--sysroot".into(), folder.path().into(), path.into()];
+        Self { arguments, home: folder.path().into(), _folder: Some(folder) }
     }
 
     /// A raw trace, and an ELF file with `sections` of code at their addresses.
@@ -85,6 +96,22 @@ impl Input {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// The output of `command` on three threads, of which a worker has decoded part of the trace.
+    pub(crate) fn text_with_workers(&self, command: &str) -> String {
+        // On a busy machine, the main thread may be done before a worker has had a turn.
+        for _ in 0..20 {
+            let mut ptstat = self.command(&format!("{command} --threads 3"));
+            let output = ptstat.env("PT_DECODER_STATS", "1").output().unwrap();
+            let messages = String::from_utf8(output.stderr).unwrap();
+            assert!(output.status.success(), "{command}: {messages}");
+            let (_, count) = messages.split_once("runs_from_workers: ").expect("statistics");
+            if !count.starts_with('0') {
+                return String::from_utf8(output.stdout).unwrap();
+            }
+        }
+        panic!("{command}: no run was taken over from a worker");
+    }
+
     pub(crate) fn json(&self, command: &str) -> Value {
         serde_json::from_str(&self.text(&format!("{command} --json"))).unwrap()
     }
@@ -125,7 +152,7 @@ pub(crate) fn rows(value: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// An executable with a segment for each section and a symbol for each function.
-fn elf(sections: &[(u64, &[u8])], functions: &[(String, Range<u64>)]) -> Vec<u8> {
+pub(crate) fn elf(sections: &[(u64, &[u8])], functions: &[(String, Range<u64>)]) -> Vec<u8> {
     const HEADER: usize = 64;
     const SEGMENT: usize = 56;
     const SYMBOL: usize = 24;
