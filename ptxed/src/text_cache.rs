@@ -8,8 +8,8 @@ use libipt::flow::{Block, Memo, Transition};
 use libipt_cli::{Failure, Output, Text};
 use libipt_recording::{CodeSpace, Reader};
 
-/// The cache starts afresh when it has this many bytes. That also frees the text of blocks that the
-/// decoder has forgotten.
+/// The cache starts afresh when it has this many bytes, without the fields, of which a line has at
+/// most two. That also frees the text of blocks that the decoder has forgotten.
 const MOST_BYTES: usize = 64 << 20;
 
 /// Consecutive items of a buffer.
@@ -67,9 +67,7 @@ pub(crate) struct TextCache {
 impl TextCache {
     #[inline]
     fn make_room(&mut self) {
-        if self.text.len() + size_of_val(&self.spans[..]) + size_of_val(&self.fields[..])
-            > MOST_BYTES
-        {
+        if self.text.len() + size_of_val(&self.spans[..]) > MOST_BYTES {
             self.text.clear();
             self.fields.clear();
             self.spans.clear();

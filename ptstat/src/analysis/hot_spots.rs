@@ -81,6 +81,10 @@ impl Analysis for HotSpots {
                 self.sites.retain(|_, site| site.runs > median);
                 self.has_forgotten = true;
             }
+            for ops in ops.chunk_by(|a, b| a.place.function == b.place.function) {
+                *self.own.entry(ops[0].place.function).or_default() +=
+                    count.total() * ops.len() as u64;
+            }
             for op in ops {
                 let Place { ip, home, function, .. } = op.place;
                 let mut key = SiteKey { function, home, shift: 0 };
@@ -91,7 +95,6 @@ impl Analysis for HotSpots {
                 // A conditional branch can only be the last instruction of a block.
                 let outcomes =
                     |taken| if op.class == Class::Conditional { count.outcomes(taken) } else { 0 };
-                *self.own.entry(function).or_default() += count.total();
                 self.sites.entry(key).or_default().add(Site {
                     runs: count.total(),
                     taken: outcomes(true),

@@ -64,6 +64,17 @@ impl<K: Indexed, T: Relocate> Lists<K, T> {
         items
     }
 
+    /// Brings the list of `key` into the processor's cache. In a loop over many keys the loads
+    /// overlap, which they cannot do between the unpredictable branches of an analysis.
+    #[inline]
+    pub(crate) fn preload(&mut self, decoder: &Decoder, key: &K) {
+        if let Some(list) = self.lists.entry(decoder, key) {
+            let first = list.start as usize;
+            let last = first + list.len.get() as usize - 1;
+            std::hint::black_box(self.items[first].ip() ^ self.items[last].ip());
+        }
+    }
+
     #[inline(never)]
     fn insert(
         &mut self,

@@ -21,16 +21,17 @@ pub(super) enum Exit {
     Abort,
 }
 
-/// Instructions of one function, of which only the last may call or return.
+/// Instructions of one function, of which only the last may call or return. The counts are narrow,
+/// so that more fragments stay in the processor's cache.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Fragment {
     pub(super) start: Place,
     /// The address after the last instruction.
     pub(super) end: u64,
     pub(super) exit: Exit,
-    pub(crate) instructions: u32,
-    pub(crate) float_instructions: u32,
-    pub(crate) float_operations: u32,
+    pub(crate) instructions: u16,
+    pub(crate) float_instructions: u16,
+    pub(crate) float_operations: u16,
 }
 
 impl Relocate for Fragment {
@@ -61,21 +62,21 @@ impl Fragment {
             end: op.end(),
             exit,
             instructions: 1,
-            float_instructions: counts.get(Counter::FloatInstructions) as u32,
-            float_operations: counts.get(Counter::FloatOperations) as u32,
+            float_instructions: counts.get(Counter::FloatInstructions) as u16,
+            float_operations: counts.get(Counter::FloatOperations) as u16,
         }
     }
 
     /// Appends this fragment to the list that starts at `first` in `fragments`, as part of the last fragment if
     /// it can be.
     pub(super) fn append_to(self, fragments: &mut Vec<Self>, first: usize) {
-        /// Keeps the sums in a fragment from overflowing.
-        const LONGEST: u32 = 1 << 20;
+        let fits = |a: u16, b: u16| a.checked_add(b).is_some();
         match fragments[first..].last_mut() {
             Some(last)
                 if last.exit == Exit::Direct
                     && last.start.function == self.start.function
-                    && last.instructions < LONGEST =>
+                    && fits(last.instructions, self.instructions)
+                    && fits(last.float_operations, self.float_operations) =>
             {
                 last.end = self.end;
                 last.exit = self.exit;

@@ -31,6 +31,9 @@ use libipt::{
     flow::{Block, Decoder, Transition},
 };
 
+/// How many transitions have their fragments loaded at a time.
+const PRELOADED: usize = 64;
+
 /// Is told how the stack of each thread changes, and what runs on it.
 pub(crate) trait Watcher {
     /// What it keeps for each thread.
@@ -191,16 +194,20 @@ impl<W: Watcher> Analysis for Stacks<W> {
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
         let decoder = env.decoder;
         let stamp = env.code.space_changes();
-        for &transition in transitions {
-            let ip = || decoder.blocks(transition).next().map_or(0, |first| first.ip());
-            let fragments = self.by_transition.get(decoder, &transition, stamp, ip, |fragments| {
-                let first = fragments.len();
-                for block in decoder.blocks(transition) {
-                    let more = fragments_of(&block, &mut self.by_block, env.code, decoder);
-                    more.iter().for_each(|fragment| fragment.append_to(fragments, first));
-                }
-            });
-            self.threads.follow(fragments, env);
+        for batch in transitions.chunks(PRELOADED) {
+            batch.iter().for_each(|transition| self.by_transition.preload(decoder, transition));
+            for &transition in batch {
+                let ip = || decoder.blocks(transition).next().map_or(0, |first| first.ip());
+                let fragments =
+                    self.by_transition.get(decoder, &transition, stamp, ip, |fragments| {
+                        let first = fragments.len();
+                        for block in decoder.blocks(transition) {
+                            let more = fragments_of(&block, &mut self.by_block, env.code, decoder);
+                            more.iter().for_each(|fragment| fragment.append_to(fragments, first));
+                        }
+                    });
+                self.threads.follow(fragments, env);
+            }
         }
     }
 

@@ -161,8 +161,9 @@ fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Ta
         })
         .map(|sites| (sites[0], sites.len() as u64))
         .collect();
-    blocks
-        .sort_by_key(|&((id, ip, site), size)| (Reverse(site.runs * size), ip, functions.get(id)));
+    sort_first(&mut blocks, limit, |&((id, ip, site), size)| {
+        (Reverse(site.runs * size), ip, functions.get(id))
+    });
     let columns = ["instructions", "percent", "runs", "length", "address"];
     let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
     let blocks = table.with_rows(blocks, limit, |((id, ip, site), length)| {
@@ -174,7 +175,7 @@ fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Ta
     });
 
     sites.retain(|(_, _, site)| site.class == Class::Conditional);
-    sites.sort_by_key(|&(id, ip, site)| (Reverse(site.runs), ip, functions.get(id)));
+    sort_first(&mut sites, limit, |&(id, ip, site)| (Reverse(site.runs), ip, functions.get(id)));
     let columns = ["runs", "taken", "taken_percent", "not_taken", "address"];
     let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
     let branches = table.with_rows(sites, limit, |(id, ip, site)| {
@@ -184,4 +185,11 @@ fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Ta
         cells.into_iter().chain(Cell::of_function(functions.get(id)))
     });
     [blocks, branches]
+}
+
+/// Puts the `count` items with the least keys first, in order. No two keys may be equal.
+fn sort_first<T, K: Ord>(items: &mut [T], count: usize, key: impl Fn(&T) -> K) {
+    let sorted =
+        if count < items.len() { items.select_nth_unstable_by_key(count, &key).0 } else { items };
+    sorted.sort_unstable_by_key(key);
 }
