@@ -97,12 +97,19 @@ impl Code {
     ) -> (&[Op], &Forms) {
         let make = |ops: &mut Vec<Op>| {
             let space = space.unwrap_or(&self.space);
+            // A block never leaves its mapping, so one search serves all its instructions.
+            let start = space.locate(block.ip());
             self.instructions.clear();
             self.instructions.extend(decoder.instructions(block));
             self.forms.identify(&self.instructions, |instruction, form| {
                 let class = instruction.class();
+                let location = start.map(|mut location| {
+                    let distance = instruction.ip().wrapping_sub(block.ip());
+                    location.offset = location.offset.wrapping_add(distance);
+                    location
+                });
                 ops.push(Op {
-                    place: self.functions.place(space, instruction.ip()),
+                    place: self.functions.place_at(space, instruction.ip(), location),
                     form,
                     size: instruction.bytes().len() as u8,
                     class,

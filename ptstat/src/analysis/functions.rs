@@ -1,7 +1,7 @@
 //! Which function an address belongs to.
 
 use crate::analysis::{homes::Homes, profile::Function};
-use libipt_recording::{CodeSpace, symbols::Symbolizer};
+use libipt_recording::{CodeSpace, Location, symbols::Symbolizer};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -112,7 +112,16 @@ impl Functions {
     }
 
     pub(crate) fn place(&mut self, space: &CodeSpace, ip: u64) -> Place {
-        let location = space.locate(ip);
+        self.place_at(space, ip, space.locate(ip))
+    }
+
+    /// Like [`place`](Self::place), for a caller who knows that `space` has `location` at `ip`.
+    pub(crate) fn place_at(
+        &mut self,
+        space: &CodeSpace,
+        ip: u64,
+        location: Option<Location<'_>>,
+    ) -> Place {
         let symbol = location.and_then(|location| self.symbolizer.symbol(location));
         let file = location.map_or(0, |location| Arc::as_ptr(location.file).addr());
         let key = (file, symbol.as_ref().map(|symbol| symbol.start()));

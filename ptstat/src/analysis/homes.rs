@@ -4,7 +4,7 @@
 //! in different files may coincide, so a home means something only together with its file.
 
 use libipt_recording::{CodeFile, CodeSpace, Location};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 /// The homes given so far. They depend on the order of the calls, so the first instruction that
 /// ran in a mapping must be asked about before the code that ran after it.
@@ -12,6 +12,8 @@ use std::{collections::BTreeMap, sync::Arc};
 pub(crate) struct Homes {
     /// By the address of the file and the first offset. Those of one file do not overlap.
     extents: BTreeMap<(usize, u64), Extent>,
+    /// The file, offsets and shift of the extent that was found last. The next is mostly the same.
+    last: Option<(usize, RangeInclusive<u64>, u64)>,
 }
 
 /// A range of a file whose homes are contiguous.
@@ -29,8 +31,17 @@ impl Homes {
     pub(crate) fn of(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> u64 {
         let Location { file, offset, .. } = location;
         let id = Arc::as_ptr(file).addr();
+        if let Some((last_id, offsets, shift)) = &self.last
+            && *last_id == id
+            && offsets.contains(&offset)
+        {
+            return offset.wrapping_add(*shift);
+        }
         let lowest = match self.extents.range((id, 0)..=(id, offset)).next_back() {
-            Some((_, it)) if offset <= it.last_offset => return offset.wrapping_add(it.shift),
+            Some((&(_, first), it)) if offset <= it.last_offset => {
+                self.last = Some((id, first..=it.last_offset, it.shift));
+                return offset.wrapping_add(it.shift);
+            }
             Some((_, before)) => before.last_offset + 1,
             None => 0,
         };
