@@ -18,31 +18,46 @@ fn input(program: &RecordedProgram) -> Input {
     Input::perf_data(&program.perf_data, program.home())
 }
 
-fn executed(program: &RecordedProgram) -> Vec<Executed> {
+/// What ran at its own addresses, and the same with each file where it first ran.
+fn executed(program: &RecordedProgram) -> (Vec<Executed>, Vec<Executed>) {
     let mut search = CodeSearch::default();
     search.build_id_cache = Some(program.home().join(".debug"));
     let symbolizer = Symbolizer::new(&search);
     let input = libipt_recording::Input::perf(&PerfData::open(&program.perf_data).unwrap(), search);
     let mut reader = Reader::new(&input, Default::default(), &Selection::default());
     let mut ran = Vec::new();
+    let mut at_first_base = Vec::new();
+    let mut first_bases = BTreeMap::new();
     while let Some(item) = reader.next() {
         let Item::Step(Step::Block(block)) = item else { continue };
         for code in reader.decoder().instructions(&block) {
             let location = reader.space().locate(code.ip()).unwrap();
             let symbol = symbolizer.symbol(location);
             let name = symbol.as_ref().map_or("[unknown]", |symbol| symbol.name());
-            ran.push(Executed::new(&code, (location.file.name(), name), || block.taken().unwrap()));
+            let executed =
+                || Executed::new(&code, (location.file.name(), name), || block.taken().unwrap());
+            let base = first_bases
+                .entry(location.file.name().to_owned())
+                .or_insert(code.ip() - location.offset);
+            ran.push(executed());
+            at_first_base.push(Executed { ip: *base + location.offset, ..executed() });
         }
     }
     assert_eq!(sums(&ran, |it| it.ip, |_| 1), sums(&program.recorded.ran, |it| it.ip, |_| 1));
-    ran
+    (ran, at_first_base)
 }
 
 /// Records a program, checks its figures, and returns the calls of each stack.
 fn checked(name: &str) -> Option<(RecordedProgram, BTreeMap<String, u64>)> {
     let program = record_program(name, &Options::default())?;
-    let (input, ran) = (input(&program), executed(&program));
-    plain::check_counts(&input, &ran);
+    let input = input(&program);
+    let (ran, at_first_base) = executed(&program);
+    let has_processes = rows(&input.json("count --by thread")["threads"])
+        .map(|row| number(&row["pid"]))
+        .collect::<BTreeSet<_>>()
+        .len()
+        > 1;
+    plain::check_counts(&input, if has_processes { &at_first_base } else { &ran });
     plain::check_own_instructions(&input, &ran);
     plain::check_samples(&input, &ran, &[(0, "all", 1000), (6, "user", 97)]);
     let mut calls = BTreeMap::new();
