@@ -187,6 +187,8 @@ impl Session {
         if self.needs_clock {
             self.processor.check_clock(&self.input, &self.config, report);
         }
+        // The process is about to end, which frees the caches and the files faster.
+        std::mem::forget(self);
         Ok(())
     }
 }
