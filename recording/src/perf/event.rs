@@ -6,7 +6,8 @@ use crate::{
     fields::Fields,
     record::{Task, sample_type as bit},
 };
-use std::collections::{HashMap, HashSet};
+use foldhash::HashMap;
+use std::collections::HashSet;
 
 const MAX_EVENTS: u64 = 1 << 16;
 /// Each event has an id for every CPU or thread.

@@ -11,10 +11,8 @@ use super::{
     merge::Start,
 };
 use crate::perf::{Gap, PerfData, Piece, Source, Stream, stream::first_tsc};
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-};
+use foldhash::HashMap;
+use std::{collections::BTreeMap, ops::Range};
 
 /// The idle task has this id on every CPU, so it is not one thread.
 const IDLE: u32 = 0;

@@ -76,6 +76,13 @@ impl Builder {
         &self.hops[..self.effect.hops.into()]
     }
 
+    /// Takes a transition from the table, which does not have its hops.
+    #[inline]
+    pub(super) fn set(&mut self, effect: Effect, returns: [NodeId; PLAIN_PUSHES as usize]) {
+        self.effect = effect;
+        self.returns[..returns.len()].copy_from_slice(&returns);
+    }
+
     /// Works out the longest transition for `key`. It has no hops if the first branch cannot be
     /// followed, which leaves the walker to find out why.
     pub(in crate::flow) fn build(&mut self, graph: &mut Graph, context: ContextId, key: Key) {

@@ -166,6 +166,22 @@ impl Entry {
         }
     }
 
+    /// The reverse of [`new`](Self::new), for an entry that [holds](Self::holds) its transition.
+    #[inline]
+    pub(super) fn unpack(&self, built: &mut Builder) {
+        // One more call keeps the depth from borrowing from the instructions.
+        let progress = self.progress.plus(Progress::new(0, 0, 1, 0));
+        let mut effect = Effect::default();
+        effect.instructions = progress.instructions() as u32;
+        effect.next = self.next.node();
+        effect.bits = progress.bits() as u8;
+        effect.takes_tip = progress.tips() != 0;
+        effect.pops = progress.depth() == 0;
+        effect.pushes = progress.depth().saturating_sub(1) as u8;
+        effect.peak = self.peak;
+        built.set(effect, self.returns.map(Target::node));
+    }
+
     /// Whether the entry holds the whole transition for `key`.
     #[inline(always)]
     pub(in crate::flow) fn holds(&self, key: Key) -> bool {

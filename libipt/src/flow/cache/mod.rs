@@ -190,20 +190,29 @@ impl Cache {
         if self.builder.effect().is_plain() { Learnt::Now } else { Learnt::Unusual }
     }
 
-    /// The index of the transition that was `built` for `key`, if callers ask for them.
-    pub(super) fn index_of(
+    /// Puts the effect and the returns of the transition for `key` into `built`, and gives its
+    /// index, which means nothing unless callers ask for them. `None` if there is no such transition.
+    #[inline]
+    pub(super) fn describe(
         &mut self,
         context: ContextId,
         key: Key,
-        built: &Builder,
+        built: &mut Builder,
     ) -> Option<Transition> {
-        if !self.table.has_ids() {
-            None
-        } else if built.effect().is_foreign || self.learn(context, key) == Learnt::Nothing {
-            Some(self.find_unkeyed(context, built.hops()))
+        let learnt = self.learn(context, key);
+        if let Learnt::Now | Learnt::Before = learnt {
+            self.table.lookup().entry(key).unpack(built);
         } else {
-            Some(self.table.lookup().transition(key))
+            built.build(&mut self.graph, context, key);
+            built.hops().first()?;
         }
+        Some(if !self.table.has_ids() {
+            Transition::default()
+        } else if built.effect().is_foreign || learnt == Learnt::Nothing {
+            self.find_unkeyed(context, built.hops())
+        } else {
+            self.table.lookup().transition(key)
+        })
     }
 
     /// Gives an index to a transition that is not in the table.

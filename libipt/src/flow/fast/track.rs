@@ -4,7 +4,7 @@ use super::batch::{self, Batch, Tip};
 use crate::{
     code::Code,
     flow::{
-        Transition,
+        Detail, Transition,
         cache::{
             Builder, Cache, ContextId, Graph, Key, Learnt, MAX_CALLS, MAX_DEPTH, NodeId, Progress,
             Target,
@@ -136,6 +136,9 @@ impl Track {
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> bool {
+        if self.is_at_end() {
+            return false;
+        }
         match cache.learn(self.context, self.key) {
             Learnt::Now => true,
             Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
@@ -143,25 +146,27 @@ impl Track {
         }
     }
 
+    #[inline]
+    fn is_at_end(&self) -> bool {
+        (self.progress.bits(), self.progress.tips()) == (self.batch.end.bits, self.batch.end.tips)
+    }
+
     #[inline(never)]
     fn follow_one(&mut self, cache: &mut Cache, older_calls: &mut ReturnStack) -> bool {
         let (mut key, bits, tips) = (self.key, self.progress.bits(), self.progress.tips());
         let tip = self.batch.tips[tips as usize];
-        self.builder.build(cache.graph_mut(), self.context, key);
+        let mut transition = cache.describe(self.context, key, &mut self.builder);
         let effect = self.builder.effect();
         if effect.takes_tip && bits + u32::from(effect.bits) < tip.earliest.into() {
             key = key.without_tip();
-            self.builder.build(cache.graph_mut(), self.context, key);
+            transition = cache.describe(self.context, key, &mut self.builder);
         }
-        let effect = self.builder.effect();
-        if self.builder.hops().is_empty() {
-            return false;
-        }
+        let (Some(transition), effect) = (transition, self.builder.effect()) else { return false };
         let Some((next, depth)) = self.follow_calls(cache.graph_mut(), older_calls) else {
             return false;
         };
 
-        if let Some(transition) = cache.index_of(self.context, key, &self.builder) {
+        if cache.options().detail == Detail::Transitions {
             self.transitions[self.steps] = transition;
             self.steps += 1;
         }
@@ -174,7 +179,7 @@ impl Track {
         true
     }
 
-    /// Does the calls and the return of the transition just built. Gives the block after it, unless
+    /// Does the calls and the return of the transition in the builder. Gives the block after it, unless
     /// a TIP says, and the new depth. `None` if a compressed return has no call.
     fn follow_calls(
         &mut self,
@@ -218,7 +223,7 @@ impl Track {
         self.hand_over_calls(self.progress.depth(), graph, older_calls);
         let followed = self.followed(graph);
         let (bits, tips, end) = (self.progress.bits(), self.progress.tips(), self.batch.end);
-        if let Some(followed) = followed.filter(|_| (bits, tips) == (end.bits, end.tips)) {
+        if let Some(followed) = followed.filter(|_| self.is_at_end()) {
             self.grow_batches();
             return RunOutcome::Complete(RunEnd { followed, size: end.size, last_ip: end.last_ip });
         }

@@ -2,8 +2,9 @@
 
 use super::{FileId, Generation, GenerationId, History, Thread, Timeline, files::Files};
 use crate::record::Task;
+use foldhash::HashMap;
 use libipt::image::{Span, Spans};
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 pub(super) enum Change {
     Map(Task, Span<FileId>),

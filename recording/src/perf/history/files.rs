@@ -8,8 +8,8 @@ use crate::{
     perf::{features::Features, kernel},
     record::Mmap,
 };
+use foldhash::HashMap;
 use libipt::image::{Span, Spans};
-use std::collections::HashMap;
 
 /// The time of a record and, for those without one, its number.
 pub(super) type Moment = (u64, usize);
@@ -89,7 +89,7 @@ impl Sightings {
 
     /// The files with their build ids, and the new id of each.
     pub(super) fn resolve(self, features: &Features) -> (Files, Vec<FileId>) {
-        let mut namesakes = HashMap::<&[u8], Vec<Sighting>>::new();
+        let mut namesakes = HashMap::<&[u8], Vec<Sighting>>::default();
         for (file, &(first, last)) in self.files.list.iter().zip(&self.times) {
             if let Some(inode) = file.inode {
                 let sighting = Sighting { inode, is_deleted: file.is_deleted(), first, last };

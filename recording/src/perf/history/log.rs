@@ -15,8 +15,8 @@ use crate::{
     record::{Body, Lineage, Mmap, Record, Task},
     text::printable,
 };
+use foldhash::HashMap;
 use libipt::image::Span;
-use std::collections::HashMap;
 
 const MAX_CHANGES: u64 = 10_000_000;
 const MAX_SWITCHES: u64 = 100_000_000;

@@ -14,8 +14,8 @@ pub(crate) use file::{FileKind, Inode, RecordedFile};
 pub(crate) use log::Log;
 
 use super::switches::Turns;
+use foldhash::HashMap;
 use libipt::image::Span;
-use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// A thread under one name.
@@ -70,9 +70,9 @@ pub(crate) struct History {
     pub(super) files: Vec<RecordedFile>,
     pub(super) kernel: Vec<Span<FileId>>,
     pub(super) generations: Vec<Generation>,
-    processes: FxHashMap<u32, Timeline<GenerationId>>,
-    threads: FxHashMap<u32, Timeline<Thread>>,
-    cpus: FxHashMap<u32, Turns>,
+    processes: HashMap<u32, Timeline<GenerationId>>,
+    threads: HashMap<u32, Timeline<Thread>>,
+    cpus: HashMap<u32, Turns>,
     ambiguous: bool,
 }
 
