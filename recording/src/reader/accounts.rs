@@ -3,7 +3,7 @@
 use super::{
     Input, Item,
     causes::Cause,
-    holes::{Holes, PieceEnd, delayed_gap_time},
+    holes::{Holes, PieceEnd},
     input::Kind,
     losses::Losses,
     merge::Start,
@@ -137,18 +137,10 @@ impl Accounts {
             self.cut_off.extend(context.source.map(|source| (source, offset)));
         }
         if let Some(data) = self.input.perf_data() {
-            self.holes.end_piece(data, context, &end_of(piece));
+            let (tsc, is_on) = (piece.follower.now(), piece.follower.is_on());
+            let end = PieceEnd { stream: piece.stream, piece: piece.start.piece, tsc, is_on };
+            self.holes.end_piece(data, context, &end);
         }
         gap
     }
-
-    /// The time at which the gap after the finished `piece` falls, if that is not at once.
-    pub(super) fn delayed_gap_time(&self, piece: &OpenPiece) -> Option<u64> {
-        delayed_gap_time(self.input.perf_data()?, &piece.follower.view().context, &end_of(piece))
-    }
-}
-
-fn end_of(piece: &OpenPiece) -> PieceEnd {
-    let (tsc, is_on) = (piece.follower.now(), piece.follower.is_on());
-    PieceEnd { stream: piece.stream, piece: piece.start.piece, tsc, is_on }
 }

@@ -49,19 +49,6 @@ pub(super) struct PieceEnd {
     pub(super) is_on: bool,
 }
 
-impl PieceEnd {
-    /// The time from here to the next piece. A piece without a PSB has no time of its own.
-    fn absent_times(&self, stream: &Stream) -> Option<Range<u64>> {
-        first_tsc(stream.pieces()[self.piece].trace(), 0)?;
-        Some(self.tsc..first_time(&stream.pieces()[self.piece + 1..]))
-    }
-
-    /// A sample ends the trace while its thread runs on, even if that is in untraced code.
-    fn interrupts_thread(&self, stream: &Stream) -> bool {
-        self.is_on || stream.first_offset.is_none()
-    }
-}
-
 impl Holes {
     pub(super) fn new(data: &PerfData, starts: &[Start]) -> Self {
         // Snapshots are taken of all CPUs at once, but a sample holds the trace of one.
@@ -107,9 +94,14 @@ impl Holes {
         let (Source::Cpu(cpu), false) = (stream.source(), self.threads.is_empty()) else { return };
         let gap = stream.pieces()[end.piece].gap_after();
         let Some(gap) = gap.or(self.lacks_ends.then_some(Gap::NotRecorded)) else { return };
-        let Some(times) = end.absent_times(stream) else { return };
-        self.add(data, cpu, times, gap);
-        let interrupted = tid(context).filter(|_| end.interrupts_thread(stream));
+        let later = &stream.pieces()[end.piece + 1..];
+        // A piece without a PSB adds nothing, and has no time of its own.
+        if first_tsc(stream.pieces()[end.piece].trace(), 0).is_none() {
+            return;
+        }
+        self.add(data, cpu, end.tsc..first_time(later), gap);
+        // A sample ends the trace while its thread runs on, even if that is in untraced code.
+        let interrupted = tid(context).filter(|_| end.is_on || stream.first_offset.is_none());
         if let Some(thread) = interrupted.and_then(|tid| self.threads.get_mut(&tid)) {
             thread.absences.insert(end.tsc, gap);
         }
@@ -129,8 +121,7 @@ impl Holes {
     /// Notes that a stream's own gap was yielded in `context`, so that it needs no second one.
     pub(super) fn pass_gap(&mut self, context: &Context, tsc: u64) {
         if let Some(thread) = tid(context).and_then(|tid| self.threads.get_mut(&tid)) {
-            thread.has_code = false;
-            thread.seen_at = Some(tsc);
+            (thread.has_code, thread.seen_at) = (false, Some(tsc));
         }
     }
 
@@ -151,23 +142,6 @@ impl Holes {
     pub(super) fn take_doubt(&mut self) -> bool {
         std::mem::take(&mut self.is_in_doubt)
     }
-}
-
-/// The time at which the gap after a piece falls for its last thread, if that is not at once.
-///
-/// The thread may move on to another CPU, and only later come back into the stretch that this
-/// stream lacks. The gap must wait until then: the code in between is whole, and the return would
-/// get a second gap for the same loss.
-pub(super) fn delayed_gap_time(data: &PerfData, context: &Context, end: &PieceEnd) -> Option<u64> {
-    let stream = &data.streams()[end.stream];
-    let Source::Cpu(cpu) = stream.source() else { return None };
-    let tid = tid(context).filter(|_| !end.interrupts_thread(stream))?;
-    let is_thread = |arrival: &&(u64, u32)| arrival.1 == tid;
-    let &(returned, _) = arrivals(data, cpu, end.absent_times(stream)?).iter().find(is_thread)?;
-    let came = arrivals(data, cpu, 0..end.tsc).iter().rfind(is_thread).map_or(0, |it| it.0);
-    let others = data.0.history.cpus().filter(|&other| other != cpu);
-    let mut elsewhere = others.flat_map(|other| arrivals(data, other, came..returned));
-    elsewhere.any(|arrival| arrival.1 == tid).then_some(returned)
 }
 
 fn tid(context: &Context) -> Option<u32> {

@@ -54,11 +54,6 @@ pub(super) struct LastItem {
     pub(super) earlier_step_offset: Option<u64>,
 }
 
-/// What the decoder holds while no piece is being read.
-fn no_stream(input: &Input) -> Stream {
-    Stream::new(Bytes::default(), &input.config, Image::new())
-}
-
 impl Merge {
     pub(super) fn new(
         input: Input,
@@ -77,10 +72,11 @@ impl Merge {
                 piece.follower = Follower::in_space(space.clone());
             }
         }
+        let nothing = Stream::new(Bytes::default(), &input.config, Image::new());
         Self {
             selection,
             options,
-            decoder: Decoder::new(no_stream(&input), options),
+            decoder: Decoder::new(nothing, options),
             piece,
             is_running: false,
             queue: Queue::new(&input, starts),
@@ -191,9 +187,8 @@ impl Merge {
     }
 
     /// Gives the decoder to the `next` stream. Returns the piece and the stream that had it, and
-    /// the item that the next has held back.
+    /// the step at which the next gave way.
     fn turn_to(&mut self, next: Waiting) -> (OpenPiece, Stream, Option<Item>) {
-        self.is_running = !matches!(next, Waiting::Gap(..));
         let (piece, stream, item) = match next {
             Waiting::Parked(parked) => {
                 let Parked { piece, stream, step, step_offset } = *parked;
@@ -204,11 +199,8 @@ impl Merge {
                 let (piece, stream) = self.open(stream, start, now);
                 (piece, stream, None)
             }
-            Waiting::Gap(piece, gap) => {
-                self.queue.add_next(&piece);
-                (*piece, no_stream(&self.input), Some(Item::Gap(gap)))
-            }
         };
+        self.is_running = true;
         self.last.could_give_way = true;
         let last_piece = std::mem::replace(&mut self.piece, piece);
         let last_stream = self.decoder.swap_stream(stream);
@@ -297,14 +289,6 @@ impl Merge {
         self.accounts.add_start(&mut self.piece, coverage);
         let gap = self.accounts.add_end(&self.piece, coverage);
         self.queue.finish(&self.piece);
-        if let Some(gap) = gap
-            && let Some(time) = self.accounts.delayed_gap_time(&self.piece)
-        {
-            self.piece.follower.wait_until(time);
-            self.queue.delay_gap(std::mem::take(&mut self.piece), gap);
-            return None;
-        }
-        self.queue.add_next(&self.piece);
         gap.map(Item::Gap)
     }
 }

@@ -164,11 +164,6 @@ impl Follower {
         self.is_on
     }
 
-    /// Moves the clock of a finished piece on, and keeps its last thread.
-    pub(super) fn wait_until(&mut self, now: u64) {
-        self.now = now;
-    }
-
     /// Takes the space that sideband files have led to.
     pub(super) fn set_space(&mut self, space: &CodeSpace) {
         if !space.is_same_version(&self.view.space) {

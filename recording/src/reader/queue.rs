@@ -1,10 +1,7 @@
 //! The streams that wait for their turn, in order of time.
 
 use super::{Input, causes::Causes, losses::Padding, merge::Start, processes::Follower};
-use crate::perf::{
-    Gap,
-    stream::{first_tsc, next_psb},
-};
+use crate::perf::stream::{first_tsc, next_psb};
 use libipt::flow::{Step, Stream};
 use std::{cmp::Reverse, collections::BinaryHeap};
 
@@ -42,8 +39,6 @@ pub(super) enum Waiting {
         now: u64,
     },
     Parked(Box<Parked>),
-    /// A piece that is finished, but for the gap after it.
-    Gap(Box<OpenPiece>, Gap),
 }
 
 /// The time at which a stream goes on, and its number.
@@ -79,21 +74,10 @@ impl Queue {
         self.ranks.push(Reverse((now, stream)));
     }
 
-    /// Counts the bytes of a piece that has been read to its end.
+    /// Lets the piece after the `finished` one wait.
     pub(super) fn finish(&mut self, finished: &OpenPiece) {
         self.count(self.input.pieces(finished.stream)[finished.start.piece].size());
-    }
-
-    /// Lets the piece after the `finished` one wait.
-    pub(super) fn add_next(&mut self, finished: &OpenPiece) {
         self.add(finished.stream, Start { piece: finished.start.piece + 1, offset: 0 });
-    }
-
-    /// Lets the `gap` after the `finished` piece wait until the time of that.
-    pub(super) fn delay_gap(&mut self, finished: OpenPiece, gap: Gap) {
-        let stream = finished.stream;
-        self.ranks.push(Reverse((finished.follower.now(), stream)));
-        self.waiting[stream] = Some(Waiting::Gap(Box::new(finished), gap));
     }
 
     pub(super) fn park(&mut self, rank: Rank, parked: Parked) {

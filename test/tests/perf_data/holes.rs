@@ -121,29 +121,6 @@ fn lost_trace_is_one_gap_for_each_thread_that_ran_in_it() {
 }
 
 #[test]
-fn the_gap_of_a_stream_waits_for_a_thread_that_has_moved_on() {
-    let stays = [(7, 0, 1000), (7, 1, 2000), (7, 0, 3000), (7, 1, 4000), (8, 0, 5000)];
-    for (snapshot, gap) in [(true, "<7: not recorded>"), (false, "<7: 100 bytes of trace lost>")] {
-        for setup in two_cpus(snapshot) {
-            for (on_cpu_1, after) in [(&[2100, 4100][..], "7 8"), (&[2100], "8")] {
-                let mut writer = schedule(setup.clone(), &stays);
-                trace(&mut writer, 0, 0, &[1100]);
-                trace(&mut writer, 1, 0, on_cpu_1);
-                trace(&mut writer, 0, 140, &[5100]);
-                // Only the stay at 3000 is missing.
-                check(&writer, &format!("7 7 {gap} {after}"));
-            }
-            // The next piece starts in the middle of the stay in which the thread is back.
-            let mut writer = schedule(setup, &stays[..3]);
-            trace(&mut writer, 0, 0, &[1100]);
-            trace(&mut writer, 1, 0, &[2100]);
-            trace(&mut writer, 0, 140, &[3500]);
-            check(&writer, &format!("7 7 {gap} 7"));
-        }
-    }
-}
-
-#[test]
 fn a_stay_whose_trace_is_cut_off_the_file_is_a_gap() {
     let stays = [(7, 1, 1000), (7, 0, 2000), (7, 1, 3000), (7, 0, 4000)];
     let mut writer = schedule(Setup { cpus: 2, ..Setup::default() }, &stays);
