@@ -31,7 +31,11 @@ pub(crate) struct Findings {
 }
 
 /// What tells threads apart: their ids or, failing that, the stream.
-type ThreadKey = Result<(u32, u32), Option<Source>>;
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum ThreadKey {
+    Ids { pid: u32, tid: u32 },
+    Stream(Option<Source>),
+}
 
 /// One stream of the recording.
 #[derive(Clone, Copy, Default)]
@@ -247,12 +251,15 @@ impl Driver {
     fn follow_context<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
         let context = consumer.reader.context();
         let space = consumer.reader.space();
-        let key = context.thread.as_ref().map(|it| (it.pid, it.tid)).ok_or(context.source);
+        let key = match &context.thread {
+            Some(thread) => ThreadKey::Ids { pid: thread.pid, tid: thread.tid },
+            None => ThreadKey::Stream(context.source),
+        };
         self.code.set_space(space);
         if self.current == Some((context.source, key)) {
             return;
         }
-        if let Ok((pid, _)) = key
+        if let ThreadKey::Ids { pid, .. } = key
             && *self.first_pid.get_or_insert(pid) != pid
         {
             self.code.functions.note_second_process();
@@ -271,8 +278,12 @@ impl Driver {
         let threads = &mut self.findings.threads;
         *self.thread_numbers.entry(key).or_insert_with(|| {
             let name = match key {
-                Ok(ids) => self.last_names.remove(&ids).filter(|name| !name.is_empty()),
-                Err(source) => Some(source.map_or("trace".into(), |source| source.to_string())),
+                ThreadKey::Ids { pid, tid } => {
+                    self.last_names.remove(&(pid, tid)).filter(|name| !name.is_empty())
+                }
+                ThreadKey::Stream(source) => {
+                    Some(source.map_or("trace".into(), |source| source.to_string()))
+                }
             };
             let thread = context.thread.as_ref();
             threads.push(Thread {

@@ -31,6 +31,16 @@ pub(crate) struct Place {
     pub(crate) function: FunctionId,
     pub(crate) is_entry: bool,
     pub(crate) has_symbol: bool,
+    /// The flow was broken off before the instruction here, which may never run.
+    pub(crate) is_pending: bool,
+}
+
+/// A function without a symbol.
+#[derive(Clone, Copy)]
+struct Nameless {
+    id: FunctionId,
+    /// No instruction has run yet at the address that it is named after.
+    is_pending: bool,
 }
 
 /// What a function does to the stack, as far as its name tells.
@@ -67,18 +77,23 @@ struct FunctionInfo {
     is_wanted: bool,
 }
 
-/// The functions met so far. Those with the same name in the same file count as one.
+/// The functions met so far. Those with the same symbol name in the same file count as one.
 pub(crate) struct Functions {
     symbolizer: Symbolizer,
     homes: Homes,
     is_one_process: bool,
+    is_per_thread: bool,
     /// The name that the user asked about.
     wanted: Option<String>,
     entries: Vec<FunctionInfo>,
     by_name: FxHashMap<Function, FunctionId>,
     /// By the address of the file, which the symbolizer keeps alive, and the symbol's start.
     by_symbol: FxHashMap<(usize, Option<u64>), FunctionId>,
-    by_address: FxHashMap<(FunctionId, u64), FunctionId>,
+    /// Those without a symbol, by their file's [`NO_SYMBOL`] and their address or
+    /// [home](Self::is_by_home).
+    by_address: FxHashMap<(FunctionId, u64), Nameless>,
+    /// The entries of those in `by_address` that the first process had away from their homes.
+    away: Vec<Place>,
 }
 
 impl Functions {
@@ -87,11 +102,13 @@ impl Functions {
             symbolizer,
             homes: Homes::default(),
             is_one_process: true,
+            is_per_thread: false,
             wanted: None,
             entries: Vec::new(),
             by_name: Default::default(),
             by_symbol: Default::default(),
             by_address: Default::default(),
+            away: Vec::new(),
         }
     }
 
@@ -109,6 +126,31 @@ impl Functions {
 
     pub(crate) fn note_second_process(&mut self) {
         self.is_one_process = false;
+        // From now on they are looked for at their homes.
+        let moved: Vec<_> = std::mem::take(&mut self.away)
+            .into_iter()
+            .filter_map(|it| Some((it, self.by_address.remove(&(it.function, it.ip))?)))
+            .collect();
+        for (place, function) in moved {
+            self.by_address.entry((place.function, place.home)).or_insert(function);
+        }
+    }
+
+    /// For output that tells threads apart: code without a symbol is named after its address in
+    /// the thread's own process.
+    pub(crate) fn name_per_thread(&mut self) {
+        self.is_per_thread = true;
+    }
+
+    /// Whether a function without a symbol is the same one in all processes.
+    #[inline]
+    fn is_by_home(&self) -> bool {
+        !self.is_one_process && !self.is_per_thread
+    }
+
+    #[inline]
+    fn key(&self, place: Place) -> (FunctionId, u64) {
+        (place.function, if self.is_by_home() { place.home } else { place.ip })
     }
 
     pub(crate) fn place(&mut self, space: &CodeSpace, ip: u64) -> Place {
@@ -137,26 +179,61 @@ impl Functions {
         let is_start = symbol.as_ref().is_some_and(|symbol| symbol.offset() == 0);
         let is_entry = is_start && self.whole(function) == function;
         let home = location.map_or(ip, |location| self.homes.of(space, ip, location));
-        Place { ip, home, function, is_entry, has_symbol: symbol.is_some() }
+        Place { ip, home, function, is_entry, has_symbol: symbol.is_some(), is_pending: false }
     }
 
-    /// The function that a call to `place` enters. Without a symbol it is named after the address.
+    /// The function that a call to `place` enters. Without a symbol it is named after the address
+    /// at which it first ran.
     #[inline]
     pub(crate) fn entered_at(&mut self, place: Place) -> FunctionId {
         if place.has_symbol {
             return place.function;
         }
-        let address = if self.is_one_process { place.ip } else { place.home };
-        match self.by_address.get(&(place.function, address)) {
-            Some(&id) => id,
+        let key = self.key(place);
+        match self.by_address.get(&key) {
+            Some(&Nameless { id, is_pending }) => {
+                if is_pending {
+                    self.note_arrival(place);
+                }
+                id
+            }
             None if self.by_address.len() >= MOST_FUNCTIONS => place.function,
             None => {
-                let file = self.get(place.function).file.clone();
-                let id = self.named(&format!("{address:#x}"), &file);
-                self.by_address.insert((place.function, address), id);
+                let id = self.named_after(place);
+                self.by_address.insert(key, Nameless { id, is_pending: place.is_pending });
                 id
             }
         }
+    }
+
+    /// Control is at `place`. A function there that was called but has not run, perhaps in another
+    /// process, takes its name from this address.
+    #[cold]
+    pub(crate) fn note_arrival(&mut self, place: Place) {
+        if place.has_symbol || place.is_pending {
+            return;
+        }
+        let key = self.key(place);
+        if let Some(function) = self.by_address.get_mut(&key).filter(|it| it.is_pending) {
+            function.is_pending = false;
+            let info = &mut self.entries[function.id.index()];
+            info.function.name = format!("{:#x}", place.ip);
+            info.is_wanted |= self.wanted.as_ref() == Some(&info.function.name);
+        }
+    }
+
+    #[cold]
+    fn named_after(&mut self, place: Place) -> FunctionId {
+        let file = self.get(place.function).file.clone();
+        let name = format!("{:#x}", place.ip);
+        if self.is_by_home() {
+            // Another process may have had another function of this file at this address.
+            return self.add(Function { name, file });
+        }
+        if !self.is_per_thread && place.ip != place.home {
+            self.away.push(place);
+        }
+        self.named(&name, &file)
     }
 
     pub(crate) fn named(&mut self, name: &str, file: &str) -> FunctionId {
@@ -164,6 +241,13 @@ impl Functions {
         if let Some(&id) = self.by_name.get(&function) {
             return id;
         }
+        let id = self.add(function.clone());
+        self.by_name.insert(function, id);
+        id
+    }
+
+    fn add(&mut self, function: Function) -> FunctionId {
+        let (name, file) = (function.name.as_str(), function.file.as_str());
         let hot_name = name.split(" [clone .cold").next().and_then(|it| it.split(".cold").next());
         let whole = hot_name.filter(|&hot| hot != name).map(|hot| self.named(hot, file));
         // Compilers name their specialised copies like `f.isra.0` and `f(int) [clone .part.0]`.
@@ -172,7 +256,6 @@ impl Functions {
             rest.is_empty() || rest.starts_with('.') || rest.starts_with(" [clone ")
         });
         let id = FunctionId(self.entries.len() as u32);
-        self.by_name.insert(function.clone(), id);
         let role = Role::of(name);
         self.entries.push(FunctionInfo { function, whole: whole.unwrap_or(id), role, is_wanted });
         id

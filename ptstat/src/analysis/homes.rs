@@ -1,7 +1,8 @@
 //! One address for each place in a file, whatever the process: its *home*.
 //!
 //! That is the address at which the place lay in the first mapping of it in which code ran. Homes
-//! in different files may coincide, so a home means something only together with its file.
+//! in different files may coincide, so a home means something only together with its file. It
+//! is a key and not for output, as the place itself may only have run at other addresses.
 
 use libipt_recording::{CodeFile, CodeSpace, Location};
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};

@@ -22,6 +22,8 @@ pub(crate) struct Site {
     pub(crate) not_taken: u64,
     pub(crate) size: u8,
     pub(crate) class: Class,
+    /// The number of the distance from its home at which it first ran.
+    shift: u32,
 }
 
 impl Site {
@@ -41,8 +43,31 @@ impl Site {
 struct SiteKey {
     function: FunctionId,
     home: u64,
-    /// The number of its distance from home while there was only one process; zero for none.
-    shift: u32,
+    /// Zero where it first ran. While there is only one process, each further address has a site
+    /// of its own, and this is one more than its shift.
+    copy: u32,
+}
+
+/// The distances from its home at which code has run. Their numbers fit in the padding of a site.
+#[derive(Debug, Default)]
+struct Shifts {
+    distances: Vec<u64>,
+    numbers: FxHashMap<u64, u32>,
+    /// The number that was asked for last. The next is mostly the same.
+    last: u32,
+}
+
+impl Shifts {
+    #[inline]
+    fn number(&mut self, distance: u64) -> u32 {
+        if self.distances.get(self.last as usize) != Some(&distance) {
+            self.last = *self.numbers.entry(distance).or_insert_with(|| {
+                self.distances.push(distance);
+                self.distances.len() as u32 - 1
+            });
+        }
+        self.last
+    }
 }
 
 /// The analysis that needs no call stacks.
@@ -50,8 +75,7 @@ struct SiteKey {
 pub(crate) struct HotSpots {
     executions: LocatedExecutions,
     sites: FxHashMap<SiteKey, Site>,
-    /// The distances from its home at which code has run, each with a number.
-    shifts: FxHashMap<u64, u32>,
+    shifts: Shifts,
     /// The instructions that ran in each function, whatever `sites` has forgotten.
     pub(crate) own: FxHashMap<FunctionId, u64>,
     has_forgotten: bool,
@@ -87,20 +111,23 @@ impl Analysis for HotSpots {
             }
             for op in ops {
                 let Place { ip, home, function, .. } = op.place;
-                let mut key = SiteKey { function, home, shift: 0 };
-                if is_one_process && ip != home {
-                    let next = self.shifts.len() as u32 + 1;
-                    key.shift = *self.shifts.entry(ip.wrapping_sub(home)).or_insert(next);
+                let shift = self.shifts.number(ip.wrapping_sub(home));
+                let new = Site { shift, ..Site::default() };
+                let key = SiteKey { function, home, copy: 0 };
+                let mut site = self.sites.entry(key).or_insert(new);
+                if is_one_process && site.shift != shift {
+                    site = self.sites.entry(SiteKey { copy: shift + 1, ..key }).or_insert(new);
                 }
                 // A conditional branch can only be the last instruction of a block.
                 let outcomes =
                     |taken| if op.class == Class::Conditional { count.outcomes(taken) } else { 0 };
-                self.sites.entry(key).or_default().add(Site {
+                site.add(Site {
                     runs: count.total(),
                     taken: outcomes(true),
                     not_taken: outcomes(false),
                     size: op.size,
                     class: op.class,
+                    shift,
                 });
             }
         });
@@ -117,24 +144,35 @@ impl HotSpots {
         })
     }
 
-    /// Every instruction that ran, by function and then by address. With several processes, that
-    /// is its home.
+    /// Every instruction that ran, by function and then by position. With one process that is its
+    /// address, and with several its home.
     pub(crate) fn sites(&self, functions: &Functions) -> Vec<(FunctionId, u64, Site)> {
-        let mut shifts = vec![0; self.shifts.len() + 1];
-        if functions.is_one_process() {
-            self.shifts.iter().for_each(|(&shift, &number)| shifts[number as usize] = shift);
-        }
-        let address = |key: &SiteKey| key.home.wrapping_add(shifts[key.shift as usize]);
-        let mut sites: Vec<_> =
-            self.sites.iter().map(|(key, &site)| (key.function, address(key), site)).collect();
-        sites.sort_unstable_by_key(|&(id, ip, _)| (id, ip));
-        sites.dedup_by(|(id, ip, site), (kept_id, kept_ip, kept)| {
-            let is_same = (id, ip) == (kept_id, kept_ip);
+        let position = |key: &SiteKey, site: &Site| match functions.is_one_process() {
+            true => key.home.wrapping_add(self.shifts.distances[site.shift as usize]),
+            false => key.home,
+        };
+        let mut sites: Vec<_> = self
+            .sites
+            .iter()
+            .map(|(key, site)| (key.function, position(key, site), key.copy, *site))
+            .collect();
+        // Copies come after the site that ran first, so that its shift is kept.
+        sites.sort_unstable_by_key(|&(id, position, copy, _)| (id, position, copy));
+        sites.dedup_by(|(id, position, _, site), (kept_id, kept_position, _, kept)| {
+            let is_same = (id, position) == (kept_id, kept_position);
             if is_same {
                 kept.add(*site);
             }
             is_same
         });
-        sites
+        sites.into_iter().map(|(id, position, _, site)| (id, position, site)).collect()
+    }
+
+    /// The address at which one of the [`sites`](Self::sites) first ran.
+    pub(crate) fn address(&self, position: u64, site: &Site, functions: &Functions) -> u64 {
+        match functions.is_one_process() {
+            true => position,
+            false => position.wrapping_add(self.shifts.distances[site.shift as usize]),
+        }
     }
 }

@@ -28,7 +28,8 @@ pub(crate) struct LocatedExecutions {
 
 #[derive(Debug, Default)]
 struct Rows {
-    /// In the order in which they first ran, which decides their [homes](super::homes).
+    /// In the order in which they first ran, which decides their [homes](super::homes) and the
+    /// addresses that are shown.
     rows: Vec<(Block, ExecutionCount)>,
     /// Each with the first row that was made in it.
     spaces: Vec<(usize, CodeSpace)>,

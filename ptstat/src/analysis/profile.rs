@@ -33,7 +33,8 @@ pub(crate) enum TimeUnit {
 /// The call trees of a recording. Its order depends on nothing but the recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Profile {
-    /// No two are equal.
+    /// No two are equal, except in a tree of all threads: there, two without a symbol may have had
+    /// the same address in different processes.
     pub(crate) functions: Vec<Function>,
     pub(crate) trees: Vec<CallTree>,
     /// `None` if the trace has no timing; all times are zero then.

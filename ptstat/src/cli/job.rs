@@ -85,14 +85,24 @@ impl<'a> Job<'a> {
     }
 
     /// Builds a call tree for each thread or, without `by_thread`, one for all.
-    pub(crate) fn build_trees(self, by_thread: bool) -> Result<(BuiltTrees, Findings), Failure> {
+    pub(crate) fn build_trees(
+        mut self,
+        by_thread: bool,
+    ) -> Result<(BuiltTrees, Findings), Failure> {
+        if by_thread {
+            self.driver.code.functions.name_per_thread();
+        }
         let mut stacks = Stacks::new(Trees::new(by_thread));
         let (code, findings) = self.run(&mut stacks)?;
         Ok((stacks.into_trees(&code.functions, &findings), findings))
     }
 
     /// Tells `timeline` of every call. The inner error is the timeline's own.
-    pub(crate) fn feed(self, timeline: &mut dyn Timeline) -> Result<io::Result<Findings>, Failure> {
+    pub(crate) fn feed(
+        mut self,
+        timeline: &mut dyn Timeline,
+    ) -> Result<io::Result<Findings>, Failure> {
+        self.driver.code.functions.name_per_thread();
         let mut stacks = Stacks::new(TimelineFeed::new(timeline));
         let (_, findings) = self.run(&mut stacks)?;
         Ok(stacks.close().map(|()| findings))

@@ -118,9 +118,14 @@ fn processes_give_the_same_tables_as_threads() {
         for command in ["top --json", "export", "sample -e tot_ins-all-7 --by stack --json"] {
             assert!(processes.text(command) == threads.text(command), "seed {seed}: {command}");
         }
-        // The tree that all share against a tree for each.
-        let own =
-            sums(processes.stacks(), |it| it.0.clone(), |it| number(&it.1["own_instructions"]));
+        let own = |stacks: Vec<(String, serde_json::Value)>| {
+            sums(stacks, |it| it.0.clone(), |it| number(&it.1["own_instructions"]))
+        };
+        // Each process has the tree that it would have alone, with its own addresses.
+        let alone = runs.chunks(1).flat_map(|run| recording(run, has_symbols, false).stacks());
+        assert!(own(processes.stacks()) == own(alone.collect()), "seed {seed}");
+        // The tree that all share against a tree for each, all at the first base.
+        let own = own(threads.stacks());
         let own = own.iter().map(|(stack, count)| format!("{stack} {count}"));
         let mut own: Vec<_> = own.collect();
         let mut folded: Vec<_> = processes.text("export").lines().map(String::from).collect();
@@ -234,4 +239,74 @@ fn workers_change_nothing_for_several_processes() {
         let alone = input.text(&format!("{command} --threads 1"));
         assert!(alone == input.text_with_workers(command), "{command}");
     }
+}
+
+/// Processes 10, 20 and 30 map a file without symbols, whose first instruction is `call rax`, and
+/// each calls one function. 20 and 30 call the same, and 20 has it where 10 has the other.
+/// With `has_cut_call`, process 5 comes first, and its trace stops on the way to the one of 20.
+fn calls_without_symbols(has_cut_call: bool) -> Input {
+    let mut code = vec![0xcc; 0x3000];
+    code[..4].copy_from_slice(&[0xff, 0xd0, 0x0f, 0x05]); // call rax; syscall
+    for function in [0x1100, 0x2100] {
+        code[function..][..4].copy_from_slice(&[0x90, 0x75, 0xfd, 0xc3]); // 1: nop; jnz 1b; ret
+    }
+    let mut machine = Machine::new();
+    if has_cut_call {
+        let call = [MODE_64, Packet::TipPge(Full(0x70_000)), Packet::Tip(Full(0x71_100))];
+        let stop = [Packet::Fup(Full(0x71_100)), Packet::TipPgd(Suppressed)];
+        let trace = [encode(&call), encode(&stop)].concat();
+        machine.run(Task::process(5), &[Mapping::new("/bare", 0, 0x3000, 0x70_000)], &trace);
+    }
+    for (pid, base, function) in
+        [(10, 0x10_000, 0x2100), (20, 0x11_000, 0x1100), (30, 0x50_000, 0x1100)]
+    {
+        let trace = encode(&[
+            MODE_64,
+            Packet::TipPge(Full(base)),
+            Packet::Tip(Full(base + function)),
+            Packet::Tnt8(Tnt { bits: 0b101, len: 3 }),
+            Packet::TipPgd(Suppressed),
+        ]);
+        machine.run(Task::process(pid), &[Mapping::new("/bare", 0, 0x3000, base)], &trace);
+    }
+    Input::recording(&machine.data, &[("bare", code)])
+}
+
+#[test]
+fn a_thread_names_frames_after_the_addresses_of_its_own_process() {
+    let input = calls_without_symbols(false);
+    let calls = input.json("calls");
+    let called = rows(&calls["calls"]).filter(|row| row["depth"] == 1);
+    let called: Vec<_> = called.map(|it| (number(&it["pid"]), address(&it["function"]))).collect();
+    assert_eq!(called, [(10, 0x12_100), (20, 0x12_100), (30, 0x51_100)]);
+    assert!(input.text("export --by-thread").contains("-30/30;[unknown];0x51100 5\n"));
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("timeline");
+    input.text(&format!("export --format perfetto -o {}", path.display()));
+    assert!(String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains("0x51100"));
+}
+
+#[test]
+fn a_place_that_processes_share_has_the_address_at_which_it_first_ran() {
+    let input = calls_without_symbols(false);
+    let top = input.json("top");
+    let found = |table: &str, place: &str, count: &str| {
+        let rows = rows(&top[table]).filter(|row| row[place] != "[unknown]");
+        rows.map(|row| (address(&row[place]), number(&row[count]))).collect::<Vec<_>>()
+    };
+    // Two places stay two rows, although they first ran at the same address.
+    assert_eq!(found("branches", "address", "runs"), [(0x12_101, 4), (0x12_101, 2)]);
+    assert_eq!(found("functions", "function", "calls"), [(0x12_100, 2), (0x12_100, 1)]);
+    assert_eq!(
+        found("blocks", "address", "instructions"),
+        [(0x12_100, 8), (0x12_100, 4), (0x10_000, 3), (0x10_002, 3), (0x12_103, 2), (0x12_103, 1)]
+    );
+    assert_eq!(input.text("export"), "[unknown] 6\n[unknown];0x12100 15\n");
+}
+
+#[test]
+fn a_call_that_never_ran_does_not_name_a_shared_function() {
+    let input = calls_without_symbols(true);
+    assert_eq!(input.text("export"), "[unknown] 7\n[unknown];0x12100 15\n");
 }

@@ -20,7 +20,7 @@ pub(crate) use trees::{BuiltTrees, Trees};
 use crate::analysis::{
     Analysis, Elapsed, Env,
     code::{Code, Op},
-    functions::{FunctionId, Functions},
+    functions::{FunctionId, Functions, Place},
     lists::Lists,
     profile::Thread,
 };
@@ -156,7 +156,7 @@ impl<W: Watcher> Stacks<W> {
 
     /// The flow is broken off before the instruction at `ip`.
     fn interrupt(&mut self, ip: u64, env: &mut Env<'_>) {
-        let place = env.code.place(ip);
+        let place = Place { is_pending: true, ..env.code.place(ip) };
         let mut frames = self.threads.frames(env);
         frames.arrive(place);
         let is_abort = std::mem::take(&mut frames.stack.is_aborting);

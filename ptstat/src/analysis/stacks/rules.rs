@@ -145,6 +145,7 @@ impl<W: Watcher> Frames<'_, W> {
     /// A return from an interrupt or a system call.
     #[cold]
     fn return_far(&mut self, after: u64, to: Place) {
+        self.functions.note_arrival(to);
         // Kernels return to the next instruction in order to serialise the processor.
         if to.ip == after {
             return self.go_on(to);
@@ -160,6 +161,7 @@ impl<W: Watcher> Frames<'_, W> {
     /// Tracing starts again at `to`, after `exit` led out of the traced code.
     #[cold]
     fn come_back(&mut self, top: Frame, exit: Exit, after: u64, to: Place) {
+        self.functions.note_arrival(to);
         let is_jump = matches!(exit, Exit::Direct | Exit::IndirectJump);
         let is_return = matches!(exit, Exit::Return | Exit::FarReturn);
         let is_restart = exit == Exit::FarCall && to.ip == after.wrapping_sub(SYSCALL_SIZE);

@@ -150,23 +150,25 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
 fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
     let total = hot_spots.own.values().sum();
     let mut sites = hot_spots.sites(functions);
+    let address = |at, site| hot_spots.address(at, &site, functions);
 
     // The decoder's blocks overlap, and events cut them. These are the basic blocks: as long
     // as no branch leaves or enters.
     let mut blocks: Vec<_> = sites
-        .chunk_by(|&(id, ip, site), &(next_id, next_ip, next)| {
+        .chunk_by(|&(id, at, site), &(next_id, next_at, next)| {
             let goes_on = matches!(site.class, Class::Other | Class::PtWrite);
-            let end = ip.wrapping_add(site.size.into());
-            goes_on && (id, end, site.runs) == (next_id, next_ip, next.runs)
+            let end = at.wrapping_add(site.size.into());
+            goes_on && (id, end, site.runs) == (next_id, next_at, next.runs)
         })
         .map(|sites| (sites[0], sites.len() as u64))
         .collect();
-    sort_first(&mut blocks, limit, |&((id, ip, site), size)| {
-        (Reverse(site.runs * size), ip, functions.get(id))
+    sort_first(&mut blocks, limit, |&((id, at, site), size)| {
+        (Reverse(site.runs * size), address(at, site), functions.get(id), at)
     });
     let columns = ["instructions", "percent", "runs", "length", "address"];
     let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
-    let blocks = table.with_rows(blocks, limit, |((id, ip, site), length)| {
+    let blocks = table.with_rows(blocks, limit, |((id, at, site), length)| {
+        let ip = address(at, site);
         let sum = site.runs * length;
         let runs = Cell::Count(site.runs);
         let length = Cell::Count(length);
@@ -175,13 +177,15 @@ fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Ta
     });
 
     sites.retain(|(_, _, site)| site.class == Class::Conditional);
-    sort_first(&mut sites, limit, |&(id, ip, site)| (Reverse(site.runs), ip, functions.get(id)));
+    sort_first(&mut sites, limit, |&(id, at, site)| {
+        (Reverse(site.runs), address(at, site), functions.get(id), at)
+    });
     let columns = ["runs", "taken", "taken_percent", "not_taken", "address"];
     let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
-    let branches = table.with_rows(sites, limit, |(id, ip, site)| {
+    let branches = table.with_rows(sites, limit, |(id, at, site)| {
         let rate = Cell::Share(site.taken, site.taken + site.not_taken);
         let [runs, taken, not_taken] = [site.runs, site.taken, site.not_taken].map(Cell::Count);
-        let cells = [runs, taken, rate, not_taken, Cell::Address(ip)];
+        let cells = [runs, taken, rate, not_taken, Cell::Address(address(at, site))];
         cells.into_iter().chain(Cell::of_function(functions.get(id)))
     });
     [blocks, branches]
