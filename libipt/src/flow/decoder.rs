@@ -158,7 +158,8 @@ impl Decoder {
             Some(run)
         })?;
         if !track.transitions().is_empty() {
-            self.context = cache.graph_mut().enter(stream.code());
+            self.context = track.context();
+            cache.graph_mut().pin(self.context);
         }
         Some(run)
     }

@@ -186,6 +186,47 @@ fn each_process_gets_its_own_code_from_lanes_and_threads() {
     assert!(from_lanes > 0 && from_workers > 0, "{from_lanes}, {from_workers}");
 }
 
+/// A program with much code, whose trace is long enough for lanes.
+fn large(length: usize) -> Knobs {
+    let (padding, tsc, cyc) = (true, true, true);
+    Knobs { length, functions: 200, longest_block: 4, padding, tsc, cyc, ..Knobs::default() }
+}
+
+#[test]
+fn images_that_contradict_each_other_stop_dropping_each_others_blocks() {
+    let mut rng = Rng::with_seed(1);
+    let mut processes = at_bases(1, &large(600_000), 4, true);
+    // Each has the same bytes, but some from another buffer.
+    processes.iter_mut().for_each(|process| (0..20).for_each(|_| process.patch(&mut rng)));
+    let mut apart = options(Detail::Transitions, 1);
+    apart.share_code = false;
+    let apart = decode(&processes, apart, 3, &mut rng);
+    let shared = decode(&processes, options(Detail::Transitions, 1), 3, &mut rng);
+    assert!(shared.blocks_read < 3 * apart.blocks_read, "{apart:?} {shared:?}");
+    assert!(shared.runs_prefetched > apart.runs_prefetched / 2, "{apart:?} {shared:?}");
+    decode(&processes, options(Detail::Transitions, 3), 3, &mut rng);
+}
+
+#[test]
+fn an_image_that_keeps_branching_between_buffers_is_learnt_on_its_own() {
+    let mut rng = Rng::with_seed(1);
+    let mut processes = at_bases(1, &large(3_000_000), 2, false);
+    for section in processes[0].run.sections.clone() {
+        for (address, page) in (section.address..).step_by(256).zip(section.bytes.chunks(256)) {
+            processes[0].image.map(address, page.to_vec());
+        }
+    }
+    let mut apart = options(Detail::Counts, 1);
+    apart.share_code = false;
+    let apart = decode(&processes[..1], apart, 1 << 30, &mut rng);
+    let shared = decode(&processes[..1], options(Detail::Counts, 1), 1 << 30, &mut rng);
+    // First as shared blocks, and then as its own.
+    assert!(shared.blocks_read > apart.blocks_read * 3 / 2, "{apart:?} {shared:?}");
+    for threads in [1, 3] {
+        decode(&processes, options(Detail::Transitions, threads), 40, &mut rng);
+    }
+}
+
 /// `count` images of one program that differ only in a byte that never runs.
 fn crowd(seed: u64, length: usize, count: u64) -> Vec<Process> {
     let knobs = Knobs { length, split_sections: false, psb_period: 32, ..Knobs::default() };

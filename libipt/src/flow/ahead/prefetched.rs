@@ -124,18 +124,27 @@ impl Prefetched {
 
         let transitions = &self.transitions[run.transitions.clone()];
         match self.origin.as_ref()? {
-            _ if transitions.is_empty() => _ = track.adopt_transitions(0),
+            _ if transitions.is_empty() => _ = track.adopt_transitions(ContextId::default(), 0),
             Origin::OwnLane { cache: id } if *id != cache.id() => return None,
-            // The context that knows where the blocks lie may have been closed since.
+            // The context that knows where the blocks lie may have been closed or succeeded since.
             Origin::OwnLane { .. } if cache.graph_mut().enter(stream.code()) != run.context => {
                 return None;
             }
             Origin::OwnLane { .. } => {
-                track.adopt_transitions(transitions.len()).copy_from_slice(transitions);
+                track
+                    .adopt_transitions(run.context, transitions.len())
+                    .copy_from_slice(transitions);
             }
             Origin::Worker(catalogue) => {
-                let adopted = track.adopt_transitions(transitions.len());
-                catalogue.translate(transitions, &run.bindings, adopted, stream.code(), cache);
+                let context = cache.graph_mut().enter(stream.code());
+                let adopted = track.adopt_transitions(context, transitions.len());
+                catalogue.translate(
+                    transitions,
+                    (run.context, &run.bindings),
+                    adopted,
+                    context,
+                    cache,
+                );
             }
         }
         *stream.return_stack() = stack;

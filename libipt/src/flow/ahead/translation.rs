@@ -1,7 +1,6 @@
 //! Turning the transitions of a worker into those of the caller's thread.
 
 use crate::{
-    code::Code,
     flow::{
         Transition,
         cache::{Bindings, BufferId, Cache, ContextId, Hop, NodeId, Owner, OwnerId, Paths},
@@ -30,11 +29,13 @@ struct Translations {
     /// [`UNKNOWN`] for the rest.
     transitions: Vec<Transition>,
     nodes: Vec<NodeId>,
-    /// For each of the worker's buffers, the caller's bias less the worker's. The indices hold only
-    /// while this stays the same.
-    bias_differences: FxHashMap<BufferId, u64>,
-    /// What those were last compared for.
-    compared: Option<(ContextId, Bindings)>,
+    /// For each of the worker's buffers, the caller's owner of that code, and its bias less the
+    /// worker's. The indices hold only while these stay the same.
+    counterparts: FxHashMap<BufferId, (OwnerId, u64)>,
+    /// The same for the worker's contexts, whose own blocks may be shared ones of the caller.
+    contexts: FxHashMap<ContextId, ContextId>,
+    /// What those were last compared for: the worker's context, the caller's, the worker's bindings.
+    compared: Option<(ContextId, ContextId, Bindings)>,
     scratch: Vec<Hop>,
 }
 
@@ -48,19 +49,18 @@ impl Catalogue {
         positions.extend(new_nodes.map(|id| worker.graph().position(id)));
     }
 
-    /// Sets `own` to the caller's indices for the worker's `transitions`. They ran in `code`, which
-    /// the worker had at `bindings`.
+    /// Sets `own` to the caller's indices for the worker's `transitions`. They ran in the caller's
+    /// `context`, for which the worker had `worker_context` and `bindings`.
     pub(super) fn translate(
         &self,
         transitions: &[Transition],
-        bindings: &Bindings,
+        (worker_context, bindings): (ContextId, &Bindings),
         own: &mut [Transition],
-        code: &Code,
+        context: ContextId,
         cache: &mut Cache,
     ) {
         let (published, known) = &mut *lock(&self.0);
-        let context = cache.graph_mut().enter(code);
-        known.forget_outdated(context, bindings, cache);
+        known.forget_outdated(worker_context, context, bindings, cache);
         known.transitions.resize(published.paths.len(), UNKNOWN);
         known.nodes.resize(published.positions.len(), NodeId::NONE);
         for (&transition, own) in transitions.iter().zip(own) {
@@ -74,21 +74,35 @@ impl Catalogue {
 
 impl Translations {
     /// Enters the worker's buffers in `context`, so that the caller knows where their blocks lie.
-    fn forget_outdated(&mut self, context: ContextId, bindings: &Bindings, cache: &mut Cache) {
+    fn forget_outdated(
+        &mut self,
+        worker_context: ContextId,
+        context: ContextId,
+        bindings: &Bindings,
+        cache: &mut Cache,
+    ) {
         if self.cache_id != cache.id() {
             *self = Self { cache_id: cache.id(), ..Self::default() };
         }
-        if self.compared.as_ref().is_some_and(|it| it.0 == context && it.1.is_same(bindings)) {
+        if let Some((last_of_worker, last, last_bindings)) = &self.compared
+            && (*last_of_worker, *last) == (worker_context, context)
+            && last_bindings.is_same(bindings)
+        {
             return;
         }
+        let mut has_changed =
+            self.contexts.insert(worker_context, context).is_some_and(|it| it != context);
         for (buffer, address, bias) in bindings.iter() {
-            let difference = cache.graph_mut().owner_at(context, address).1.wrapping_sub(bias);
-            if self.bias_differences.insert(buffer, difference).is_some_and(|it| it != difference) {
-                self.transitions.clear();
-                self.nodes.clear();
-            }
+            let (owner, own_bias) = cache.graph_mut().owner_at(context, address);
+            let counterpart = (owner, own_bias.wrapping_sub(bias));
+            has_changed |=
+                self.counterparts.insert(buffer, counterpart).is_some_and(|it| it != counterpart);
         }
-        self.compared = Some((context, bindings.clone()));
+        if has_changed {
+            self.transitions.clear();
+            self.nodes.clear();
+        }
+        self.compared = Some((worker_context, context, bindings.clone()));
     }
 
     fn learn(

@@ -3,23 +3,32 @@
 use super::{
     ids::{BufferId, ContextId, NodeId, Owner, OwnerId},
     layout::Layout,
-    scan::{Home, Window},
+    scan::{Footprint, Window},
 };
 use crate::{
     Bytes,
     code::{Code, Fetcher, Identity, Mode},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{collections::VecDeque, sync::Arc};
 
 /// A context costs little to make again, but keeps a version of an image alive. So beyond this
 /// many, those that own no block and have not been entered for longest are closed.
 const MAX_OPEN: usize = 512;
 
+const PER_BINDING: usize = 64;
+
+/// How many of a buffer's latest variants a context tries.
+const VARIANTS_TRIED: usize = 8;
+
 const IS_OPEN: &str = "a context is entered, or found to fit, before it is used";
 
 /// Every context that is handed out fits the [`Layout`] of each buffer that it has entered. Where
 /// it does not, the layout gives way, and the blocks that this drops are left in `dropped`.
+///
+/// Images that keep contradicting each other would do nothing but drop each other's blocks. So a
+/// [contested](Layout::is_contested) layout gives way no more, and its buffer gets a *variant* with
+/// another. To the graph, that is a buffer like any other.
 #[derive(Debug, Default)]
 pub(super) struct Contexts {
     /// `None` for those that have been closed. Their ids are not used again.
@@ -29,8 +38,11 @@ pub(super) struct Contexts {
     /// How often another context has been entered.
     turns: u64,
     closed: usize,
+    pinned: Option<ContextId>,
     by_identity: FxHashMap<Identity, ContextId>,
     last: Option<(Identity, ContextId)>,
+    /// The images whose next context is to share nothing.
+    to_be_private: FxHashSet<Identity>,
     buffers: Vec<Buffer>,
     /// By [`Bytes::buffer_id`], which the entry keeps from being used again.
     by_buffer_id: FxHashMap<(usize, Mode), BufferId>,
@@ -45,6 +57,12 @@ pub(super) struct Contexts {
 struct Context {
     code: Code,
     bindings: Bindings,
+    /// The variant of each buffer that it has bound or has had to leave, if not the first.
+    variants: FxHashMap<BufferId, BufferId>,
+    /// It shares no block.
+    is_private: bool,
+    /// How many direct branches between buffers it has taken, each outside the hot loop.
+    crossings: usize,
     owns_blocks: bool,
     last_turn: u64,
     /// Its share of `contexts_size`.
@@ -74,6 +92,9 @@ struct Buffer {
     /// The mode, and no image.
     code: Code,
     layout: Layout,
+    /// The first variant, and, in that one, all of them in order.
+    first: BufferId,
+    variants: Vec<BufferId>,
 }
 
 impl Bindings {
@@ -121,11 +142,58 @@ impl Contexts {
             Some((last, id)) if last == identity => id,
             _ => self.find_or_add(code),
         };
-        if self.get(id).checked != self.grown.len() {
-            self.unchecked(id).into_iter().for_each(|buffer| self.fit(id, buffer));
-            self.get_mut(id).checked = self.grown.len();
+        if self.get(id).checked == self.grown.len() { id } else { self.refit(id) }
+    }
+
+    /// `id` or the context that takes its place, once that fits all its layouts.
+    fn refit(&mut self, mut id: ContextId) -> ContextId {
+        let is_lost = |buffer: &BufferId| {
+            let Binding { bias, checked, .. } = self.bindings(id).0[buffer];
+            let layout = &self.buffer(*buffer).layout;
+            layout.is_contested() && !layout.misfits(self.code(id), bias, checked).is_empty()
+        };
+        let (lost, others): (Vec<_>, Vec<_>) = self.unchecked(id).into_iter().partition(is_lost);
+        if !lost.is_empty() {
+            id = self.succeed(id, &lost);
         }
+        others.into_iter().for_each(|buffer| self.fit(id, buffer));
+        self.get_mut(id).checked = self.grown.len();
         id
+    }
+
+    /// A new context for the image of `old`, whose own blocks may lead into the `lost` variants.
+    /// It keeps the other bindings, so that no shared block ever has two addresses in one image.
+    fn succeed(&mut self, old: ContextId, lost: &[BufferId]) -> ContextId {
+        let Context { code, bindings, variants, .. } = self.get(old);
+        let (code, mut bindings, mut variants) = (code.clone(), bindings.clone(), variants.clone());
+        for &buffer in lost {
+            Arc::make_mut(&mut bindings.0).remove(&buffer);
+            variants.insert(self.buffer(buffer).first, buffer);
+        }
+        self.by_identity.remove(&code.identity());
+        let new = self.find_or_add(&code);
+        self.add_size(new, PER_BINDING * bindings.0.len());
+        self.get_mut(new).bindings = bindings;
+        self.get_mut(new).variants = variants;
+        new
+    }
+
+    /// Counts a direct branch between buffers. After more than `limit`, the image of `id` is to be
+    /// learnt on its own: such a branch costs nothing where no block is shared.
+    pub(super) fn count_crossing(&mut self, id: ContextId, limit: usize) {
+        let context = self.get_mut(id);
+        context.crossings += 1;
+        let identity = context.code.identity();
+        if context.crossings > limit && self.by_identity.get(&identity) == Some(&id) {
+            self.by_identity.remove(&identity);
+            self.to_be_private.insert(identity);
+            self.last = None;
+        }
+    }
+
+    fn add_size(&mut self, id: ContextId, size: usize) {
+        self.get_mut(id).size += size;
+        self.contexts_size += size;
     }
 
     fn find_or_add(&mut self, code: &Code) -> ContextId {
@@ -146,6 +214,9 @@ impl Contexts {
         self.contexts.push(Some(Box::new(Context {
             code: code.clone(),
             bindings: Bindings::default(),
+            variants: FxHashMap::default(),
+            is_private: self.to_be_private.remove(&code.identity()),
+            crossings: 0,
             owns_blocks: false,
             last_turn: self.turns,
             size,
@@ -166,16 +237,24 @@ impl Contexts {
             if context.owns_blocks {
                 return;
             }
-            if last_turn > queued_at {
+            if last_turn > queued_at || self.pinned == Some(id) {
                 self.closable.push_back((id, last_turn));
                 continue;
             }
             self.contexts[id.0 as usize] = None;
-            self.by_identity.remove(&identity);
+            if self.by_identity.get(&identity) == Some(&id) {
+                self.by_identity.remove(&identity);
+            }
             self.contexts_size -= size;
             self.closed += 1;
             return;
         }
+    }
+
+    /// Keeps `id` open until another is pinned. Made again, it might bind its buffers elsewhere.
+    #[inline]
+    pub(super) fn pin(&mut self, id: ContextId) {
+        self.pinned = Some(id);
     }
 
     /// Keeps `id` open for as long as the cache has its blocks.
@@ -261,52 +340,97 @@ impl Contexts {
 
     #[inline(never)]
     fn enter_region(&mut self, id: ContextId, address: u64) -> Option<(BufferId, u64)> {
-        let (buffer, window) = self.buffer_at(id, address)?;
-        let bias = self.bindings(id).bias(buffer.into()).unwrap_or_else(|| {
-            let bias = self.buffer(buffer).layout.guess_bias(self.code(id), window);
-            let binding = Binding { bias, entered_at: address, checked: 0 };
-            Arc::make_mut(&mut self.get_mut(id).bindings.0).insert(buffer, binding);
-            const PER_BINDING: usize = 64;
-            self.get_mut(id).size += PER_BINDING;
-            self.contexts_size += PER_BINDING;
-            self.fit(id, buffer);
-            bias
-        });
+        if self.get(id).is_private {
+            return None;
+        }
+        let (first, window) = self.buffer_at(id, address)?;
+        let buffer = self.get(id).variants.get(&first).copied().unwrap_or(first);
+        let (buffer, bias) = match self.bindings(id).bias(buffer.into()) {
+            Some(bias) => (buffer, bias),
+            None => self.bind(id, first, window, address),
+        };
         self.get_mut(id).last_entered = Some((window, buffer, bias));
         Some((buffer, bias))
     }
 
-    /// The buffer and the region that `id` has at `address`, whether or not it has entered them.
+    /// Binds `id` to a variant of the buffer `first`, which it enters at `address` in `window`.
+    fn bind(
+        &mut self,
+        id: ContextId,
+        first: BufferId,
+        window: Window,
+        address: u64,
+    ) -> (BufferId, u64) {
+        let (code, variants) = (self.code(id), &self.buffer(first).variants);
+        let left = self.get(id).variants.get(&first).map(|variant| variant.0);
+        let latest = &variants[variants.len().saturating_sub(VARIANTS_TRIED)..];
+        let found = latest.iter().filter(|it| Some(it.0) > left).find_map(|&variant| {
+            let layout = &self.buffer(variant).layout;
+            let bias = layout.guess_bias(code, window);
+            let will_do = !layout.is_contested() || layout.misfits(code, bias, 0).is_empty();
+            will_do.then_some((variant, bias))
+        });
+        let (buffer, bias) = found.unwrap_or_else(|| (self.add_variant(first), 0));
+        if buffer != first {
+            self.get_mut(id).variants.insert(first, buffer);
+        }
+        let binding = Binding { bias, entered_at: address, checked: 0 };
+        Arc::make_mut(&mut self.get_mut(id).bindings.0).insert(buffer, binding);
+        self.add_size(id, PER_BINDING);
+        self.buffers[buffer.0 as usize].layout.note_entry(window, bias);
+        self.fit(id, buffer);
+        (buffer, bias)
+    }
+
+    fn add_variant(&mut self, first: BufferId) -> BufferId {
+        let new = BufferId(self.buffers.len() as u32);
+        let Buffer { bytes, code, variants, .. } = &mut self.buffers[first.0 as usize];
+        variants.push(new);
+        let (bytes, code) = (bytes.clone(), code.clone());
+        self.buffers.push(Buffer {
+            bytes,
+            code,
+            layout: Layout::default(),
+            first,
+            variants: vec![],
+        });
+        new
+    }
+
+    /// The first variant of the buffer that `id` has at `address`, and the region, whether or not it
+    /// has entered them.
     pub(super) fn buffer_at(&mut self, id: ContextId, address: u64) -> Option<(BufferId, Window)> {
         let code = &self.contexts[id.0 as usize].as_ref().expect(IS_OPEN).code;
         let region = code.image.region(code.space, address)?;
         let (window, source) = (Window::of(&region)?, region.source?);
         let buffer = *self.by_buffer_id.entry((window.buffer, code.mode)).or_insert_with(|| {
             let code = Code { mode: code.mode, ..Code::default() };
-            self.buffers.push(Buffer { bytes: source.buffer(), code, layout: Layout::default() });
-            BufferId(self.buffers.len() as u32 - 1)
+            let (bytes, first) = (source.buffer(), BufferId(self.buffers.len() as u32));
+            let variants = vec![first];
+            self.buffers.push(Buffer { bytes, code, layout: Layout::default(), first, variants });
+            first
         });
         Some((buffer, window))
     }
 
-    /// Files `node`, which the context `id` has at `home`, under `buffer`. Returns false if it lies
-    /// in another buffer. See [`Layout::add`] for `needs_bounds`.
+    /// Files `node`, which the context `id` has at `footprint`, under `buffer`. Returns false if it
+    /// lies in another buffer. See [`Layout::add`] for `needs_bounds`.
     #[inline]
     pub(super) fn add_block(
         &mut self,
         id: ContextId,
         buffer: BufferId,
         node: NodeId,
-        home: &Home,
+        footprint: &Footprint,
         needs_bounds: bool,
     ) -> bool {
         let bias = self.bias(id, buffer.into());
         let Buffer { bytes, layout, .. } = &mut self.buffers[buffer.0 as usize];
-        if bytes.buffer_id() != home.region.buffer {
+        if bytes.buffer_id() != footprint.region.buffer {
             return false;
         }
         let before = layout.log_len();
-        layout.add(node, home, needs_bounds, bias);
+        layout.add(node, footprint, needs_bounds, bias);
         if layout.log_len() != before {
             self.note_growth(id, buffer);
             self.note_fit(id, buffer);

@@ -124,6 +124,18 @@ impl Graph {
         self.contexts.fits(context)
     }
 
+    /// While the caller stays in the image of `context`, its transitions keep their addresses.
+    #[inline]
+    pub(in crate::flow) fn pin(&mut self, context: ContextId) {
+        self.contexts.pin(context);
+    }
+
+    /// Notes that `context` has taken a transition through a [foreign](Link::Foreign) position.
+    pub(super) fn count_crossing(&mut self, context: ContextId) {
+        // By then they have cost about as much as learning all blocks again.
+        self.contexts.count_crossing(context, (1 << 14) + 4 * self.nodes.len());
+    }
+
     /// Changes whenever a context may have stopped fitting.
     #[inline]
     pub(in crate::flow) fn version(&self) -> u64 {
@@ -313,11 +325,12 @@ impl Graph {
     fn add_to_owner(&mut self, context: ContextId, id: NodeId, scanned: &Scanned) -> bool {
         let Owner::Buffer(buffer) = self.position(id).0.get() else { return true };
         // Whether bytes at the end of a region are an instruction depends on the next region.
-        let home = scanned.home.filter(|_| scanned.exit != Exit::BadInstruction);
+        let footprint = scanned.footprint.filter(|_| scanned.exit != Exit::BadInstruction);
         let needs_bounds = scanned.exit != Exit::Branch;
-        let is_added = |home: &_| self.contexts.add_block(context, buffer, id, home, needs_bounds);
-        let Some(home) = home.filter(is_added) else { return false };
-        self.set_offset(id, home.region.offset_of(scanned.extent.ip));
+        let is_added =
+            |footprint: &_| self.contexts.add_block(context, buffer, id, footprint, needs_bounds);
+        let Some(footprint) = footprint.filter(is_added) else { return false };
+        self.set_offset(id, footprint.region.offset_of(scanned.extent.ip));
         true
     }
 
@@ -345,7 +358,7 @@ impl Graph {
         scanned: &Scanned,
     ) -> Block {
         let Extent { ip, count, .. } = scanned.extent;
-        let shared = scanned.home.and_then(|_| self.contexts.buffer_at(context, ip));
+        let shared = scanned.footprint.and_then(|_| self.contexts.buffer_at(context, ip));
         let (owner, position) = match shared {
             Some((buffer, window)) => (buffer.into(), window.offset_of(ip)),
             None => (context.into(), ip),

@@ -7,10 +7,13 @@
 
 use super::{
     ids::NodeId,
-    scan::{Home, Window},
+    scan::{Footprint, Window},
 };
 use crate::code::Code;
 use rustc_hash::FxHashMap;
+
+/// About how many blocks can be filed under another region in the time that learning one takes.
+const COST_OF_LEARNING: usize = 16;
 
 /// The regions that blocks of one buffer were read from, by the position of their first byte.
 #[derive(Debug, Default)]
@@ -22,6 +25,12 @@ pub(super) struct Layout {
     by_offset: FxHashMap<u64, u64>,
     /// The last image that was found to fit. The next is usually a small change of it.
     last_fit: Option<Fit>,
+    /// Its start is its position.
+    first_entered: Option<Window>,
+    blocks: usize,
+    /// What making it fit has cost so far, in blocks filed again.
+    cost_of_fitting: usize,
+    is_contested: bool,
 }
 
 /// A region, and the blocks that were read from it.
@@ -75,6 +84,12 @@ impl Layout {
         self.log.len()
     }
 
+    /// Whether giving way to images has cost as much as learning all its blocks again would. Those
+    /// that do not fit are then better off with a layout of their own.
+    pub(super) fn is_contested(&self) -> bool {
+        self.is_contested
+    }
+
     /// The bias at which an image was last found to fit.
     pub(super) fn last_bias(&self) -> u64 {
         self.last_fit.as_ref().map_or(0, |fit| fit.bias)
@@ -95,17 +110,30 @@ impl Layout {
             Some(known) if known.window.is_mapped_in(code, last_bias) => last_bias,
             // The code of an ELF file keeps its distances in memory.
             Some(known) => entered.shift().wrapping_sub(known.window.shift()),
-            None => last_bias,
+            // Others may have been bound before any block was read.
+            None => self.first_entered.map_or(0, |it| entered.shift().wrapping_sub(it.shift())),
         }
     }
 
-    /// Notes that `node` was read at `home`, in an image that fits at `bias`. If it `needs_bounds`,
-    /// it would be another block in a larger or smaller region.
+    /// Notes that an image has `entered` a region at `bias`, though it may not read from it yet.
+    pub(super) fn note_entry(&mut self, entered: Window, bias: u64) {
+        self.first_entered.get_or_insert(entered.moved_by(bias.wrapping_neg()));
+    }
+
+    /// Notes that `node` was read at `footprint`, in an image that fits at `bias`. If it
+    /// `needs_bounds`, it would be another block in a larger or smaller region.
     #[inline]
-    pub(super) fn add(&mut self, node: NodeId, home: &Home, needs_bounds: bool, bias: u64) {
-        let offset = |address: u64| u32::try_from(address - home.region.start).ok();
-        let bytes = offset(home.lowest).zip(offset(home.highest)).filter(|_| !needs_bounds);
-        let window = home.region.moved_by(bias.wrapping_neg());
+    pub(super) fn add(
+        &mut self,
+        node: NodeId,
+        footprint: &Footprint,
+        needs_bounds: bool,
+        bias: u64,
+    ) {
+        let offset = |address: u64| u32::try_from(address - footprint.region.start).ok();
+        let bytes =
+            offset(footprint.lowest).zip(offset(footprint.highest)).filter(|_| !needs_bounds);
+        let window = footprint.region.moved_by(bias.wrapping_neg());
         let claimed = self.regions.entry(window.start).or_insert_with(|| {
             self.log.push(window.start);
             self.by_offset.insert(window.offset, window.start);
@@ -113,6 +141,7 @@ impl Layout {
         });
         debug_assert_eq!(claimed.window, window, "the image must fit the layout");
         claimed.blocks.push(Resident { node, bytes });
+        self.blocks += 1;
     }
 
     /// The positions of the regions that `code` does not map at `bias`, given that it maps the
@@ -155,27 +184,32 @@ impl Layout {
     ) {
         let misfits = self.misfits(code, bias, checked);
         let removed: Vec<_> = misfits.iter().filter_map(|it| self.regions.remove(it)).collect();
+        let (blocks_before, dropped_before) = (self.blocks, dropped.len());
         for old in removed {
+            self.blocks -= old.blocks.len();
+            self.cost_of_fitting += old.blocks.len();
             if self.by_offset.get(&old.window.offset) == Some(&old.window.start) {
                 self.by_offset.remove(&old.window.offset);
             }
             let was = old.window.moved_by(bias);
             for block in old.blocks {
-                match block.bytes.and_then(|bytes| new_home(bytes, was, code)) {
-                    Some(home) => self.add(block.node, &home, false, bias),
+                match block.bytes.and_then(|bytes| new_footprint(bytes, was, code)) {
+                    Some(footprint) => self.add(block.node, &footprint, false, bias),
                     None => dropped.push(block.node),
                 }
             }
         }
+        self.cost_of_fitting += COST_OF_LEARNING * (dropped.len() - dropped_before);
+        self.is_contested |= self.cost_of_fitting > COST_OF_LEARNING * blocks_before.max(16);
         self.last_fit = Some(Fit { code: code.clone(), bias, checked: self.log.len() });
     }
 }
 
 /// Where `code` has these `bytes` of the region `was`, if they are the same and still in one region.
-fn new_home(bytes: (u32, u32), was: Window, code: &Code) -> Option<Home> {
+fn new_footprint(bytes: (u32, u32), was: Window, code: &Code) -> Option<Footprint> {
     let lowest = was.start.checked_add(bytes.0.into())?;
     let highest = was.start.checked_add(bytes.1.into())?;
     let region = window_at(code, lowest)?;
     let is_same = (region.buffer, region.shift()) == (was.buffer, was.shift());
-    (is_same && region.contains(highest)).then_some(Home { region, lowest, highest })
+    (is_same && region.contains(highest)).then_some(Footprint { region, lowest, highest })
 }

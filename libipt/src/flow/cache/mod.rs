@@ -205,6 +205,9 @@ impl Cache {
         } else {
             built.build(&mut self.graph, context, key);
             built.hops().first()?;
+            if built.effect().is_foreign {
+                self.graph.count_crossing(context);
+            }
         }
         Some(if !self.table.has_ids() {
             Transition::default()

@@ -76,18 +76,18 @@ pub(in crate::flow) struct Scanned {
     pub(in crate::flow) extent: Extent,
     pub(in crate::flow) exit: Exit,
     /// `None` unless all its instructions lie in one region that other images may have too.
-    pub(super) home: Option<Home>,
+    pub(super) footprint: Option<Footprint>,
 }
 
 impl Scanned {
     pub(in crate::flow) fn empty(ip: u64, exit: Exit) -> Self {
-        Self { extent: Extent::empty(ip), exit, home: None }
+        Self { extent: Extent::empty(ip), exit, footprint: None }
     }
 }
 
 /// Where the instructions of a block lie.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Home {
+pub(super) struct Footprint {
     pub(super) region: Window,
     /// The addresses of their lowest and their highest byte.
     pub(super) lowest: u64,
@@ -198,9 +198,9 @@ pub(in crate::flow) fn scan(
     let region = (options.share_code && extent.count > 0).then(|| Window::of(&first_region));
     // The last instruction may wrap round to address 0, which `highest` cannot show.
     let region = region.flatten().filter(|it| it.contains(lowest) && it.contains(highest));
-    let home =
-        region.filter(|_| highest != u64::MAX).map(|region| Home { region, lowest, highest });
-    Scanned { extent, exit, home }
+    let footprint =
+        region.filter(|_| highest != u64::MAX).map(|region| Footprint { region, lowest, highest });
+    Scanned { extent, exit, footprint }
 }
 
 /// Notices that a walk without help from the trace has come round in a circle, from which it can

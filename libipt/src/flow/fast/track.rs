@@ -80,8 +80,13 @@ impl Track {
         self.steps = 0;
     }
 
-    /// Makes room for the `count` transitions of a run that another track has followed.
-    pub(in crate::flow) fn adopt_transitions(&mut self, count: usize) -> &mut [Transition] {
+    /// Makes room for the `count` transitions of a run in `context` that another track has followed.
+    pub(in crate::flow) fn adopt_transitions(
+        &mut self,
+        context: ContextId,
+        count: usize,
+    ) -> &mut [Transition] {
+        self.context = context;
         self.steps = count;
         self.grow_batches();
         &mut self.transitions[..count]
