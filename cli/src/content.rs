@@ -73,8 +73,8 @@ impl Content {
             Self::PerfData => "this range of a perf.data file has no PSB packet; \
                  give the file without a range to read all of it"
                 .into(),
-            Self::Bundle => "this describes an lldb trace bundle; give its path without a range \
-                 to decode it, or one of its iptTrace files as a raw trace"
+            Self::Bundle => "this describes an lldb trace bundle; give one of its iptTrace files \
+                 as a raw trace, or its path without a range to ptdump, ptxed or ptstat"
                 .into(),
             Self::Unknown => format!("no PSB packet, so decoding has nowhere to start; {EXPECTED}"),
         }

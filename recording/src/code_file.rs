@@ -142,7 +142,8 @@ impl fmt::Display for Problem {
             ),
             Self::Guest => f.write_str(
                 "the code of a virtual machine is not in the recording; give it with --elf \
-                 FILE[:BASE] or --raw FILE:BASE",
+                 FILE[:BASE] or --raw FILE:BASE, but only where the host has none, as those hide \
+                 the host's code too",
             ),
             Self::Covered { file, base } => {
                 let base = base.map_or("BASE".into(), |base| format!("{base:#x}"));

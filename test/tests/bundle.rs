@@ -250,3 +250,14 @@ fn a_bundle_is_not_called_a_perf_data_and_gets_no_advice_on_perf() {
         assert!(!said.is_empty() && !(output + &said).contains("perf"), "{command}: {said}");
     }
 }
+
+#[test]
+fn a_cpu_with_trace_and_no_switch_is_named() {
+    let (root, description) = per_cpu();
+    save(&root, &description);
+    root.write("2.sw", &[]);
+    let (_, _, said) = run(root.path(), "ptxed -q .");
+    assert!(said.contains("the threads on cpu 2 are not known") && said.contains("2.sw"), "{said}");
+    root.write("2.pt", &[]);
+    assert_eq!(run(root.path(), "ptxed --strict -q .").0, 0);
+}

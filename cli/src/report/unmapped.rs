@@ -4,6 +4,7 @@ use super::counted;
 use crate::flags::HexBase;
 use libipt_recording::{CodeFile, CodeSpace, Problem};
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
     path::PathBuf,
@@ -72,6 +73,14 @@ impl ErrorRange {
     }
 }
 
+/// What the summary calls `file`. Memory has one name wherever it lies.
+fn label<'a>(file: &'a CodeFile, problem: &Problem) -> Cow<'a, str> {
+    match problem {
+        Problem::Covered { file: covered, .. } => format!("{} over {covered}", file.name()).into(),
+        _ => file.name().into(),
+    }
+}
+
 impl Unmapped {
     pub(super) fn suspect_base(&mut self, place: HexBase) {
         self.suspect_bases.push(place);
@@ -83,7 +92,7 @@ impl Unmapped {
             return self.add_outside_files(ip, space, pid);
         };
         self.add_problem(file, problem);
-        match self.files.get_mut(file.name()) {
+        match self.files.get_mut(&*label(file, problem)) {
             Some((_, range)) => {
                 *range = Some(range.map_or(ErrorRange::at(ip), |it| it.join(ErrorRange::at(ip))))
             }
@@ -92,8 +101,9 @@ impl Unmapped {
     }
 
     pub(super) fn add_problem(&mut self, file: &CodeFile, problem: &Problem) {
-        if !self.files.contains_key(file.name()) && self.files.len() < MOST_KEPT {
-            self.files.insert(file.name().into(), (problem.clone(), None));
+        let label = label(file, problem);
+        if !self.files.contains_key(&*label) && self.files.len() < MOST_KEPT {
+            self.files.insert(label.into(), (problem.clone(), None));
         }
     }
 
@@ -142,6 +152,16 @@ impl Unmapped {
                 }
                 None => others.entry(problem.to_string()).or_default().push(name),
             }
+        }
+        let may_be_program = |(name, (problem, _)): (&String, &(Problem, _))| {
+            name.starts_with("/memfd:") && *problem == Problem::Generated
+        };
+        if self.files.iter().any(may_be_program) {
+            lines.push(
+                "a memfd may also hold a program: record with `perf record --buildid-mmap`, and \
+                 add its file with `perf buildid-cache --add FILE`"
+                    .into(),
+            );
         }
         lines.extend(
             others.iter().map(|(problem, names)| format!("{}: {problem}", names.join(", "))),

@@ -14,6 +14,8 @@ pub(super) struct Cursor {
     events: EventDecoder,
     next: Next,
     consumed: u64,
+    /// The offset of the last header whose lost PSBEND has been reported.
+    reported_header: Option<u64>,
 }
 
 /// A cursor at a TNT or TIP packet, as far as the branches from there on depend on it.
@@ -37,7 +39,12 @@ impl Cursor {
     /// A cursor that has no event until it is [restarted](Self::restart) at a PSB.
     pub(super) fn new(trace: PacketReader, config: Config) -> Self {
         let events = EventDecoder::with_reader(trace, config);
-        Self { events, next: Next::End { offset: 0, inside_packet: false }, consumed: 0 }
+        Self {
+            events,
+            next: Next::End { offset: 0, inside_packet: false },
+            consumed: 0,
+            reported_header: None,
+        }
     }
 
     /// Reads packets as `options` ask from here on.
@@ -156,6 +163,13 @@ impl Cursor {
     /// Ends the events at `offset`.
     pub(super) fn end_at(&mut self, offset: u64) {
         self.next = Next::End { offset, inside_packet: false };
+    }
+
+    /// Whether `event` begins a header without PSBEND for the first time. Recovery may
+    /// [restart](Self::restart) at one that the walk has passed.
+    #[inline]
+    pub(super) fn reveals_lost_psbend(&mut self, event: &Event) -> bool {
+        event.lacks_psbend && self.reported_header.replace(event.offset) != Some(event.offset)
     }
 
     /// The error that comes right after the events of the current PSB+ header, if one does.

@@ -126,7 +126,14 @@ impl Loader {
 
     fn add_switches(&mut self, cpu: u32, name: Option<&str>) -> Result<(), Error> {
         let name = name.ok_or_else(|| "it has no contextSwitchTrace".to_string());
-        let file = match name.and_then(|name| self.read(name)) {
+        let has_trace = self.streams.last().is_some_and(|it| it.source() == Source::Cpu(cpu));
+        let read = |name: &str| match self.read(name)? {
+            file if file.is_empty() && has_trace => {
+                Err(format!("{} is empty", printable(name.as_bytes())))
+            }
+            file => Ok(file),
+        };
+        let file = match name.and_then(read) {
             Ok(file) => file,
             Err(cause) => {
                 self.defects.push(Defect::NoSwitches { cpu });

@@ -154,6 +154,5 @@ fn covering(memory: CodeFile, covered: &CodeFile, address: u64, offset: u64) -> 
         file: local.unwrap_or_else(|| covered.name.clone()),
         base: Elf::parse(covered.clone()).ok().and_then(|elf| elf.base_for(address, offset)),
     };
-    let name = format!("{} over {}", memory.name, covered.name);
-    CodeFile { name, content: Err(problem), ..memory }
+    CodeFile { content: Err(problem), ..memory }
 }

@@ -8,6 +8,7 @@ use crate::{fields::index, record::Trailer};
 use libipt::{
     Bytes, Errata, Trace,
     packet::{Packet, PacketReader},
+    time::ClockConfig,
 };
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -105,6 +106,28 @@ pub(crate) fn next_psb(trace: &Trace, offset: u64) -> Option<(u64, Option<u64>)>
         _ => None,
     });
     Some((psb, tsc))
+}
+
+/// A time that `trace` has not passed at the packet at `offset`, where its clock reads `now`: that
+/// of the next time stamp, if one comes within about a PSB period.
+pub(crate) fn latest_time(
+    trace: &Trace,
+    offset: u64,
+    now: u64,
+    clock: &ClockConfig,
+) -> Option<u64> {
+    const PACKETS: usize = 1 << 15;
+    let mut packets = PacketReader::new(trace.clone(), Errata::empty());
+    packets.seek(offset);
+    let mut packets = std::iter::from_fn(|| packets.read().ok()?).take(PACKETS);
+    match packets.find(|packet| matches!(packet, Packet::Tsc(_) | Packet::Mtc(_)))? {
+        Packet::Tsc(tsc) => Some(tsc),
+        _ => {
+            let period = u64::from(clock.cpuid_0x15_ebx) << clock.mtc_freq.min(15);
+            // The processor may drop one.
+            Some(now.saturating_add(2 * period.checked_div(clock.cpuid_0x15_eax.into())?))
+        }
+    }
 }
 
 impl Source {

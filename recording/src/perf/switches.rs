@@ -20,7 +20,7 @@ pub(super) struct Mark {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Turn {
     /// The TSC at which the thread before began to leave.
-    earliest: u64,
+    pub(crate) earliest: u64,
     /// The TSC by which this one runs.
     pub(crate) latest: u64,
     pub(crate) task: Task,

@@ -14,7 +14,10 @@ use super::{
     processes::{Follower, Schedule, View},
     queue::{OpenPiece, Parked, Queue, Waiting},
 };
-use crate::{perf::Gap, sideband::Effects};
+use crate::{
+    perf::{Gap, stream::latest_time},
+    sideband::Effects,
+};
 use libipt::{
     Bytes,
     flow::{Decoder, Options, Recovery, Step, Stream},
@@ -245,7 +248,9 @@ impl Merge {
             // Without time, the records of switches cannot be matched with the trace.
             Step::Breakpoint => {
                 let now = stream.next_time()?;
-                piece.follower.pass_switch(now);
+                let trace = self.input.pieces(piece.stream)[piece.start.piece].trace();
+                let clock = &self.input.config.clock;
+                piece.follower.pass_switch(now, || latest_time(trace, stream.offset(), now, clock));
                 step = Step::Time(now);
                 true
             }

@@ -11,7 +11,7 @@ use crate::{
         Source, Thread,
         history::{GenerationId, History},
         spaces::Spaces,
-        switches::Turns,
+        switches::{Turn, Turns},
     },
     record::Task,
 };
@@ -219,11 +219,16 @@ impl Follower {
         turn != self.turn
     }
 
-    /// The kernel enters `__switch_to`, whose first branch has the time `now`.
-    pub(super) fn pass_switch(&mut self, now: u64) {
+    /// The kernel enters `__switch_to`, whose first branch has the time `now`. The clock may lag,
+    /// but not beyond `latest_time`.
+    pub(super) fn pass_switch(&mut self, now: u64, latest_time: impl FnOnce() -> Option<u64>) {
         let is_own = self.owns_switch_until.take().is_some_and(|until| now <= until);
         let next = self.schedule.as_ref().and_then(|it| it.turns().get(self.turn + 1));
-        if next.is_some() && !is_own {
+        // A switch whose records were lost must not use up the turn of a later one.
+        let is_due = |next: &Turn| {
+            next.earliest <= now || latest_time().is_none_or(|it| next.earliest <= it)
+        };
+        if !is_own && next.is_some_and(is_due) {
             self.turn += 1;
             self.now = self.now.max(now);
             self.look(None);

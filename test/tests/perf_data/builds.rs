@@ -114,6 +114,14 @@ fn a_nameless_file_with_a_build_id_comes_from_the_cache() {
 }
 
 #[test]
+fn a_memfd_without_a_build_id_may_be_a_program() {
+    let root = Root::new();
+    root.write("perf.data", &running(&[code("/memfd:copy (deleted)", 0x5000)], 0x5000).to_file());
+    let (_, _, said) = run(root.path(), "ptxed -q --sysroot . perf.data");
+    assert!(said.contains("(JIT)") && said.contains("--buildid-mmap"), "{said}");
+}
+
+#[test]
 fn a_path_that_only_starts_like_a_name_for_memory_is_a_file() {
     for name in ["/tmp/perf-test/program", "/tmp/perf-1.map.so", "/SYSV/program", "/tmp/perf-7.map"]
     {
@@ -139,6 +147,7 @@ fn memory_over_a_files_code_is_decoded_only_with_the_flag_that_is_named() {
         let (_, count, said) = run(root.path(), command);
         assert_eq!(count.lines().last(), Some("insn: 0."));
         assert!(said.contains("--elf ./lib.so:0x5100;"), "{said}");
+        assert_eq!(crate::support::problems(&root.input(writer.to_file()))[0].0, name);
         assert_eq!(run(root.path(), &format!("{command} --elf ./lib.so:0x5100")).1, "insn: 16.\n");
     }
 }

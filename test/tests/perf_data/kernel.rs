@@ -98,6 +98,18 @@ fn a_switch_that_the_clock_has_shown_is_not_made_again_at_switch_to() {
     assert_eq!(threads, [7, 8, 9, 7]);
 }
 
+#[test]
+fn a_switch_without_a_record_does_not_put_later_turns_in_the_wrong_thread() {
+    let lap =
+        |tsc| [Packet::Tsc(tsc), Packet::Tnt8(Tnt { bits: 7, len: 3 }), Packet::Tsc(tsc + 50)];
+    let root = Root::new();
+    let input = switching(&root, |tsc| {
+        let unrecorded = if tsc == 20_000 { &[12_000, 14_000][..] } else { &[] };
+        unrecorded.iter().chain(&[tsc + 100]).flat_map(|&tsc| lap(tsc)).collect()
+    });
+    assert_eq!(turns(&input, Detail::Blocks), [(7, 3), (8, 27), (9, 9), (7, 6)]);
+}
+
 /// Into a guest at `entry`, whose code is at the host's addresses, and out again to `TEXT + 4`.
 fn visit_to_guest(entry: u64) -> Vec<Packet> {
     let paging = |non_root| Packet::Pip { cr3: 0x5000, non_root };

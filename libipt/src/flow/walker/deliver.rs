@@ -25,7 +25,7 @@ impl Walker {
         if event.is_status_update && !cursor.event().is_some_and(Event::is_status_update) {
             self.processor.pass_header(options);
         }
-        if event.lacks_psbend {
+        if cursor.reveals_lost_psbend(&event) {
             let error = Error { ip: event.ip, ..Error::at(event.offset, ErrorKind::MissingPsbEnd) };
             self.pending.action = Some(Action::Yield(Err(error)));
         }
