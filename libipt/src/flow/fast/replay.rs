@@ -8,7 +8,7 @@ use super::{
     batch::MAX_TIPS,
     track::{MAX_STEPS, Track},
 };
-use crate::flow::cache::{Cache, Entry, Key, Lookup, Progress};
+use crate::flow::cache::{Cache, Entry, Lookup};
 
 /// Follows some of `tracks` in turn, and returns the first that needs
 /// [`Track::follow_carefully`].
@@ -47,7 +47,7 @@ fn follow_some(tracks: &mut [&mut Track], table: Lookup<'_>, prefetch: impl Fn(&
     }
 }
 
-/// The loops are written out for each number of tracks, so that their state stays in registers.
+/// The loops are written out for each number of tracks, so that their runners stay in registers.
 #[inline(always)]
 fn follow_listing<const LIST: bool>(
     tracks: &mut [&mut Track],
@@ -65,7 +65,6 @@ fn follow_listing<const LIST: bool>(
                     prefetch($track.entry);
                 )+
             };
-            $($track.save();)+
             stopped
         }};
     }
@@ -77,34 +76,27 @@ fn follow_listing<const LIST: bool>(
     }
 }
 
-/// A track, with the state that changes at every step taken out of it.
+/// A track and its next entry. The rest of its state stays in memory: with four tracks there are too
+/// few registers for it, and the compiler's spills cost more.
 struct Runner<'a> {
     track: &'a mut Track,
-    progress: Progress,
-    key: Key,
-    /// The home of `key`.
+    /// The home of its key.
     entry: &'a Entry,
 }
 
 impl<'a> Runner<'a> {
     #[inline(always)]
     fn new(track: &'a mut Track, lookup: Lookup<'a>) -> Self {
-        let (progress, key) = (track.progress, track.key);
-        Self { track, progress, key, entry: lookup.entry(key) }
-    }
-
-    #[inline(always)]
-    fn save(self) {
-        self.track.progress = self.progress;
-        self.track.key = self.key;
+        Self { entry: lookup.entry(track.key), track }
     }
 
     /// Follows one transition, unless it is not in its slot, leaves the track's own stack, or
     /// wants a TIP that is not there.
     #[inline(always)]
     fn step<const LIST: bool>(&mut self, lookup: Lookup<'a>) -> bool {
-        let (track, entry, before) = (&mut *self.track, self.entry, self.progress);
-        if !entry.holds(self.key) {
+        let (track, entry) = (&mut *self.track, self.entry);
+        let (key, before) = (track.key, track.progress);
+        if !entry.holds(key) {
             return false;
         }
         let after = before.plus(entry.progress);
@@ -118,15 +110,15 @@ impl<'a> Runner<'a> {
         // Both slots are written whatever the entry pushes; the depth says which count.
         track.calls[depth + 1..depth + 3].copy_from_slice(&entry.returns);
         track.depths_reached[depth + usize::from(entry.peak)] = 1;
-        track.last_key = self.key;
+        track.last_key = key;
         if LIST {
             debug_assert!(track.steps < MAX_STEPS);
-            track.transitions[track.steps % MAX_STEPS] = lookup.transition(self.key);
+            track.transitions[track.steps % MAX_STEPS] = lookup.transition(key);
             track.steps += 1;
         }
-        self.progress = after;
-        self.key = track.batch.key(next, after);
-        self.entry = lookup.entry(self.key);
+        track.progress = after;
+        track.key = track.batch.key(next, after);
+        self.entry = lookup.entry(track.key);
         true
     }
 }
