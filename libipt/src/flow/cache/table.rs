@@ -46,21 +46,13 @@ impl<'a> Lookup<'a> {
     /// The entry in the home of `key`, which may be another key's.
     #[inline(always)]
     pub(in crate::flow) fn entry(self, key: Key) -> &'a Entry {
-        // The mask changes nothing, and costs less than the check of the index that it spares.
-        &self.entries[Table::home(key, self.shift) & (self.entries.len() - 1)]
+        &self.entries[Table::home(key, self.shift)]
     }
 
     /// The index of that entry's transition, if the table [has them](Self::has_ids).
     #[inline(always)]
     pub(in crate::flow) fn transition(self, key: Key) -> Transition {
         Transition(self.ids[Table::home(key, self.shift)])
-    }
-
-    /// Lets the compiler see that there are entries.
-    #[inline(always)]
-    pub(in crate::flow) fn checked(self) -> Self {
-        assert!(!self.entries.is_empty());
-        self
     }
 
     #[inline]

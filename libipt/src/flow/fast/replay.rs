@@ -39,7 +39,6 @@ pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &mut Cache) -> u
 
 #[inline(always)]
 fn follow_some(tracks: &mut [&mut Track], table: Lookup<'_>, prefetch: impl Fn(&Entry)) -> usize {
-    let table = table.checked();
     if table.has_ids() {
         follow_listing::<true>(tracks, table, prefetch)
     } else {
