@@ -80,7 +80,7 @@ impl Ahead {
         if self.streams[0].chunk() != Some(chunk) {
             self.enter_chunk(chunk, stream, cache);
         }
-        let prefetched = self.streams[0].prefetched()?;
+        let prefetched = self.streams[0].begin_run()?;
         let run = prefetched.take_run(start, stream, cache, track)?;
         stats.runs_prefetched += 1;
         stats.runs_from_workers += u64::from(prefetched.is_from_worker());
@@ -101,10 +101,14 @@ impl Ahead {
     fn enter_chunk(&mut self, chunk: u64, stream: &Stream, cache: &mut Cache) {
         let reach = self.reach.min(MAX_CHUNKS / self.streams.len()).max(1) as u64;
         let is_first = self.streams[0].chunk().is_none();
+        let is_mostly_events = self.streams[0].is_mostly_events();
+        if is_mostly_events {
+            self.streams[0].cancel();
+        }
         let job = self.streams[0].enter(chunk, reach);
 
         // A pipe may stall, and its first lines should not wait for that.
-        let may_order = !is_first || stream.trace().size().is_some();
+        let may_order = !is_mostly_events && (!is_first || stream.trace().size().is_some());
         let held: usize = self.streams.iter().map(Orders::len).sum();
         for _ in (held..MAX_CHUNKS).take_while(|_| may_order) {
             let next = self.streams[0].next_to_order();

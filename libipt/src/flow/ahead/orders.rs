@@ -1,11 +1,17 @@
 //! Which chunks of one stream are decoded ahead.
 
-use super::{job::Job, prefetched::Prefetched};
+use super::{
+    job::{CHUNK_SIZE, Job},
+    prefetched::{BYTES_PER_STEP, Prefetched},
+};
 use crate::flow::stream::StreamId;
 use std::{collections::VecDeque, sync::Arc};
 
 /// The most chunks that are passed over at a time.
 const MAX_BACK_OFF: u64 = 1 << 10;
+
+/// A chunk with more runs cannot pay, since at least two events lie between most of them.
+const MAX_RUNS: usize = CHUNK_SIZE as usize / (3 * BYTES_PER_STEP);
 
 /// The jobs that a stream has ordered, and the runs of the chunk that it is in.
 ///
@@ -17,6 +23,8 @@ pub(super) struct Orders {
     /// The chunk that holds the stream's last PSB.
     chunk: Option<u64>,
     prefetched: Option<Prefetched>,
+    /// The runs that the stream has begun in that chunk, if it was not ordered.
+    runs: usize,
     /// In order of their chunks.
     jobs: VecDeque<Arc<Job>>,
     /// The chunks before this have been ordered or passed over.
@@ -33,6 +41,7 @@ impl Orders {
             stream,
             chunk: None,
             prefetched: None,
+            runs: 0,
             jobs: VecDeque::new(),
             next_to_order: 0,
             back_off: 0,
@@ -50,14 +59,27 @@ impl Orders {
         self.chunk
     }
 
+    /// The runs of the current chunk, among which to look for the one that the stream begins.
     #[inline]
-    pub(super) fn prefetched(&mut self) -> Option<&mut Prefetched> {
+    pub(super) fn begin_run(&mut self) -> Option<&mut Prefetched> {
+        self.runs += usize::from(self.prefetched.is_none());
         self.prefetched.as_mut()
     }
 
     /// How many chunks are ordered or held.
     pub(super) fn len(&self) -> usize {
         self.jobs.len() + usize::from(self.prefetched.is_some())
+    }
+
+    /// Whether the current chunk has been mostly events, as the next is then likely to be.
+    pub(super) fn is_mostly_events(&self) -> bool {
+        self.runs > MAX_RUNS
+    }
+
+    /// Withdraws all jobs.
+    pub(super) fn cancel(&mut self) {
+        self.next_to_order = self.jobs.front().map_or(self.next_to_order, |job| job.chunk());
+        self.jobs.clear();
     }
 
     pub(super) fn next_to_order(&self) -> u64 {
@@ -74,6 +96,7 @@ impl Orders {
     /// ahead.
     pub(super) fn enter(&mut self, chunk: u64, reach: u64) -> Option<Arc<Job>> {
         self.chunk = Some(chunk);
+        self.runs = 0;
         self.next_to_order = self.next_to_order.max(chunk + 1);
         match self.prefetched.take() {
             Some(_) if chunk < self.on_trial_from => {}

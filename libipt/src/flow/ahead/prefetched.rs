@@ -12,7 +12,7 @@ use crate::flow::{
 use std::ops::Range;
 
 /// A step costs about as much as the fast loop does for this much trace.
-const BYTES_PER_STEP: usize = 32;
+pub(super) const BYTES_PER_STEP: usize = 32;
 
 #[derive(Debug, Default)]
 pub(super) struct Prefetched {
