@@ -5,7 +5,7 @@ use libipt::{
     Bytes,
     image::{Image, Section, Source, Span},
 };
-use std::{any::Any, fmt, ops::RangeInclusive, sync::Arc};
+use std::{any::Any, fmt, ops::RangeInclusive, panic::RefUnwindSafe, sync::Arc};
 
 /// The code mappings of one process at one time. Clones are cheap and independent, and a
 /// change costs no more than its own size.
@@ -33,7 +33,7 @@ pub(crate) enum MappedFile {
 }
 
 /// Looks for files by their number, each once.
-pub(crate) trait FileTable: Send + Sync {
+pub(crate) trait FileTable: Send + Sync + RefUnwindSafe {
     fn get(&self, number: usize) -> &Arc<CodeFile>;
 }
 
