@@ -101,14 +101,15 @@ impl Ahead {
     fn enter_chunk(&mut self, chunk: u64, stream: &Stream, cache: &mut Cache) {
         let reach = self.reach.min(MAX_CHUNKS / self.streams.len()).max(1) as u64;
         let is_first = self.streams[0].chunk().is_none();
-        let is_mostly_events = self.streams[0].is_mostly_events();
-        if is_mostly_events {
+        // Trying costs the caller nothing while workers do it.
+        let is_futile = self.pool.most_workers() == 0 && self.streams[0].is_mostly_events();
+        if is_futile {
             self.streams[0].cancel();
         }
         let job = self.streams[0].enter(chunk, reach);
 
         // A pipe may stall, and its first lines should not wait for that.
-        let may_order = !is_mostly_events && (!is_first || stream.trace().size().is_some());
+        let may_order = !is_futile && (!is_first || stream.trace().size().is_some());
         let held: usize = self.streams.iter().map(Orders::len).sum();
         for _ in (held..MAX_CHUNKS).take_while(|_| may_order) {
             let next = self.streams[0].next_to_order();
