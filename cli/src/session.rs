@@ -68,7 +68,10 @@ impl Session {
                         .note("--vmlinux is for a perf.data; a raw trace takes --elf FILE[:BASE]");
                 }
                 let trace = raw.trace.clone();
-                libipt_recording::Input::with_sideband(trace, config.clone(), space, sideband)
+                let mut decodable =
+                    libipt_recording::Input::with_sideband(trace, config.clone(), space, sideband);
+                decodable.add_jitdumps(&search);
+                decodable
             }
             Input::Perf(perf) => {
                 report.set_recording(&perf.data, &space);
@@ -80,6 +83,7 @@ impl Session {
         };
 
         request.options.threads = flags.run.threads();
+        request.options.emulated_ptwrite = flags.emulated_ptwrite;
         let (reader, left_out) = match request.last {
             Some(count) => Reader::last(&decodable, request.options, &selection, count)
                 .map_err(|error| Failure::file(&flags.trace().path, error))?,
@@ -181,6 +185,7 @@ impl Session {
         for (file, problem) in self.reader.problems() {
             report.problem(file, problem);
         }
+        self.reader.caveats().iter().for_each(|caveat| report.note(caveat.to_string()));
         if self.awaits_selected {
             report.nothing_selected(&self.input);
         }

@@ -1,10 +1,11 @@
 //! A file that code was mapped from.
 
-use crate::{Elf, map_file, text::printable};
+use crate::{Elf, jit::perf_map::PerfMap, map_file, text::printable};
 use libipt::Bytes;
 use std::{
     fmt, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 /// What the traced machine mapped as code, and the local file that stands for it, if any.
@@ -14,6 +15,18 @@ pub struct CodeFile {
     pub(crate) path: Option<PathBuf>,
     pub(crate) build_id: Option<BuildId>,
     pub(crate) content: Result<Bytes, Problem>,
+    pub(crate) naming: Naming,
+}
+
+/// What names the functions in a file.
+#[derive(Clone, Debug)]
+pub(crate) enum Naming {
+    /// The file itself, or its debug file.
+    Content,
+    /// It is one function that the kernel generated, and has the name of that.
+    KernelSymbol,
+    /// The file or else a `map`, in which an offset has the address that is `shift` higher.
+    PerfMap { map: Arc<PerfMap>, shift: u64 },
 }
 
 impl CodeFile {
@@ -31,7 +44,11 @@ impl CodeFile {
     pub fn from_bytes(name: impl AsRef<[u8]>, bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         let build_id = Elf::build_id_in(&bytes);
-        Self { name: printable(name.as_ref()), path: None, build_id, content: Ok(bytes) }
+        Self { build_id, ..Self::new(name.as_ref(), Ok(bytes)) }
+    }
+
+    pub(crate) fn new(name: &[u8], content: Result<Bytes, Problem>) -> Self {
+        Self { name: printable(name), path: None, build_id: None, content, naming: Naming::Content }
     }
 
     /// The name on the traced machine, such as `/usr/lib/libc.so.6` or `[vdso]`, with control
@@ -104,6 +121,25 @@ pub enum Problem {
         /// The address of its lowest segment, if the file could be read.
         base: Option<u64>,
     },
+    /// The kernel generated this code, as it does BPF trampolines, and recorded only its name.
+    NameOnly,
+    /// A process announced this jitdump, but it was not found.
+    NoJitdump,
+    /// The file is no jitdump, or not one of this recording; holds the reason.
+    Unused(String),
+    /// Part of the jitdump cannot be read, and the rest is used; holds the reason.
+    Incomplete(String),
+    /// The jitdump has other code at the same addresses over time, and its clock is not that of the
+    /// trace.
+    #[non_exhaustive]
+    Reused {
+        /// How many loads and moves replaced other code.
+        count: u64,
+        /// The address of the first.
+        first: u64,
+    },
+    /// The trace does not fit code from a jitdump, which lacks what is patched after a load.
+    PatchedAfterLoad,
 }
 
 impl fmt::Display for Problem {
@@ -118,7 +154,11 @@ impl fmt::Display for Problem {
                 let found = found.map_or("none".into(), |id| id.to_string());
                 write!(f, "not used: its build id is {found}, but {recorded} ran; {SYSROOT}")
             }
-            Self::Generated => f.write_str(GENERATED),
+            Self::Generated => write!(
+                f,
+                "{GENERATED}, and no jitdump has it; a runtime writes one when asked, as with \
+                 `node --perf-prof`"
+            ),
             Self::NoVdso => f.write_str(
                 "not found; bring the traced machine's build-id cache along with `perf archive`",
             ),
@@ -127,7 +167,7 @@ impl fmt::Display for Problem {
             Self::Patched => write!(
                 f,
                 "the trace does not fit this kernel code, which was probably patched at run \
-                 time; {KCORE} to capture the patches made before the recording"
+                 time; {KCORE} to capture the patches made before and during the recording"
             ),
             Self::Replaced => f.write_str(
                 "not used: it was replaced, and the file that is there now may not be the one \
@@ -153,6 +193,25 @@ impl fmt::Display for Problem {
                      --elf {file}:{base}; {GENERATED}"
                 )
             }
+            Self::NameOnly => f.write_str(
+                "the kernel generated this code, and neither the records nor a copy of kcore has \
+                 its bytes",
+            ),
+            Self::NoJitdump => {
+                f.write_str("this jitdump was not found; give it with --jitdump FILE")
+            }
+            Self::Unused(reason) => write!(f, "not used: {reason}"),
+            Self::Incomplete(reason) => f.write_str(reason),
+            Self::Reused { count, first } => write!(
+                f,
+                "addresses reused: {count}, the first {first:#x}; the dump's clock is not that of \
+                 the trace, so it is unsure which code ran there"
+            ),
+            Self::PatchedAfterLoad => f.write_str(
+                "the trace does not fit this generated code; the runtime probably patched it after \
+                 loading it, as for inline caches and deoptimisation, which a jitdump does not \
+                 record",
+            ),
         }
     }
 }

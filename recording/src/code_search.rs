@@ -1,7 +1,7 @@
 //! Where the files of a recording are looked for.
 
-use crate::CodeSpace;
-use std::{env, path::PathBuf};
+use crate::{CodeFile, CodeSpace, Problem};
+use std::{collections::HashSet, env, path::PathBuf, sync::Arc};
 
 /// Where to look for the code of a perf.data.
 ///
@@ -15,10 +15,28 @@ pub struct CodeSearch {
     pub build_id_cache: Option<PathBuf>,
     /// The kernel's ELF file. It is moved to where the kernel ran.
     pub vmlinux: Option<PathBuf>,
-    /// A copy of `/proc/kcore`. By default it is the one in the recording's `kcore_dir`.
+    /// A copy of `/proc/kcore`. By default it is the one in the recording's `kcore_dir` or in the
+    /// build-id cache.
     pub kcore: Option<PathBuf>,
-    /// Code to lay over every process, such as a dump of what a JIT compiler made.
+    /// Jitdumps, in place of those that the processes mapped under the same name or process id, or
+    /// for a process that mapped none.
+    pub jitdumps: Vec<PathBuf>,
+    /// Code to lay over every process, such as a copy of what a JIT compiler made. In anonymous
+    /// memory, the process's `/tmp/perf-PID.map` names it.
     pub extra: CodeSpace,
+}
+
+impl CodeSearch {
+    /// Opens the [`jitdumps`](Self::jitdumps), each once. One that cannot be read has that problem.
+    pub(crate) fn given_jitdumps(&self) -> impl Iterator<Item = Arc<CodeFile>> {
+        let mut seen = HashSet::new();
+        self.jitdumps.iter().filter(move |&path| seen.insert(path)).map(|path| {
+            Arc::new(CodeFile::open(path).unwrap_or_else(|error| {
+                let problem = Problem::Unreadable(error.to_string());
+                CodeFile::new(path.as_os_str().as_encoded_bytes(), Err(problem))
+            }))
+        })
+    }
 }
 
 impl Default for CodeSearch {
@@ -29,6 +47,7 @@ impl Default for CodeSearch {
             build_id_cache: cache.or_else(|| Some(env::home_dir()?.join(".debug"))),
             vmlinux: None,
             kcore: None,
+            jitdumps: Vec::new(),
             extra: CodeSpace::new(),
         }
     }

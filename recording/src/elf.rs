@@ -29,7 +29,7 @@ pub struct Segment {
     pub address: u64,
     /// Whether it starts inside the file. If not, it cannot be mapped.
     pub in_file: bool,
-    is_executable: bool,
+    pub(crate) is_executable: bool,
 }
 
 impl Elf {

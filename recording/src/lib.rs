@@ -34,12 +34,14 @@
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
 mod bundle;
+mod caveat;
 mod code_file;
 mod code_search;
 mod elf;
 mod error;
 mod fields;
 mod files;
+mod jit;
 pub mod perf;
 mod reader;
 mod record;
@@ -51,12 +53,15 @@ mod timebase;
 
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use bundle::is_description as is_bundle_description;
+pub use caveat::Caveat;
 pub use code_file::{BuildId, CodeFile, Problem};
 pub use elf::{Elf, Segment};
 pub use error::Error;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use files::map_file;
 pub use files::spool;
+#[doc(hidden)] // internal to the tools, and not a stable API
+pub use jit::check_header as check_jitdump_header;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use reader::{Cause, ErrorGroup, Padding};
 pub use reader::{Context, Input, Item, Loss, Losses, Reader, Selection};

@@ -30,6 +30,12 @@ pub(crate) enum MappedFile {
     Open(Arc<CodeFile>),
     /// One of many files, which has not been looked for until it is needed.
     Lazy(Arc<dyn FileTable>, usize),
+    /// Other `bytes` in the place of those of `file`, which has each at an offset `shift` higher.
+    Patch {
+        bytes: Bytes,
+        file: Arc<CodeFile>,
+        shift: u64,
+    },
 }
 
 /// Looks for files by their number, each once.
@@ -41,7 +47,7 @@ impl MappedFile {
     #[inline]
     fn file(&self) -> &Arc<CodeFile> {
         match self {
-            Self::Open(file) => file,
+            Self::Open(file) | Self::Patch { file, .. } => file,
             Self::Lazy(table, number) => table.get(*number),
         }
     }
@@ -49,7 +55,10 @@ impl MappedFile {
 
 impl Source for MappedFile {
     fn bytes(&self) -> Option<&Bytes> {
-        self.file().bytes()
+        match self {
+            Self::Patch { bytes, .. } => Some(bytes),
+            _ => self.file().bytes(),
+        }
     }
 }
 
@@ -58,10 +67,17 @@ impl Source for MappedFile {
 fn location(span: &Span<Section>, address: u64) -> Location<'_> {
     let source: &dyn Any = &*span.file.source;
     let mapped: &MappedFile = source.downcast_ref().expect("a space maps nothing else");
-    Location { file: mapped.file(), offset: span.offset_of(address) }
+    let shift = if let MappedFile::Patch { shift, .. } = mapped { *shift } else { 0 };
+    Location { file: mapped.file(), offset: span.offset_of(address).wrapping_add(shift) }
 }
 
-/// The place in a file that an address stands for.
+fn mapping(span: &Span<Section>) -> Mapping<'_> {
+    let content = (span.file.source.bytes(), span.offset);
+    Mapping { addresses: span.first..=span.last, start: location(span, span.first), content }
+}
+
+/// The place in a file that an address stands for. Where the kernel has patched its code, that is
+/// the place of the code that was there first.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Location<'a> {
@@ -72,20 +88,30 @@ pub struct Location<'a> {
 }
 
 /// A range of addresses and the file behind it.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Mapping<'a> {
     /// The addresses.
     pub addresses: RangeInclusive<u64>,
     /// What lies at the first of them.
     pub start: Location<'a>,
+    /// What is really there, and from which offset on.
+    content: (Option<&'a Bytes>, u64),
+}
+
+impl fmt::Debug for Mapping<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut mapping = f.debug_struct("Mapping");
+        mapping.field("addresses", &self.addresses).field("start", &self.start).finish()
+    }
 }
 
 impl Mapping<'_> {
     /// The mapped bytes, if the file is available.
     pub fn bytes(&self) -> Option<Bytes> {
         let last = index(self.addresses.end() - self.addresses.start());
-        Some(self.start.file.bytes()?.slice(index(self.start.offset)..).slice(..=last))
+        let (bytes, offset) = self.content;
+        Some(bytes?.slice(index(offset)..).slice(..=last))
     }
 }
 
@@ -121,6 +147,11 @@ impl CodeSpace {
         for span in other.0.sections().overlapping(first, last) {
             self.0.map_lazily(span.with_file(Arc::clone(&span.file.source)));
         }
+    }
+
+    /// Shows `kernel` wherever this space has nothing.
+    pub(crate) fn underlay(&mut self, kernel: &Self) {
+        self.0.underlay(&kernel.0);
     }
 
     pub(crate) fn insert(&mut self, span: Span<Arc<CodeFile>>) {
@@ -161,10 +192,12 @@ impl CodeSpace {
     /// The mappings in order of address. One that a later mapping split comes in pieces. In a
     /// perf.data, this looks for each file.
     pub fn mappings(&self) -> impl ExactSizeIterator<Item = Mapping<'_>> {
-        self.0.sections().iter().map(|span| Mapping {
-            addresses: span.first..=span.last,
-            start: location(span, span.first),
-        })
+        self.0.sections().iter().map(mapping)
+    }
+
+    /// The mappings with an address in `first..=last`.
+    pub(crate) fn mappings_in(&self, first: u64, last: u64) -> impl Iterator<Item = Mapping<'_>> {
+        self.0.sections().overlapping(first, last).map(mapping)
     }
 }
 

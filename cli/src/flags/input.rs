@@ -5,7 +5,7 @@ use super::{
     file::file_parser,
 };
 use crate::Failure;
-use libipt_recording::{Elf, perf::CodeSearch};
+use libipt_recording::{Elf, check_jitdump_header, map_file, perf::CodeSearch};
 use std::path::PathBuf;
 
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
@@ -34,6 +34,12 @@ pub struct InputFlags {
     /// The kernel of a perf.data
     #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Code")]
     vmlinux: Option<PathBuf>,
+    /// A jitdump that the perf.data does not lead to, or one for a raw trace; repeatable
+    #[arg(long, value_name = "FILE", value_parser = path(), help_heading = "Code")]
+    jitdump: Vec<PathBuf>,
+    /// Report perf's emulated PTWRITE in a raw trace too
+    #[arg(long, help_heading = "Code")]
+    pub(crate) emulated_ptwrite: bool,
     /// Which part to look at.
     #[command(flatten)]
     pub selection: SelectionFlags,
@@ -63,7 +69,12 @@ impl InputFlags {
         if let Some(vmlinux) = &self.vmlinux {
             Elf::open(vmlinux).map_err(|error| Failure::file(vmlinux, error))?;
         }
+        for path in &self.jitdump {
+            let bytes = map_file(path).map_err(|error| Failure::file(path, error))?;
+            check_jitdump_header(&bytes).map_err(|reason| Failure::file(path, reason))?;
+        }
         let mut search = CodeSearch::default();
+        search.jitdumps.clone_from(&self.jitdump);
         search.sysroot.clone_from(&self.sysroot);
         search.vmlinux.clone_from(&self.vmlinux);
         Ok(search)

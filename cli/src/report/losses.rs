@@ -45,7 +45,7 @@ fn errors(&ErrorGroup { count, cause, first, source }: &ErrorGroup) -> String {
     let line = format!("{}: {text}, {which}at {place}", counted(count, "error"));
     let first_cause = match cause {
         Cause::Own => return line,
-        Cause::WrongCode => return format!("{line}: {}", first.kind()),
+        Cause::PatchedAfterLoad | Cause::WrongCode => return format!("{line}: {}", first.kind()),
         Cause::MissingCode => "the missing code",
         Cause::EarlierError => "an earlier error",
         Cause::Overflow => "an overflow",

@@ -24,6 +24,8 @@ pub(super) struct Unmapped {
     ranges: BTreeMap<u64, ErrorRange>,
     /// Where a file is mapped but not available, by its name.
     files: BTreeMap<String, (Problem, Option<ErrorRange>)>,
+    /// The further problems of files that have several, as a jitdump can.
+    more_problems: Vec<(String, Problem)>,
     /// Errors that had no room in the two maps.
     elsewhere: u64,
     /// The process of the first error in `ranges` that its mappings explain, and those mappings.
@@ -102,8 +104,13 @@ impl Unmapped {
 
     pub(super) fn add_problem(&mut self, file: &CodeFile, problem: &Problem) {
         let label = label(file, problem);
-        if !self.files.contains_key(&*label) && self.files.len() < MOST_KEPT {
-            self.files.insert(label.into(), (problem.clone(), None));
+        let is_listed = |(name, listed): &(String, Problem)| *name == label && listed == problem;
+        match self.files.get(&*label) {
+            _ if self.files.len() + self.more_problems.len() >= MOST_KEPT => {}
+            None => drop(self.files.insert(label.into(), (problem.clone(), None))),
+            Some((first, _)) if first == problem || file.problem().is_some() => {}
+            Some(_) if self.more_problems.iter().any(is_listed) => {}
+            Some(_) => self.more_problems.push((label.into(), problem.clone())),
         }
     }
 
@@ -152,6 +159,9 @@ impl Unmapped {
                 }
                 None => others.entry(problem.to_string()).or_default().push(name),
             }
+        }
+        for (name, problem) in &self.more_problems {
+            others.entry(problem.to_string()).or_default().push(name);
         }
         let may_be_program = |(name, (problem, _)): (&String, &(Problem, _))| {
             name.starts_with("/memfd:") && *problem == Problem::Generated

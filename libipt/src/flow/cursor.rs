@@ -47,6 +47,11 @@ impl Cursor {
         }
     }
 
+    /// A copy for looking ahead.
+    pub(super) fn scout(&self) -> Self {
+        Self { events: self.events.scout(), ..*self }
+    }
+
     /// Reads packets as `options` ask from here on.
     pub(super) fn adopt(&mut self, options: &Options) {
         self.events.timing.set_tracked(options.track_time);

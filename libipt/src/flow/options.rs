@@ -31,6 +31,9 @@ pub struct Options {
     pub ticks: bool,
     /// Yield [changes of the interrupt flag](crate::event::EventKind::InterruptFlag).
     pub iflags: bool,
+    /// Yield a [PTWRITE](crate::event::EventKind::PtWrite) for perf's emulation of that instruction:
+    /// a marked jump, at which a block then ends, and 64 branches that spell the value.
+    pub emulated_ptwrite: bool,
     /// End blocks after direct calls too.
     pub end_on_call: bool,
     /// End blocks after direct jumps too.
@@ -62,6 +65,7 @@ impl Default for Options {
             report_time: false,
             ticks: false,
             iflags: false,
+            emulated_ptwrite: false,
             end_on_call: false,
             end_on_jump: false,
             share_code: false,

@@ -27,6 +27,9 @@ pub enum Step {
     /// The instruction at the image's breakpoint comes next.
     #[doc(hidden)] // shared with libipt-recording, and not a stable API
     Breakpoint,
+    /// An emulated PTWRITE comes next, but the trace does not show all of its value.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    LostPtWrite,
 }
 
 impl Step {

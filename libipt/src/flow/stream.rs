@@ -188,6 +188,9 @@ impl Stream {
                     Err(self.recovery.fail(kind, &self.cursor, &mut self.walker, cache.options()))
                 }
                 Action::Walk(walk) => return self.walk(walk, cache),
+                Action::PtWrite => {
+                    Ok(self.walker.emulated_ptwrite(&self.cursor, cache, &self.alarm))
+                }
                 Action::End { cut_off_at } => {
                     self.recovery.finish(cut_off_at);
                     if !self.walker.is_on() {

@@ -67,6 +67,17 @@ struct Version {
     breakpoint: Option<u64>,
 }
 
+impl Version {
+    fn sections_in(&mut self, space: AddressSpace) -> &mut Spans<Section> {
+        let layers = &mut self.layers;
+        let index = layers.iter().position(|layer| layer.space == space).unwrap_or_else(|| {
+            layers.push(Layer { space, sections: Spans::default() });
+            layers.len() - 1
+        });
+        &mut layers[index].sections
+    }
+}
+
 type Callback = dyn Fn(AddressSpace, u64, &mut [u8]) -> usize + Send + Sync;
 
 /// The sections of one address space, or what later ones left of them.
@@ -159,18 +170,19 @@ impl Image {
     }
 
     fn insert(&mut self, space: AddressSpace, span: Span<Arc<dyn Source>>) {
-        let Version { id, layers, .. } = self.change();
-        let index = layers.iter().position(|layer| layer.space == space).unwrap_or_else(|| {
-            layers.push(Layer { space, sections: Spans::default() });
-            layers.len() - 1
-        });
+        let version = self.change();
         let Span { first, last, offset, file: source } = span;
-        layers[index].sections.insert(Span {
-            first,
-            last,
-            offset,
-            file: Section { id: *id, source },
-        });
+        let file = Section { id: version.id, source };
+        version.sections_in(space).insert(Span { first, last, offset, file });
+    }
+
+    /// Shows the [sections](Self::sections) of `under` where this image has none, and takes its
+    /// breakpoint. That is quick if `under` lies at higher addresses, as a kernel does.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    pub fn underlay(&mut self, under: &Self) {
+        let version = self.change();
+        version.breakpoint = under.breakpoint();
+        version.sections_in(AddressSpace::ANY).underlay(under.sections());
     }
 
     /// Begins a new version.

@@ -134,8 +134,19 @@ impl<F: Clone> Spans<F> {
     }
 
     /// Cuts `first..=last` out of the spans.
-    pub(crate) fn remove(&mut self, first: u64, last: u64) {
+    pub fn remove(&mut self, first: u64, last: u64) {
         self.replace(first, last, None);
+    }
+
+    /// Adds the spans of `under` where these have none. It shares both trees, and costs only as
+    /// much as there are spans here that do not lie below all of `under`.
+    pub(crate) fn underlay(&mut self, under: &Self) {
+        let Some(lowest) = under.next_from(0).map(|span| span.first) else { return };
+        let above: Vec<_> = self.overlapping(lowest, u64::MAX).cloned().collect();
+        self.remove(lowest, u64::MAX);
+        self.root = join(self.root.take(), under.root.clone());
+        self.len += under.len;
+        above.into_iter().for_each(|span| self.insert(span));
     }
 
     fn replace(&mut self, first: u64, last: u64, mut new: Option<Span<F>>) {
@@ -279,6 +290,26 @@ mod tests {
             assert_eq!(table(spans), *plain);
             let covered: u64 = spans.iter().map(|span| span.last - span.first + 1).sum();
             assert_eq!(covered as usize, plain.iter().flatten().count());
+        }
+    }
+
+    #[test]
+    fn what_is_laid_under_shows_only_through_holes() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        for _ in 0..200 {
+            let [mut over, under] = [(0, 0..120), (1, 60..180)].map(|(file, range)| {
+                let mut spans = Spans::default();
+                for _ in 0..rng.u8(..8) {
+                    let (first, size) = (rng.u64(range.clone()), rng.u64(1..20));
+                    spans.insert(Span::new(first, size, rng.u64(..1000), file).unwrap());
+                }
+                spans
+            });
+            let both = table(&over).into_iter().zip(table(&under));
+            let expected: Vec<_> = both.map(|(over, under)| over.or(under)).collect();
+            over.underlay(&under);
+            assert_eq!(table(&over), expected);
+            assert_eq!(over.iter().len(), over.overlapping(0, u64::MAX).count());
         }
     }
 

@@ -210,7 +210,9 @@ impl Loader {
             time_span: self.time_span,
             streams: self.streams,
             defects: self.defects,
-            history: self.log.into_history(clock.for_history(), &Features::default()),
+            history: self.log.into_history(clock.for_history(), &Features::default(), Vec::new()),
+            kernel_changes: Default::default(),
+            bpf_functions: Vec::new(),
             bundle: Some(self.bundle),
         }
     }

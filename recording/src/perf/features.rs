@@ -1,5 +1,6 @@
 //! What perf noted about the machine and the command: the "features" of a perf.data.
 
+use super::kernel::bpf::{self, BpfFunction};
 use crate::{
     BuildId,
     fields::{Fields, until_nul},
@@ -55,6 +56,7 @@ pub(crate) struct Features {
     pub(super) event_names: Vec<String>,
     /// The event type that stood for Intel PT on that machine.
     pub(super) pt_type: Option<u32>,
+    pub(super) bpf_functions: Vec<BpfFunction>,
 }
 
 impl Features {
@@ -98,6 +100,7 @@ impl Features {
                     }
                 }
             }
+            25 => bpf::read(fields, &mut self.bpf_functions)?,
             29 => {
                 fields.skip_words(1)?; // a version and the clock's id
                 let since_epoch = Duration::from_nanos(fields.u64()?);

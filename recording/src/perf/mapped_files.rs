@@ -1,6 +1,10 @@
 //! The files that the processes of a recording mapped, each opened when it is first needed.
 
-use super::{CodeSearch, PerfData, history::FileId, search};
+use super::{
+    CodeSearch, PerfData,
+    history::{FileId, FileKind, RecordedFile},
+    search,
+};
 use crate::{CodeFile, Problem, space::FileTable};
 use libipt::Bytes;
 use std::{
@@ -27,8 +31,13 @@ pub(super) struct MappedFiles {
 }
 
 impl MappedFiles {
-    pub(super) fn new(data: PerfData, search: CodeSearch) -> Self {
-        let files = data.0.history.files.iter().map(|_| OnceLock::new()).collect();
+    /// The jitdumps are open already.
+    pub(super) fn new(data: PerfData, search: CodeSearch, dumps: &[Arc<CodeFile>]) -> Self {
+        let slot = |file: &RecordedFile| match file.kind {
+            FileKind::Jitdump(number) => OnceLock::from(Arc::clone(&dumps[number])),
+            _ => OnceLock::new(),
+        };
+        let files = data.0.history.files.iter().map(slot).collect();
         Self { data, search, files, opened: AtomicUsize::new(0), copies: Mutex::default() }
     }
 

@@ -22,13 +22,16 @@
 
 pub(crate) mod clock;
 mod compressed;
+mod dumps;
 mod event;
 pub(crate) mod features;
 mod header;
 pub(crate) mod history;
 mod join;
-mod kernel;
+pub(crate) mod kernel;
 mod mapped_files;
+mod perf_maps;
+mod recent;
 mod replaced;
 pub(crate) mod scan;
 pub(crate) mod search;
@@ -48,7 +51,8 @@ pub use stream::{Gap, Piece, Source, Stream};
 
 use crate::{CodeFile, Error, Timebase, bundle::Bundle, files::resolve_within, map_file};
 use clock::TraceClock;
-use history::History;
+use history::{History, Load};
+use kernel::{bpf::BpfFunction, records::Changes};
 use libipt::{Bytes, Config};
 use scan::Scan;
 use std::{
@@ -76,6 +80,9 @@ pub(crate) struct Contents {
     pub(crate) streams: Vec<Stream>,
     pub(crate) defects: Vec<Defect>,
     pub(crate) history: History,
+    /// Both are empty unless the kernel is traced.
+    pub(crate) kernel_changes: Changes,
+    pub(crate) bpf_functions: Vec<BpfFunction>,
     /// The CPUs on which Intel PT was set up; empty if the file does not say.
     pub(crate) traced_cpus: HashSet<u32>,
     pub(crate) bundle: Option<Bundle>,
@@ -85,6 +92,12 @@ impl Contents {
     /// The directory that the file is in.
     pub(crate) fn directory(&self) -> Option<&Path> {
         self.path.as_deref()?.parent()
+    }
+
+    /// The time at which the trace begins, if it can be compared with other values of the TSC.
+    fn first_tsc(&self) -> Option<u64> {
+        let first = self.streams.iter().filter_map(Stream::first_tsc).min();
+        first.filter(|_| !self.defects.contains(&Defect::TscWraps))
     }
 
     fn is_from_this_machine(&self) -> bool {
@@ -189,7 +202,7 @@ impl PerfData {
         if path.is_dir() {
             path = resolve_within(&path, "data".as_ref()).map_err(|_| Error::NotPerfData)?;
         }
-        Self::read(map_file(&path)?, Some(path))
+        Self::read(map_file(&path)?, Some(path), Vec::new())
     }
 
     /// Reads a perf.data that is in memory, or was [spooled](crate::spool) from a pipe.
@@ -197,10 +210,16 @@ impl PerfData {
     /// # Errors
     /// As for [`open`](Self::open).
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Self, Error> {
-        Self::read(bytes.into(), None)
+        Self::read(bytes.into(), None, Vec::new())
     }
 
-    fn read(file: Bytes, path: Option<PathBuf>) -> Result<Self, Error> {
+    /// The same recording, with `loads` of generated code among its mappings. Where the jitdumps are
+    /// is not known when it is opened, and few recordings have any, so its records are read again.
+    fn with_loads(&self, loads: Vec<Load>) -> Result<Self, Error> {
+        Self::read(self.0.storage[0].clone(), self.0.path.clone(), loads)
+    }
+
+    fn read(file: Bytes, path: Option<PathBuf>, loads: Vec<Load>) -> Result<Self, Error> {
         let mut scan = Scan::of(file)?;
         let events = scan.events.described(&scan.features);
         let Some(settings) = Settings::new(scan.pt_info.as_ref(), &scan.events, &scan.features)
@@ -212,9 +231,16 @@ impl PerfData {
         let tsc_span = timebase.and_then(|timebase| scan.tsc_span(timebase));
         let streams = scan.payloads.into_streams(settings.snapshots, &scan.storage);
         let clock = TraceClock::new(timebase, tsc_span, &streams);
-        let history = scan.log.into_history(clock.for_history(), &scan.features);
+        let history = scan.log.into_history(clock.for_history(), &scan.features, loads);
+        let (kernel_changes, bpf_functions) = match settings.kernel {
+            true => {
+                (scan.kernel_log.into_changes(clock.for_history()), scan.features.bpf_functions)
+            }
+            false => Default::default(),
+        };
         scan.defects.extend(clock.wraps.then_some(Defect::TscWraps));
-        if history.is_ambiguous() && !clock.wraps && stream::has_psb(&streams) {
+        let is_ambiguous = history.is_ambiguous() || kernel_changes.is_ambiguous;
+        if is_ambiguous && !clock.wraps && stream::has_psb(&streams) {
             scan.defects.push(Defect::NoTimestamps);
         }
 
@@ -236,6 +262,8 @@ impl PerfData {
             streams,
             defects: scan.defects,
             history,
+            kernel_changes,
+            bpf_functions,
             traced_cpus,
             bundle: None,
         };

@@ -4,6 +4,7 @@ use super::{
     CodeSearch, Contents,
     history::{Inode, RecordedFile},
 };
+use crate::jit;
 use std::{fs::Metadata, path::Path, time::SystemTime};
 
 /// What the local file system knows about a file.
@@ -41,7 +42,9 @@ pub(super) fn is_in_doubt(
         let came_meanwhile = |(began, ended)| (began..ended).contains(&local.changed);
         local.number != number && began.zip(ended).is_some_and(came_meanwhile)
     } else {
-        local.number != number || ended.is_some_and(|ended| local.written > ended)
+        // A runtime that outlives the recording goes on appending to its jitdump.
+        let is_written = |ended| local.written > ended && !jit::is_dump_name(&recorded.name);
+        local.number != number || ended.is_some_and(is_written)
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     header,
     history::Log,
     join::Payload,
+    kernel::records::{self as kernel_records, KSYMBOL, TEXT_POKE},
     settings::PtInfo,
     stream::{Payloads, Source},
 };
@@ -52,6 +53,7 @@ pub(super) struct Scan {
     references: Option<RangeInclusive<u64>>,
     pub(super) payloads: Payloads,
     pub(super) log: Log,
+    pub(super) kernel_log: kernel_records::Log,
     pub(super) defects: Vec<Defect>,
     compressed: Vec<compressed::Slice>,
     bad_records: u64,
@@ -224,6 +226,9 @@ impl Scan {
         let indexed = || self.events.cpu_of_id.get(&id?).copied()?;
         trailer.cpu = trailer.cpu.and_then(known).or_else(indexed);
         match record.body {
+            _ if matches!(record.header.kind, KSYMBOL | TEXT_POKE) => {
+                return self.kernel_log.add(&record, bytes);
+            }
             Body::Unknown => return Ok(Some(())),
             Body::Lost { lost, .. } => self.lost_records = self.lost_records.saturating_add(lost),
             Body::Aux { offset, size, flags } if flags & (AUX_TRUNCATED | AUX_PARTIAL) != 0 => {

@@ -59,6 +59,13 @@ impl<'a> Candidates<'a> {
         });
     }
 
+    /// Considers the file that has the base name of `path` in the directory of the perf.data.
+    pub(super) fn consider_beside(&mut self, path: &Path, data: &Contents) {
+        if let (Some(directory), Some(name)) = (data.directory(), path.file_name()) {
+            self.consider(|| CodeFile::open(directory.join(name)));
+        }
+    }
+
     /// The cache has a link for each build id, to a directory or, from old versions of perf, to
     /// the file itself.
     pub(crate) fn consider_cache(&mut self, file_name: &str) {
@@ -88,12 +95,12 @@ impl<'a> Candidates<'a> {
 
     /// The file under its recorded name, with `missing` as the problem if nothing was found.
     pub(crate) fn finish(self, missing: Problem) -> CodeFile {
-        let name = printable(&self.recorded.name);
+        let RecordedFile { name, build_id, .. } = self.recorded;
         match self.result {
-            Ok(file) => CodeFile { name, ..file },
+            Ok(file) => CodeFile { name: printable(name), ..file },
             Err(problem) => {
                 let content = Err(if problem == Problem::Missing { missing } else { problem });
-                CodeFile { name, path: None, build_id: self.recorded.build_id, content }
+                CodeFile { build_id: *build_id, ..CodeFile::new(name, content) }
             }
         }
     }
@@ -135,11 +142,8 @@ fn find_by_name(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -
         candidates.consider_recorded(&path);
     }
     candidates.consider_cache("elf");
-    if let (Some(directory), Some(name)) = (data.directory(), path.file_name())
-        && recorded.build_id.is_some()
-        && search.sysroot.is_none()
-    {
-        candidates.consider(|| CodeFile::open(directory.join(name)));
+    if recorded.build_id.is_some() && search.sysroot.is_none() {
+        candidates.consider_beside(&path, data);
     }
     candidates.finish(if recorded.is_anonymous() { Problem::NotInCache } else { Problem::Missing })
 }

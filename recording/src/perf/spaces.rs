@@ -1,17 +1,21 @@
-//! The code space of each generation, built when it is first needed.
+//! The code space of each generation at each time, built when it is first needed.
 
 use super::{
     CodeSearch, PerfData,
+    dumps::Dumps,
     history::{FileId, GenerationId},
     kernel::{self, Kernel},
     mapped_files::MappedFiles,
+    perf_maps,
+    recent::{Lineage, Numbered, Recent},
 };
 use crate::{
-    CodeFile, CodeSpace, Problem,
+    Caveat, CodeFile, CodeSpace, Problem,
     bundle::modules,
+    jit,
     space::{FileTable, MappedFile},
 };
-use libipt::image::Span;
+use libipt::{Bytes, image::Span};
 use rustc_hash::FxHashMap;
 use std::{
     collections::BTreeSet,
@@ -26,34 +30,72 @@ pub(crate) struct Spaces {
     /// What stands for each of them in a space.
     mapped: Vec<Arc<MappedFile>>,
     kernel: Kernel,
-    /// What the user lays over every space.
+    dumps: Dumps,
+    /// What the user lays over every space, and the same for the processes that have names for it.
     extra: CodeSpace,
-    /// The space of a process about which nothing is known.
-    bare: CodeSpace,
+    named_extra: FxHashMap<u32, CodeSpace>,
+    /// What the mappings of a process are laid over. It has the kernel, unless that changes.
+    root: CodeSpace,
     guest: CodeSpace,
-    recent: Mutex<Recent>,
+    caveats: Vec<Caveat>,
+    built: Mutex<Built>,
+}
+
+#[derive(Default)]
+struct Built {
+    processes: Lineage,
+    kernels: Lineage,
+    /// By generation and version of the kernel.
+    joined: Recent<(Option<GenerationId>, Option<usize>)>,
+}
+
+/// What a space was made of. From these, the next space of a stream takes little work.
+#[derive(Clone, Default)]
+pub(crate) struct Parts {
+    process: Option<Numbered>,
+    kernel: Option<Numbered>,
 }
 
 impl Spaces {
-    pub(crate) fn new(data: PerfData, search: CodeSearch) -> Self {
+    pub(crate) fn new(mut data: PerfData, mut search: CodeSearch) -> Self {
+        let mut dumps = Dumps::default();
+        if data.is_bundle() {
+            let given: Vec<_> = search.given_jitdumps().collect();
+            dumps.problems = jit::map_timeless(given, &mut search.extra);
+        } else {
+            dumps = Dumps::find(&search, &data.0);
+        }
+        if !dumps.loads.is_empty() {
+            // The records have been read once, so this fails only if the file has changed since.
+            match data.with_loads(std::mem::take(&mut dumps.loads)) {
+                Ok(with_loads) => data = with_loads,
+                Err(error) => dumps.give_up(&error),
+            }
+        }
         let (kernel, extra) = (kernel::load(&search, &data.0), search.extra.clone());
-        let (mut bare, mut guest) = (kernel.space.clone(), CodeSpace::new());
-        let content = Err(Problem::Guest);
-        let file = CodeFile { name: "[guest]".into(), path: None, build_id: None, content };
-        guest.insert(Span { first: 0, last: u64::MAX, offset: 0, file: Arc::new(file) });
-        bare.overlay(&extra, 0, u64::MAX);
+        let mut caveats = Vec::from_iter(kernel.caveat.clone());
+        let named_extra = perf_maps::named_extra(&search, &data.0, &mut caveats);
+
+        let is_fixed = kernel.versions.is_empty();
+        let mut root = if is_fixed { kernel.space.clone() } else { CodeSpace::new() };
+        root.overlay(&extra, 0, u64::MAX);
+        let mut guest = CodeSpace::new();
+        let file = Arc::new(CodeFile::new(b"[guest]", Err(Problem::Guest)));
+        guest.insert(Span { first: 0, last: u64::MAX, offset: 0, file });
         guest.overlay(&extra, 0, u64::MAX);
-        let files = Arc::new(MappedFiles::new(data.clone(), search));
+
+        let files = Arc::new(MappedFiles::new(data.clone(), search, &dumps.files));
         let lazy = |id| Arc::new(MappedFile::Lazy(Arc::clone(&files) as _, id));
         let mapped = (0..data.0.history.files.len()).map(lazy).collect();
-        Self { data, files, mapped, kernel, extra, bare, guest, recent: Mutex::default() }
+        let built = Mutex::default();
+        Self { data, files, mapped, kernel, dumps, extra, named_extra, root, guest, caveats, built }
     }
 
     pub(super) fn all_files(&self) -> Vec<Arc<CodeFile>> {
         let spans = self.data.0.history.generations.iter().flat_map(|it| &it.added);
         let mapped: BTreeSet<FileId> = spans.map(|span| span.file).collect();
         let of_processes = mapped.into_iter().map(|id| self.files.get(id));
-        self.kernel.files.iter().chain(of_processes).cloned().collect()
+        self.kernel.files.iter().chain(of_processes).chain(&self.dumps.lacking).cloned().collect()
     }
 
     /// The files that `generation` added to its parent's, and that parent.
@@ -70,9 +112,36 @@ impl Spaces {
         self.files.with_problem(id)
     }
 
-    /// Whether `file` is the kernel's code.
-    pub(crate) fn is_kernel(&self, file: &Arc<CodeFile>) -> bool {
-        self.kernel.files.first().is_some_and(|kernel| Arc::ptr_eq(kernel, file))
+    /// What is wrong with the jitdumps that are used or were given.
+    pub(crate) fn dump_problems(&self) -> &[(Arc<CodeFile>, Problem)] {
+        &self.dumps.problems
+    }
+
+    /// The jitdumps that processes announced, and that cannot be used.
+    pub(crate) fn lacking_dumps(&self) -> &[Arc<CodeFile>] {
+        &self.dumps.lacking
+    }
+
+    /// `misses_generated_code` says that decoding did.
+    pub(crate) fn caveats(&self, misses_generated_code: bool) -> Vec<Caveat> {
+        let data = &self.data.0;
+        let is_coarse = data.settings.mtc_period.is_none() && data.settings.cyc_threshold.is_none();
+        let last_change = data.kernel_changes.last().max(self.dumps.last_reuse);
+        let depends_on_time = data.first_tsc().is_some_and(|first| first < last_change)
+            || misses_generated_code && self.dumps.has_exact_clock;
+        let coarse = (is_coarse && depends_on_time).then_some(Caveat::CoarseClock);
+        self.caveats.iter().cloned().chain(coarse).collect()
+    }
+
+    /// Takes the pages of the files that grow with a recording out of resident memory.
+    pub(crate) fn release_memory(&self) {
+        self.data.release_memory();
+        self.dumps.files.iter().filter_map(|file| file.bytes()).for_each(Bytes::evict);
+    }
+
+    /// The file with the kernel's code.
+    pub(crate) fn kernel_file(&self) -> Option<&Arc<CodeFile>> {
+        self.kernel.files.first()
     }
 
     /// Whether the spaces have a breakpoint where the kernel turns to the next thread.
@@ -85,77 +154,74 @@ impl Spaces {
         &self.guest
     }
 
-    /// The space of `generation`. `known` is one that the caller has, and that may be an earlier
-    /// one of the same process: those who work far ahead can push that out of the recent ones.
+    /// How many of the kernel's versions have begun by `tsc`.
+    fn kernel_versions_by(&self, tsc: u64) -> usize {
+        self.kernel.versions.partition_point(|version| version.0 <= tsc)
+    }
+
+    /// The next time after `tsc` at which the kernel's code changes.
+    pub(crate) fn next_kernel_change(&self, tsc: u64) -> Option<u64> {
+        self.kernel.versions.get(self.kernel_versions_by(tsc)).map(|version| version.0)
+    }
+
+    /// The space of `generation` at `tsc`. The `known` parts are those that the caller had last.
     pub(crate) fn get(
         &self,
         generation: Option<GenerationId>,
-        known: Option<(GenerationId, &CodeSpace)>,
-    ) -> CodeSpace {
-        let Some(wanted) = generation else { return self.bare.clone() };
-        let generations = &self.data.0.history.generations;
-        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut missing, mut next) = (Vec::new(), generation);
-        let mut space = loop {
-            let Some(id) = next else { break self.bare.clone() };
-            let known = known.filter(|known| known.0 == id).map(|known| known.1);
-            if let Some(space) = recent.get(id).or_else(|| known.cloned()) {
-                break space;
-            }
-            missing.push(&generations[id].added);
-            next = generations[id].parent;
-        };
-        if !missing.is_empty() {
-            missing.iter().rev().copied().flatten().for_each(|span| self.map(&mut space, span));
-            recent.insert(wanted, space.clone(), missing.iter().map(|added| added.len()).sum());
+        tsc: u64,
+        known: &Parts,
+    ) -> (CodeSpace, Parts) {
+        let built = &mut *self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        let process = generation.map(|id| (id, self.process(id, known, &mut built.processes)));
+        let mut space = process.as_ref().map_or(&self.root, |process| &process.1).clone();
+        if self.kernel.versions.is_empty() {
+            return (space, Parts { process, kernel: None });
         }
-        space
+        let version = self.kernel_versions_by(tsc).checked_sub(1);
+        let kernel = version.map(|id| (id, self.kernel(id, known, &mut built.kernels)));
+        match built.joined.get((generation, version)) {
+            Some(joined) => space = joined,
+            None => {
+                space.underlay(kernel.as_ref().map_or(&self.kernel.space, |kernel| &kernel.1));
+                built.joined.insert((generation, version), space.clone(), 1);
+            }
+        }
+        (space, Parts { process, kernel })
     }
 
-    fn map(&self, space: &mut CodeSpace, span: &Span<FileId>) {
+    fn process(&self, wanted: GenerationId, known: &Parts, lineage: &mut Lineage) -> CodeSpace {
+        let generations = &self.data.0.history.generations;
+        let change = |space: &mut CodeSpace, id: GenerationId| {
+            let extra = self.named_extra.get(&generations[id].pid).unwrap_or(&self.extra);
+            generations[id].added.iter().for_each(|span| self.map(space, span, extra));
+            generations[id].added.len()
+        };
+        lineage.get(wanted, known.process.as_ref(), &self.root, |id| generations[id].parent, change)
+    }
+
+    fn kernel(&self, wanted: usize, known: &Parts, lineage: &mut Lineage) -> CodeSpace {
+        let change = |space: &mut CodeSpace, id: usize| {
+            let (_, spans) = &self.kernel.versions[id];
+            spans.iter().for_each(|span| space.insert_mapped(span.clone()));
+            spans.len()
+        };
+        lineage.get(
+            wanted,
+            known.kernel.as_ref(),
+            &self.kernel.space,
+            |id| id.checked_sub(1),
+            change,
+        )
+    }
+
+    fn map(&self, space: &mut CodeSpace, span: &Span<FileId>, extra: &CodeSpace) {
         if self.data.is_bundle() {
             // Only the file says what a module covers.
             modules::map(space, span.with_file(Arc::clone(self.files.get(span.file))));
-            space.overlay(&self.extra, span.first, u64::MAX);
+            space.overlay(extra, span.first, u64::MAX);
         } else {
             space.insert_mapped(span.with_file(Arc::clone(&self.mapped[span.file])));
-            space.overlay(&self.extra, span.first, span.last);
+            space.overlay(extra, span.first, span.last);
         }
-    }
-}
-
-/// The spaces that were used lately. When `young` is full it becomes `old`, and what is not used
-/// again before the next time is forgotten.
-#[derive(Default)]
-struct Recent {
-    /// Each with the number of mappings that it does not share with another.
-    young: FxHashMap<GenerationId, (CodeSpace, usize)>,
-    old: FxHashMap<GenerationId, (CodeSpace, usize)>,
-    young_size: usize,
-}
-
-impl Recent {
-    const MAX_SIZE: usize = 2 << 20;
-    const PER_SPACE: usize = 1 << 10;
-    const PER_MAPPING: usize = 96;
-
-    fn get(&mut self, id: GenerationId) -> Option<CodeSpace> {
-        if let Some((space, _)) = self.young.get(&id) {
-            return Some(space.clone());
-        }
-        let (space, mappings) = self.old.remove(&id)?;
-        self.insert(id, space.clone(), mappings);
-        Some(space)
-    }
-
-    fn insert(&mut self, id: GenerationId, space: CodeSpace, mappings: usize) {
-        if self.young_size > Self::MAX_SIZE {
-            self.old = std::mem::take(&mut self.young);
-            self.young_size = 0;
-        }
-        // One huge space must not push out all others each time that it is used.
-        self.young_size +=
-            (Self::PER_SPACE + mappings * Self::PER_MAPPING).min(Self::MAX_SIZE / 256);
-        self.young.insert(id, (space, mappings));
     }
 }

@@ -4,14 +4,13 @@ use super::{
     Input, Item,
     causes::Cause,
     holes::{Holes, PieceEnd},
-    input::Kind,
     losses::Losses,
     merge::Start,
     problems::Problems,
     queue::OpenPiece,
 };
 use crate::{
-    CodeFile, Problem,
+    Caveat, CodeFile, Problem,
     perf::{Gap, Source},
 };
 use libipt::flow::{Coverage, Step, Stream};
@@ -24,6 +23,7 @@ pub(super) struct Accounts {
     losses: Losses,
     problems: Problems,
     holes: Holes,
+    lost_ptwrites: u64,
     /// These three count the finished pieces.
     skipped_bytes: u64,
     found_psb: bool,
@@ -38,8 +38,9 @@ impl Accounts {
         Self {
             input: input.clone(),
             losses: data.map(Losses::before_decoding).unwrap_or_default(),
-            problems: Problems::default(),
+            problems: Problems::new(&input.problems),
             holes: data.map(|data| Holes::new(data, starts)).unwrap_or_default(),
+            lost_ptwrites: 0,
             skipped_bytes: 0,
             found_psb: false,
             cut_off: Vec::new(),
@@ -50,13 +51,14 @@ impl Accounts {
     /// Leaves out what decoding has lost so far. `unfinished` are the streams that are not done.
     pub(super) fn start_afresh<'a>(&mut self, unfinished: impl Iterator<Item = &'a Stream>) {
         self.skipped_before += self.skipped_bytes(unfinished);
+        self.lost_ptwrites = 0;
         self.losses = self.input.perf_data().map(Losses::before_decoding).unwrap_or_default();
     }
 
     pub(super) fn losses<'a>(&self, unfinished: impl Iterator<Item = &'a Stream>) -> Losses {
         let mut losses = self.losses.clone();
         losses.skipped_bytes += self.skipped_bytes(unfinished);
-        losses.problem_files = self.problems().len() as u64;
+        losses.problem_files = self.problems.file_count() as u64;
         losses
     }
 
@@ -75,6 +77,17 @@ impl Accounts {
 
     pub(super) fn problems(&self) -> &[(Arc<CodeFile>, Problem)] {
         self.problems.list()
+    }
+
+    pub(super) fn caveats(&self) -> Vec<Caveat> {
+        let misses_generated = self.problems().iter().any(|it| it.1 == Problem::Generated);
+        let of_code = self.input.spaces().map(|spaces| spaces.caveats(misses_generated));
+        let lost = (self.lost_ptwrites != 0).then_some(Caveat::LostPtWrites(self.lost_ptwrites));
+        of_code.into_iter().flatten().chain(lost).collect()
+    }
+
+    pub(super) fn add_lost_ptwrite(&mut self) {
+        self.lost_ptwrites += 1;
     }
 
     /// Whether, since the last call, a reader from the start may have yielded other gaps.
@@ -119,10 +132,8 @@ impl Accounts {
 
     pub(super) fn add_error(&mut self, error: &libipt::Error, piece: &mut OpenPiece) {
         let (cause, view) = (piece.causes.judge(error), piece.follower.view());
+        let cause = self.problems.explain(error, cause, view, self.input.spaces());
         self.losses.add_error(error, cause, view.context.source);
-        if let Kind::Perf(spaces) = &self.input.kind {
-            self.problems.explain(error, cause, view, spaces);
-        }
     }
 
     /// Closes the account of `piece`, and returns the gap after it.

@@ -16,6 +16,8 @@ use libipt::{
 pub enum Cause {
     /// What the error itself says, such as a damaged packet or an address without code.
     Own,
+    /// The code is from a jitdump, and its runtime has patched it since.
+    PatchedAfterLoad,
     /// The code is not the one that ran.
     WrongCode,
     MissingCode,

@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::{
-    CodeSpace,
+    CodeFile, CodeSpace, Problem, jit,
     perf::{CodeSearch, PerfData, Piece, Source, spaces::Spaces},
     sideband::Sideband,
 };
@@ -15,6 +15,8 @@ use std::{fmt, sync::Arc};
 pub struct Input {
     pub(super) config: Config,
     pub(super) kind: Kind,
+    /// Those that are known without decoding.
+    pub(super) problems: Vec<(Arc<CodeFile>, Problem)>,
 }
 
 #[derive(Clone)]
@@ -36,20 +38,35 @@ impl Input {
         space: CodeSpace,
         sideband: Sideband,
     ) -> Self {
-        Self { config, kind: Kind::Raw { piece: Piece::whole(trace.into()), space, sideband } }
+        let kind = Kind::Raw { piece: Piece::whole(trace.into()), space, sideband };
+        Self { config, kind, problems: Vec::new() }
+    }
+
+    /// Lays the code in the [jitdumps](CodeSearch::jitdumps) of `search` over that of a raw trace.
+    /// Where an address was loaded twice, the later code counts throughout.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn add_jitdumps(&mut self, search: &CodeSearch) {
+        if let Kind::Raw { space, .. } = &mut self.kind {
+            self.problems.extend(jit::map_timeless(search.given_jitdumps(), space));
+        }
     }
 
     /// All traces of a perf.data, with the code that `search` finds.
     pub fn perf(data: &PerfData, search: CodeSearch) -> Self {
         let spaces = Spaces::new(data.clone(), search);
-        Self { config: data.config().clone(), kind: Kind::Perf(Arc::new(spaces)) }
+        let problems = spaces.dump_problems().to_vec();
+        Self { config: data.config().clone(), kind: Kind::Perf(Arc::new(spaces)), problems }
     }
 
     /// The perf.data, if this is one.
     pub fn perf_data(&self) -> Option<&PerfData> {
+        self.spaces().map(|spaces| &spaces.data)
+    }
+
+    pub(super) fn spaces(&self) -> Option<&Spaces> {
         match &self.kind {
             Kind::Raw { .. } => None,
-            Kind::Perf(spaces) => Some(&spaces.data),
+            Kind::Perf(spaces) => Some(spaces),
         }
     }
 
@@ -90,8 +107,9 @@ impl Input {
     /// Whether reading in the right order and with the right code takes the trace's time.
     pub(super) fn needs_time(&self) -> bool {
         let Some(data) = self.perf_data() else { return self.sideband().is_some() };
+        let last_change = || data.0.history.last_change().max(data.0.kernel_changes.last());
         match data.streams() {
-            [only] => only.first_tsc().is_some_and(|tsc| tsc < data.0.history.last_change()),
+            [only] => only.first_tsc().is_some_and(|tsc| tsc < last_change()),
             _ => true,
         }
     }

@@ -67,8 +67,11 @@ impl Merge {
         options.track_time |= input.needs_time() || selection.has_window();
         let mut piece = OpenPiece::default();
         match &input.kind {
-            // Some code is nearly always missing, and must not cost the rest of its PSB segment.
-            Kind::Perf(_) => options.set_recovery(Recovery::Cautious),
+            Kind::Perf(_) => {
+                // Some code is nearly always missing, and must not cost the rest of its PSB segment.
+                options.set_recovery(Recovery::Cautious);
+                options.emulated_ptwrite = true;
+            }
             Kind::Raw { space, sideband, .. } => {
                 // With one image there is nothing to share, and `--raw` files may call each other.
                 options.share_code &= !sideband.is_empty();
@@ -253,6 +256,10 @@ impl Merge {
                 piece.follower.pass_switch(now, || latest_time(trace, stream.offset(), now, clock));
                 step = Step::Time(now);
                 true
+            }
+            Step::LostPtWrite => {
+                self.accounts.add_lost_ptwrite();
+                return None;
             }
             _ => return Some(Item::Step(step)),
         };

@@ -17,7 +17,7 @@ pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 pub use losses::{ErrorGroup, Losses, Padding};
 
-use crate::{CodeFile, CodeSpace, Error, Problem, perf::Source};
+use crate::{Caveat, CodeFile, CodeSpace, Error, Problem, perf::Source};
 use libipt::{
     code::Instruction,
     event::EventKind,
@@ -169,10 +169,16 @@ impl Reader {
         self.merge.accounts().cut_off_streams()
     }
 
-    /// The files of a perf.data that decoding has missed so far, each once: those in which an
-    /// error lay, and the other missing or doubtful ones of such a process.
+    /// The files of a perf.data that decoding has missed so far: those in which an error lay, and
+    /// the other missing or doubtful ones of such a process. Each comes once, except a jitdump,
+    /// which comes with each of its problems.
     pub fn problems(&self) -> &[(Arc<CodeFile>, Problem)] {
         self.merge.accounts().problems()
+    }
+
+    /// What makes the result so far less sure, without being a [loss](Self::losses).
+    pub fn caveats(&self) -> Vec<Caveat> {
+        self.merge.accounts().caveats()
     }
 
     /// The instructions that ran in `input`, and the errors between them, without anything else.

@@ -10,7 +10,7 @@ use crate::{
     perf::{
         Source, Thread,
         history::{GenerationId, History},
-        spaces::Spaces,
+        spaces::{Parts, Spaces},
         switches::{Turn, Turns},
     },
     record::Task,
@@ -27,6 +27,7 @@ pub(super) struct View {
     pub(super) context: Context,
     pub(super) space: CodeSpace,
     pub(super) generation: Option<GenerationId>,
+    parts: Parts,
     /// The TSC at which this may change.
     pub(super) until: Option<u64>,
 }
@@ -79,14 +80,15 @@ impl Schedule {
     /// The image that the stream is likely to have at `tsc`.
     pub(super) fn likely_image(&self, tsc: u64) -> Image {
         let task = self.task(self.turns().entered_at(tsc), tsc);
-        self.spaces.get(self.generations(task, tsc).first().map(|entry| entry.1), None).image()
+        let generation = self.generations(task, tsc).first().map(|entry| entry.1);
+        self.spaces.get(generation, tsc, &Parts::default()).0.image()
     }
 
     /// The view in `turn` at `tsc`, when tracing may be about to start at `entry`.
     fn view(&self, turn: usize, tsc: u64, entry: Option<u64>, last: &View) -> View {
-        let known = last.generation.map(|generation| (generation, &last.space));
-        let first_space =
-            |list: &[(u64, GenerationId)]| self.spaces.get(list.first().map(|it| it.1), known);
+        let first_space = |list: &[(u64, GenerationId)]| {
+            self.spaces.get(list.first().map(|it| it.1), tsc, &last.parts)
+        };
         let task = self.task(turn, tsc);
         let names = task.map_or(&[][..], |task| self.history().thread(task.tid, tsc));
         let thread = task.map(|Task { pid, tid }| {
@@ -94,23 +96,25 @@ impl Schedule {
             Thread { pid, tid, name }
         });
         let mut generations = self.generations(task, tsc);
-        let mut space = first_space(generations);
+        let (mut space, mut parts) = first_space(generations);
         // Without MTC packets, the clock can still stand before an exec when its program starts.
         if let (Some(ip), [_, later @ ..]) = (entry.filter(|&ip| !space.maps(ip)), generations)
             && let Some(next) = (!later.is_empty()).then(|| first_space(later))
-            && next.maps(ip)
+            && next.0.maps(ip)
         {
             generations = later;
-            space = next;
+            (space, parts) = next;
         }
         let changes = [
             self.turns().get(turn + 1).map(|next| next.latest),
             names.get(1).map(|next| next.0),
             generations.get(1).map(|next| next.0),
+            self.spaces.next_kernel_change(tsc),
         ];
         View {
             context: Context { source: Some(self.source), thread },
             space,
+            parts,
             generation: generations.first().map(|entry| entry.1),
             until: changes.into_iter().flatten().min(),
         }

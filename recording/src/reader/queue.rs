@@ -90,7 +90,7 @@ impl Queue {
         self.bytes_read += bytes;
         if self.bytes_read > self.released_at + RELEASE_AFTER {
             self.released_at = self.bytes_read;
-            self.input.perf_data().inspect(|data| data.release_memory());
+            self.input.spaces().inspect(|spaces| spaces.release_memory());
         }
     }
 

@@ -4,10 +4,10 @@ use super::{
     name::Name,
     table::{Function, Kind},
 };
-use crate::{CodeFile, fields::index};
+use crate::{CodeFile, Segment, fields::index};
 use libipt::Bytes;
 use object::{
-    File, Object, ObjectSection, ObjectSymbol, SymbolIndex, elf,
+    File, Object, ObjectKind, ObjectSection, ObjectSymbol, Section, SectionKind, SymbolIndex, elf,
     read::elf::{ElfFile, ElfSymbol, FileHeader, SectionHeader, Sym, SymbolTable},
 };
 
@@ -21,6 +21,26 @@ pub(super) fn parse(file: &CodeFile) -> Option<File<'_>> {
         budget.checked_sub(section.name_bytes().map_or(bytes.len(), <[u8]>::len))
     })?;
     Some(parsed)
+}
+
+/// The sections with code, for a file without segments such as older versions of `perf inject --jit`
+/// write. Those of an object file all have address 0, which tells nothing.
+pub(super) fn code_sections(file: &CodeFile) -> Vec<Segment> {
+    let Some(elf) = parse(file).filter(|elf| elf.kind() != ObjectKind::Relocatable) else {
+        return Vec::new();
+    };
+    let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+    let segment = |section: Section<'_, '_>| {
+        let (offset, size) = section.file_range()?;
+        Some(Segment {
+            offset,
+            size,
+            address: section.address(),
+            in_file: true,
+            is_executable: true,
+        })
+    };
+    code.filter_map(segment).collect()
 }
 
 /// The symbols in code, from the full and the dynamic symbol table.

@@ -20,6 +20,7 @@
 
 mod debug_file;
 mod elf_file;
+mod jitdump;
 pub(crate) mod kallsyms;
 mod lines;
 mod name;
@@ -28,15 +29,18 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use crate::{CodeFile, Elf, Location, Segment, code_search::CodeSearch};
+use crate::{CodeFile, Elf, Location, Segment, code_file::Naming, code_search::CodeSearch};
+use jitdump::Jitdump;
+use libipt::Bytes;
 use lines::Lines;
+use name::Name;
 use object::{Object, ObjectKind};
 use rustc_hash::FxHashMap;
 use std::{
     fmt,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
-use table::{Function, Table};
+use table::{Function, Kind, Table};
 
 /// Looks up functions and source lines. Threads can share one.
 ///
@@ -57,16 +61,26 @@ impl Symbolizer {
 
     /// The function that holds `location`.
     pub fn symbol(&self, location: Location<'_>) -> Option<Symbol> {
-        let index = self.index(location.file);
-        let address = index.address_of(location.offset)?;
-        let function = index.table(&self.search).find(address)?;
-        Some(Symbol { offset: address - function.address, function: Arc::clone(function) })
+        let Location { file, offset } = location;
+        let own = || self.index(file).symbol(offset, &self.search);
+        match &file.naming {
+            Naming::Content => own(),
+            Naming::KernelSymbol => Symbol::generated(file.name.as_bytes().into(), offset, offset),
+            Naming::PerfMap { map, shift } => own().or_else(|| {
+                let address = offset.wrapping_add(*shift);
+                let (name, distance) = map.find(address)?;
+                Symbol::generated(name, address, distance)
+            }),
+        }
     }
 
     /// The line that `location` was compiled from. For inlined code it is the innermost one.
     pub fn source_line(&self, location: Location<'_>) -> Option<SourceLine> {
         let index = self.index(location.file);
-        index.lines(&self.search)?.find(index.address_of(location.offset)?)
+        match &index.jitdump {
+            Some(dump) => dump.source_line(location.offset),
+            None => index.lines(&self.search)?.find(index.address_of(location.offset)?),
+        }
     }
 
     fn index(&self, file: &Arc<CodeFile>) -> Arc<FileIndex> {
@@ -84,6 +98,15 @@ pub struct Symbol {
 }
 
 impl Symbol {
+    /// The place `address`, which is `offset` bytes into generated code called `name`.
+    fn generated(name: Bytes, address: u64, offset: u64) -> Option<Self> {
+        let name = Some(name).filter(|name| !name.is_empty()).map(Name::of_generated)?;
+        let (address, kind) = (address - offset, Kind::Code);
+        let function =
+            Function { address, end: u64::MAX, has_size: false, kind, is_local: false, name };
+        Some(Self { function: Arc::new(function), offset })
+    }
+
     /// The function's name, demangled, with control characters escaped. A stub in the procedure
     /// linkage table is `name@plt`.
     pub fn name(&self) -> &str {
@@ -96,8 +119,8 @@ impl Symbol {
         self.function.name.matches(name)
     }
 
-    /// The address that the function's start was linked for. It identifies the function within
-    /// its file.
+    /// The address that the function's start was linked for or, in a jitdump, its offset. It
+    /// identifies the function within its file.
     pub fn start(&self) -> u64 {
         self.function.address
     }
@@ -150,6 +173,7 @@ struct FileIndex {
     file: Arc<CodeFile>,
     /// In order of offset.
     segments: Vec<Segment>,
+    jitdump: Option<Jitdump>,
     separate: OnceLock<Option<CodeFile>>,
     table: OnceLock<Table>,
     lines: OnceLock<Option<Lines>>,
@@ -159,14 +183,27 @@ impl FileIndex {
     fn new(file: &Arc<CodeFile>) -> Self {
         let elf = Elf::parse(Arc::clone(file));
         let mut segments = elf.map(|elf| elf.segments().to_vec()).unwrap_or_default();
+        if segments.is_empty() {
+            segments = elf_file::code_sections(file);
+        }
         segments.sort_by_key(|segment| segment.offset);
         Self {
             file: Arc::clone(file),
             segments,
+            jitdump: file.bytes().and_then(Jitdump::read),
             separate: OnceLock::new(),
             table: OnceLock::new(),
             lines: OnceLock::new(),
         }
+    }
+
+    fn symbol(&self, offset: u64, search: &CodeSearch) -> Option<Symbol> {
+        if let Some(dump) = &self.jitdump {
+            return dump.symbol(offset);
+        }
+        let address = self.address_of(offset)?;
+        let function = self.table(search).find(address)?;
+        Some(Symbol { offset: address - function.address, function: Arc::clone(function) })
     }
 
     /// The address that the byte at `offset` was linked for.

@@ -1,6 +1,6 @@
 //! Symbol names: found, demangled and escaped only when they are asked for.
 
-use crate::text::printable;
+use crate::{fields::until_nul, text::printable};
 use cpp_demangle::DemangleOptions;
 use libipt::Bytes;
 use std::{
@@ -10,7 +10,7 @@ use std::{
 
 /// Longer names are cut, and those that would grow longer stay mangled: a short mangled name can
 /// stand for an enormous one.
-const MAX_LENGTH: usize = 16 << 10;
+pub(super) const MAX_LENGTH: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
 pub(super) struct Name {
@@ -23,6 +23,8 @@ pub(super) struct Name {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Role {
     Function,
+    /// A function that was generated at run time. Its name has no version.
+    Generated,
     /// A stub that leads to the named function.
     Stub,
     /// The code that stubs share, named after its section.
@@ -32,6 +34,10 @@ enum Role {
 impl Name {
     pub(super) fn new(text: Bytes) -> Self {
         Self { text: text.slice(..MAX_LENGTH), role: Role::Function, readable: OnceLock::new() }
+    }
+
+    pub(super) fn of_generated(name: Bytes) -> Self {
+        Self { role: Role::Generated, ..Self::new(name) }
     }
 
     pub(super) fn of_stub_section(name: &str) -> Self {
@@ -44,7 +50,7 @@ impl Name {
     }
 
     pub(super) fn is_stub(&self) -> bool {
-        self.role != Role::Function
+        matches!(self.role, Role::Stub | Role::StubSection)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -53,7 +59,15 @@ impl Name {
 
     /// The name as linked, without a version such as `@@GLIBC_2.14`.
     pub(super) fn raw(&self) -> &[u8] {
-        &self.text[..memchr::memchr2(0, b'@', &self.text).unwrap_or(self.text.len())]
+        let end = memchr::memchr2(0, b'@', &self.text).unwrap_or(self.text.len());
+        if self.text.get(end) != Some(&b'@') {
+            return &self.text[..end];
+        }
+        // In the files of `perf inject --jit`, a name can be like `f /node_modules/@scope/f.js`.
+        let whole = until_nul(&self.text);
+        let is_linked =
+            self.role != Role::Generated && memchr::memchr2(b' ', b'/', whole).is_none();
+        if is_linked { &whole[..end] } else { whole }
     }
 
     pub(super) fn readable(&self) -> &str {

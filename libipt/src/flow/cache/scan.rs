@@ -40,6 +40,8 @@ pub(in crate::flow) enum Exit {
     Event,
     /// The goal's event belongs at [`Extent::target`].
     Arrived,
+    /// The last instruction jumps over the [mark](PTWRITE_MARK) of an emulated PTWRITE.
+    PtWriteMark,
     NoCode,
     BadInstruction,
     EndlessLoop,
@@ -52,7 +54,7 @@ impl Exit {
             Self::NoCode => Some(ErrorKind::NoCode { ip }),
             Self::BadInstruction => Some(ErrorKind::BadInstruction { ip }),
             Self::EndlessLoop => Some(ErrorKind::EndlessLoop { ip }),
-            Self::Next | Self::Branch | Self::Event | Self::Arrived => None,
+            Self::Next | Self::Branch | Self::Event | Self::Arrived | Self::PtWriteMark => None,
         }
     }
 }
@@ -185,6 +187,16 @@ pub(in crate::flow) fn scan(
         if shape.class.needs_trace() {
             break Exit::Branch;
         }
+        if shape.displacement == PTWRITE_MARK.len() as i32
+            && shape.class == Class::Jump
+            && options.emulated_ptwrite
+        {
+            // The block depends on the bytes that are jumped over, whatever they are.
+            highest = highest.max(shape.end(ip).saturating_add(PTWRITE_MARK.len() as u64 - 1));
+            if is_ptwrite_mark(code, shape.end(ip)) {
+                break Exit::PtWriteMark;
+            }
+        }
         if goal.is_some_and(|goal| goal.is_at(&extent)) {
             break Exit::Arrived;
         }
@@ -201,6 +213,16 @@ pub(in crate::flow) fn scan(
     let footprint =
         region.filter(|_| highest != u64::MAX).map(|region| Footprint { region, lowest, highest });
     Scanned { extent, exit, footprint }
+}
+
+/// What the jump at the start of perf's emulated PTWRITE passes over: a `ud2` and a text.
+const PTWRITE_MARK: [u8; 16] = *b"\x0f\x0bperf,ptwrite  ";
+
+#[cold]
+fn is_ptwrite_mark(code: &Code, address: u64) -> bool {
+    let mut bytes = [0; PTWRITE_MARK.len()];
+    code.image.read(code.space, address, &mut bytes);
+    bytes == PTWRITE_MARK
 }
 
 /// Notices that a walk without help from the trace has come round in a circle, from which it can

@@ -9,6 +9,7 @@
 //! | `walk.rs` | How a block is walked |
 //! | `branch.rs` | Where its branch leads |
 //! | `deliver.rs` | What an event changes |
+//! | `ptwrite.rs` | What value an emulated PTWRITE has |
 //! | `rejoin.rs` | What an error changes, and at which events the walk can go on |
 //! | `errata.rs` | What to do about the errata that only the code reveals |
 //! | `quirks.rs` | What is done only to print the same as libipt |
@@ -17,6 +18,7 @@ mod branch;
 mod deliver;
 mod errata;
 mod placement;
+mod ptwrite;
 mod quirks;
 mod rejoin;
 mod walk;
@@ -56,7 +58,7 @@ pub(super) struct Walker {
 }
 
 /// The state of the traced processor.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Processor {
     code: Code,
     /// The next instruction. While tracing is off: where it would count as resumed.
@@ -97,6 +99,8 @@ pub(super) enum Action {
     Fail(ErrorKind),
     /// Code comes next: call [`Walker::walk`].
     Walk(Walk),
+    /// An emulated PTWRITE comes next: call [`Walker::emulated_ptwrite`].
+    PtWrite,
     End {
         cut_off_at: Option<u64>,
     },

@@ -117,8 +117,12 @@ impl Walker {
                 self.pending.causes = Some(Causes::default());
                 Ok(None)
             }
-            Exit::Next if !is_counted && self.has_come_round(extent) => {
+            Exit::Next | Exit::PtWriteMark if !is_counted && self.has_come_round(extent) => {
                 Err(ErrorKind::EndlessLoop { ip: self.ip() })
+            }
+            Exit::PtWriteMark => {
+                self.pending.action = Some(Action::PtWrite);
+                Ok(None)
             }
             _ => exit.error(extent).map_or(Ok(None), Err),
         };

@@ -1,9 +1,12 @@
 //! Building the history of processes from their changes, in order of time.
 
-use super::{FileId, Generation, GenerationId, History, Thread, Timeline, files::Files};
+use super::{
+    FileId, FileKind, Generation, GenerationId, History, Load, RecordedFile, Thread, Timeline,
+    files::Files, memory::Memory,
+};
 use crate::record::Task;
 use foldhash::HashMap;
-use libipt::image::{Span, Spans};
+use libipt::image::Span;
 use std::sync::Arc;
 
 pub(super) enum Change {
@@ -26,9 +29,7 @@ pub(super) enum Change {
 /// A live process while the history is built.
 #[derive(Default)]
 struct Process {
-    /// What it has mapped, to find overlaps in. `None` once it has exited; every mapping
-    /// counts as one then.
-    mapped: Option<Spans<FileId>>,
+    memory: Memory,
     /// Its latest generation, unless that is its parent's.
     own: Option<GenerationId>,
     /// How many losses there had been when that generation began.
@@ -62,7 +63,7 @@ impl Builder {
                 // Without time, the programs of a process can only share one generation. Their
                 // addresses are random, so they seldom collide.
                 if exec && self.timed {
-                    self.start(task.pid, None, Some(Spans::default()));
+                    self.start(task.pid, None, Memory::empty());
                 }
             }
             Change::Fork { task, parent, inherits } => {
@@ -73,7 +74,7 @@ impl Builder {
                 }
             }
             Change::Exit(task) if task.pid == task.tid => {
-                self.live.entry(task.pid).and_modify(|process| process.mapped = None);
+                self.live.entry(task.pid).and_modify(|process| process.memory.forget_mappings());
             }
             Change::Exit(_) => {}
             Change::Lost => self.losses += 1,
@@ -95,55 +96,76 @@ impl Builder {
     }
 
     /// Begins a generation of `pid`.
-    fn start(&mut self, pid: u32, parent: Option<GenerationId>, mapped: Option<Spans<FileId>>) {
+    fn start(&mut self, pid: u32, parent: Option<GenerationId>, memory: Memory) {
         let own = self.history.generations.len();
-        self.history.generations.push(Generation { parent, added: Vec::new() });
+        self.history.generations.push(Generation { pid, parent, added: Vec::new() });
         self.history.processes.entry(pid).or_default().0.push((self.now, own));
-        self.live.insert(pid, Process { mapped, own: Some(own), losses: self.losses });
+        self.live.insert(pid, Process { memory, own: Some(own), losses: self.losses });
     }
 
     /// The child shares its parent's generation until it maps something.
     fn fork(&mut self, pid: u32, parent: Option<u32>) {
         let Some((parent, generation)) = parent.and_then(|it| Some((it, self.latest(it)?))) else {
-            return self.start(pid, None, Some(Spans::default()));
+            return self.start(pid, None, Memory::empty());
         };
-        let mapped = self.live.get(&parent).and_then(|process| process.mapped.clone());
+        let memory = self.live.get(&parent).map(|it| it.memory.clone()).unwrap_or_default();
         self.history.processes.entry(pid).or_default().0.push((self.now, generation));
-        self.live.insert(pid, Process { mapped, own: None, losses: self.losses });
+        self.live.insert(pid, Process { memory, own: None, losses: self.losses });
+    }
+
+    /// Takes the process `pid` out of the live ones, until something is [added](Self::add) to it.
+    fn take(&mut self, pid: u32) -> Process {
+        if !self.live.contains_key(&pid) {
+            self.start(pid, None, Memory::empty());
+        }
+        self.live.remove(&pid).unwrap_or_default()
     }
 
     fn map(&mut self, pid: u32, span: Span<FileId>) {
-        if !self.live.contains_key(&pid) {
-            self.start(pid, None, Some(Spans::default()));
-        }
-        let Process { mut mapped, own, losses } = self.live.remove(&pid).unwrap_or_default();
-        let span = mapped.as_ref().map_or(span, |mapped| self.files.in_context(pid, span, mapped));
-        let differs =
-            |old: &Span<FileId>| old.file != span.file || old.offset_of(span.first) != span.offset;
-        let replaces =
-            mapped.as_ref().is_none_or(|it| it.overlapping(span.first, span.last).any(differs));
+        let mut process = self.take(pid);
+        let memory = &mut process.memory;
+        let span = memory.mapped().map_or(span, |mapped| self.files.in_context(pid, span, mapped));
+        let replaces = memory.is_changed_by(&span);
         self.history.ambiguous |= replaces && !self.timed;
-
-        if let Some(mapped) = &mut mapped {
-            mapped.insert(span);
+        match memory.map_among_loads(span, &self.files.list) {
+            Some(parts) => self.add(pid, process, &parts, true),
+            None => self.add(pid, process, &[span], replaces),
         }
+    }
 
+    pub(super) fn load(&mut self, Load { tsc, pid, span, is_early }: Load) {
+        self.now = self.now.max(tsc);
+        let mut process = self.take(pid);
+        let file = self.files.id_of(RecordedFile::new(&[], None, FileKind::Jitdump(span.file)));
+        let span = span.with_file(file);
+        // A library that lies there may still run, and be unloaded to make room.
+        let must_wait = is_early && process.memory.has_program_at(&span, &self.files.list);
+        let is_new = !must_wait && process.memory.load(span);
+        self.add(pid, process, is_new.then_some(span).as_slice(), true);
+    }
+
+    /// Adds `spans` to the `process` that was [taken](Self::take). If one `replaces` other code,
+    /// they begin a generation.
+    fn add(&mut self, pid: u32, process: Process, spans: &[Span<FileId>], replaces: bool) {
         let timeline = &mut self.history.processes.entry(pid).or_default().0;
         let (since, latest) = timeline.last().copied().unzip();
         // A lost record may have mapped something else here.
-        let backdate = !replaces && losses == self.losses || since == Some(self.now);
-        if backdate && own.is_some() {
-            self.live.insert(pid, Process { mapped, own, losses });
+        let backdate = !replaces && process.losses == self.losses || since == Some(self.now);
+        if spans.is_empty() || backdate && process.own.is_some() {
+            self.live.insert(pid, process);
         } else {
             let now = self.now;
             if backdate {
                 self.now = timeline.pop().map_or(now, |entry| entry.0);
             }
-            self.start(pid, latest, mapped);
+            self.start(pid, latest, process.memory);
             self.now = now;
         }
         if let Some(generation) = self.latest(pid) {
-            self.history.generations[generation].added.push(span);
+            let added = &mut self.history.generations[generation].added;
+            // Most generations of a JIT runtime have one span, and there are very many.
+            added.reserve_exact(usize::from(added.is_empty()));
+            added.extend(spans);
         }
     }
 }

@@ -27,6 +27,8 @@ pub(crate) enum FileKind {
     LowVdso { program: Option<FileId>, build_ids: Vec<BuildId> },
     /// An ELF file in a bundle, which may have a `copy` of it. Its spans give only its address.
     Module { copy: Option<String> },
+    /// The code in the jitdump with this number. Its spans are loads, and no mappings.
+    Jitdump(usize),
     /// Memory that was mapped over the code of `file`, whose `offset` had been at `address`.
     Cover { file: FileId, address: u64, offset: u64 },
 }
@@ -85,8 +87,8 @@ impl RecordedFile {
     /// Whether this is memory with nothing to say what is in it. A memfd with a build id holds a
     /// program.
     pub(crate) fn is_bare_memory(&self) -> bool {
-        let is_module = matches!(self.kind, FileKind::Module { .. });
-        self.build_id.is_none() && self.is_anonymous() && !is_module
+        let has_code = matches!(self.kind, FileKind::Module { .. } | FileKind::Jitdump(_));
+        self.build_id.is_none() && self.is_anonymous() && !has_code
     }
 
     /// Whether this is a file that the process ran from, as opposed to memory and the vdso.

@@ -87,6 +87,10 @@ impl Sightings {
         id
     }
 
+    pub(super) fn path(&self, id: FileId) -> &[u8] {
+        self.files.list[id].path()
+    }
+
     /// The files with their build ids, and the new id of each.
     pub(super) fn resolve(self, features: &Features) -> (Files, Vec<FileId>) {
         let mut namesakes = HashMap::<&[u8], Vec<Sighting>>::default();

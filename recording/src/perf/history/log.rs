@@ -1,12 +1,12 @@
 //! Collecting the sideband records of a perf.data.
 
 use super::{
-    FileId, History, RecordedFile,
+    DumpMapping, FileId, History, Load, RecordedFile,
     builder::{Builder, Change},
     files::{self, Sightings},
 };
 use crate::{
-    Error, Timebase,
+    Error, Timebase, jit,
     perf::{
         features::Features,
         scan::known,
@@ -33,6 +33,7 @@ pub(crate) struct Log {
     mark_count: u64,
     files: Sightings,
     kernel: Vec<Span<FileId>>,
+    dump_mappings: Vec<DumpMapping>,
     /// The process of each thread that is known only from running.
     mentioned: HashMap<u32, u32>,
     has_time: bool,
@@ -86,7 +87,7 @@ impl Log {
             self.trace_ends.extend([(cpu, arrived), (cpu, left)]);
             self.mark_count += 1;
         }
-        let changes = (self.changes.len() + self.kernel.len()) as u64;
+        let changes = (self.changes.len() + self.kernel.len() + self.dump_mappings.len()) as u64;
         Error::check_limit(changes, MAX_CHANGES, "records of mappings and threads")?;
         Error::check_limit(self.mark_count, MAX_SWITCHES, "records of context switches")
     }
@@ -116,6 +117,11 @@ impl Log {
     fn map(&mut self, mmap: &Mmap<'_>, time: u64, from_kernel: bool) -> Option<Change> {
         let in_kernel = from_kernel || known(mmap.task.pid).is_none();
         let file = self.files.add(files::recorded_in(mmap, in_kernel), (time, self.changes.len()));
+        if !in_kernel && jit::is_dump_name(self.files.path(file)) {
+            self.mention(mmap.task);
+            self.dump_mappings.push(DumpMapping { pid: mmap.task.pid, file, time });
+            return None;
+        }
         // Where perf may not read kernel addresses, it records an empty mapping.
         let size = if in_kernel { mmap.size.max(1) } else { mmap.size };
         let span = Span::new(mmap.address, size, mmap.offset, file)?;
@@ -123,18 +129,24 @@ impl Log {
         (!in_kernel).then_some(Change::Map(mmap.task, span))
     }
 
-    /// Without a `timebase`, everything counts as having happened before the trace.
+    /// Without a `timebase`, every record counts as having happened before the trace.
     pub(crate) fn into_history(
         mut self,
         timebase: Option<Timebase>,
         features: &Features,
+        mut loads: Vec<Load>,
     ) -> History {
         let timebase = timebase.filter(|_| self.has_time);
         let tsc = |time| timebase.map_or(0, |timebase| timebase.tsc(time));
         let (files, ids) = self.files.resolve(features);
         let mut builder = Builder::new(timebase.is_some(), files);
         self.changes.sort_by_key(|change| change.0);
+        loads.sort_by_key(|load| load.tsc);
+        let mut loads = loads.into_iter().peekable();
         for (time, mut change) in self.changes {
+            while let Some(load) = loads.next_if(|load| load.tsc < tsc(time)) {
+                builder.load(load);
+            }
             if let Change::Map(_, span) = &mut change {
                 span.file = ids[span.file];
                 // So that one stretch of anonymous memory does not seem to replace another.
@@ -144,6 +156,7 @@ impl Log {
             }
             builder.apply(tsc(time), change);
         }
+        loads.for_each(|load| builder.load(load));
         for (tid, pid) in self.mentioned {
             builder.mention(Task { pid, tid });
         }
@@ -165,6 +178,9 @@ impl Log {
         }
         history.files = builder.files.list;
         history.kernel = self.kernel.iter().map(|span| span.with_file(ids[span.file])).collect();
+        self.dump_mappings.iter_mut().for_each(|mapping| mapping.file = ids[mapping.file]);
+        self.dump_mappings.sort_by_key(|mapping| mapping.time);
+        history.dump_mappings = self.dump_mappings;
         history
     }
 }

@@ -3,12 +3,14 @@
 //! A process goes through *generations* of mappings. A mapping joins the current generation, as
 //! if it had been there from that generation's start, unless it replaces other code: nothing can
 //! have run at its addresses before. So most processes have one generation for each program that
-//! they run, and a trace whose clock lags still finds its code.
+//! they run, and a trace whose clock lags still finds its code. The loads in a jitdump count as
+//! mappings that replace the memory under them.
 
 mod builder;
 mod file;
 mod files;
 mod log;
+mod memory;
 
 pub(crate) use file::{FileKind, Inode, RecordedFile};
 pub(crate) use log::Log;
@@ -37,8 +39,29 @@ pub(crate) type GenerationId = usize;
 
 /// The mappings of its parent, with more laid over them.
 pub(super) struct Generation {
+    pub(super) pid: u32,
     pub(super) parent: Option<GenerationId>,
     pub(super) added: Vec<Span<FileId>>,
+}
+
+/// A process's mapping of its jitdump, which only serves to give the path.
+#[derive(Clone, Copy)]
+pub(super) struct DumpMapping {
+    pub(super) pid: u32,
+    pub(super) file: FileId,
+    /// In perf's nanoseconds; 0 if it came before the recording, or at no known time.
+    pub(super) time: u64,
+}
+
+/// Code from a jitdump appears in a process.
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub(super) tsc: u64,
+    pub(super) pid: u32,
+    /// Its file is the number of the dump.
+    pub(super) span: Span<usize>,
+    /// It is placed before its real time, which is not known.
+    pub(super) is_early: bool,
 }
 
 /// Values and the TSC from which each holds. The first also holds before that.
@@ -70,6 +93,7 @@ pub(crate) struct History {
     pub(super) files: Vec<RecordedFile>,
     pub(super) kernel: Vec<Span<FileId>>,
     pub(super) generations: Vec<Generation>,
+    pub(super) dump_mappings: Vec<DumpMapping>,
     processes: HashMap<u32, Timeline<GenerationId>>,
     threads: HashMap<u32, Timeline<Thread>>,
     cpus: HashMap<u32, Turns>,
@@ -99,6 +123,13 @@ impl History {
     /// The generations of a process from `tsc` on.
     pub(crate) fn process(&self, pid: u32, tsc: u64) -> &[(u64, GenerationId)] {
         self.processes.get(&pid).map_or(&[], |timeline| timeline.from(tsc))
+    }
+
+    /// The TSC at which a process began the last program that it ran.
+    pub(super) fn last_start(&self, pid: u32) -> Option<u64> {
+        let timeline = &self.processes.get(&pid)?.0;
+        let start = timeline.iter().rfind(|entry| self.generations[entry.1].parent.is_none());
+        Some(start.or(timeline.first())?.0)
     }
 
     /// The process id, if the recording has just one process.

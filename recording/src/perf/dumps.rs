@@ -1,0 +1,173 @@
+//! The jitdumps of a recording: finding them, and tying each to a process and to the trace's time.
+
+use super::{
+    CodeSearch, Contents,
+    history::{DumpMapping, FileId, Load},
+    replaced,
+    search::Candidates,
+};
+use crate::{
+    CodeFile, Error, Problem,
+    files::path_of,
+    jit::{Dump, MAX_PLACEMENTS, base_name, records::Header},
+    timebase::TSC_PERIOD,
+};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+#[derive(Default)]
+pub(super) struct Dumps {
+    /// Those that are used, by their number.
+    pub(super) files: Vec<Arc<CodeFile>>,
+    pub(super) loads: Vec<Load>,
+    /// What is wrong with those, and with any that the caller gave in vain.
+    pub(super) problems: Vec<(Arc<CodeFile>, Problem)>,
+    /// Those that a process announced and that cannot be used. That matters if its code is missed.
+    pub(super) lacking: Vec<Arc<CodeFile>>,
+    /// One of them has the clock of the trace.
+    pub(super) has_exact_clock: bool,
+    /// The last TSC at which a load with that clock replaced other code.
+    pub(super) last_reuse: u64,
+    placements: usize,
+}
+
+/// A process whose code a dump has.
+#[derive(Clone, Copy)]
+struct Owner {
+    pid: u32,
+    /// When it mapped the dump, in perf's nanoseconds.
+    mapped_at: Option<u64>,
+}
+
+impl Dumps {
+    pub(super) fn find(search: &CodeSearch, data: &Contents) -> Self {
+        let mut announced = BTreeMap::<FileId, Vec<Owner>>::new();
+        let mut seen = HashSet::new();
+        for &DumpMapping { pid, file, time } in &data.history.dump_mappings {
+            let owner = Owner { pid, mapped_at: (time != 0).then_some(time) };
+            announced.entry(file).or_default().extend(seen.insert((file, pid)).then_some(owner));
+        }
+        let mut dumps = Self::default();
+        for file in search.given_jitdumps() {
+            let owners = owners_of_given(&file, &mut announced, data);
+            if let Err(problem) = owners.and_then(|owners| dumps.add(&file, &owners, data)) {
+                dumps.problems.push((file, problem));
+            }
+        }
+        for (id, owners) in announced {
+            let file = Arc::new(find_announced(id, search, data));
+            if let Err(problem) = dumps.add(&file, &owners, data) {
+                let content = Err(problem);
+                dumps.lacking.push(Arc::new(CodeFile { content, ..CodeFile::clone(&file) }));
+            }
+        }
+        dumps
+    }
+
+    /// Notes that none can be used, as the recording cannot be read again.
+    pub(super) fn give_up(&mut self, error: &Error) {
+        let unused = |file| (file, Problem::Unused(error.to_string()));
+        self.problems.extend(self.files.drain(..).map(unused));
+    }
+
+    fn add(
+        &mut self,
+        file: &Arc<CodeFile>,
+        owners: &[Owner],
+        data: &Contents,
+    ) -> Result<(), Problem> {
+        let most = (MAX_PLACEMENTS - self.placements) / owners.len().max(1);
+        let dump = Dump::read(Arc::clone(file), most)?;
+        self.placements += dump.placements.len() * owners.len();
+        let is_exact = dump.header.has_tsc && data.first_tsc().is_some();
+        self.has_exact_clock |= is_exact;
+        owners.iter().for_each(|&owner| self.add_loads(&dump, owner, is_exact, data));
+        let reuse = dump.reuse.filter(|_| !is_exact);
+        self.problems.extend(dump.problems.into_iter().chain(reuse).map(|it| (file.clone(), it)));
+        self.files.push(dump.file);
+        Ok(())
+    }
+
+    /// The dump's clock `is_exact` if it is that of the trace.
+    fn add_loads(&mut self, dump: &Dump, owner: Owner, is_exact: bool, data: &Contents) {
+        let timebase = data.timebase.filter(|_| data.first_tsc().is_some());
+        let tsc = |nanoseconds| timebase.map_or(0, |timebase| timebase.tsc(nanoseconds));
+        let start = owner.mapped_at.map(tsc).or_else(|| data.history.last_start(owner.pid));
+        let start = start.unwrap_or(0);
+        // Nothing ties CLOCK_MONOTONIC to perf's clock. But a runtime writes its first record soon
+        // after it has mapped the dump and, failing that, both clocks count from the boot.
+        let ahead = owner.mapped_at.map_or(0, |time| time.wrapping_sub(dump.first_time));
+        for placement in &dump.placements {
+            // A forked child may write on in the dump of its parent.
+            let is_of_child =
+                dump.header.pid == owner.pid && !data.history.process(placement.pid, 0).is_empty();
+            let pid = if is_of_child { placement.pid } else { owner.pid };
+            let span = placement.span.with_file(self.files.len());
+            let mut load = |tsc, is_early| self.loads.push(Load { tsc, pid, span, is_early });
+            if is_exact {
+                let tsc = placement.time % TSC_PERIOD;
+                load(tsc, false);
+                if !placement.is_first {
+                    self.last_reuse = self.last_reuse.max(tsc);
+                }
+            } else {
+                // The first code at an address needs no time, so it does not depend on the guess.
+                if placement.is_first && pid == owner.pid {
+                    load(start, true);
+                }
+                load(tsc(placement.time.wrapping_add(ahead)).max(start), false);
+            }
+        }
+    }
+}
+
+fn find_announced(id: FileId, search: &CodeSearch, data: &Contents) -> CodeFile {
+    let recorded = &data.history.files[id];
+    let (path, mut candidates) = (path_of(recorded.path()), Candidates::new(search, recorded));
+    if replaced::is_in_doubt(recorded, &path, search, data) {
+        let reason = "another file had this path too; give the right one with --jitdump FILE";
+        return candidates.finish(Problem::Unused(reason.into()));
+    }
+    if !recorded.is_deleted() {
+        candidates.consider_recorded(&path);
+    }
+    candidates.consider_beside(&path, data);
+    candidates.finish(Problem::NoJitdump)
+}
+
+/// The processes for which the caller gave `file`. It takes the place of the dump that they
+/// announced, if any.
+fn owners_of_given(
+    file: &CodeFile,
+    announced: &mut BTreeMap<FileId, Vec<Owner>>,
+    data: &Contents,
+) -> Result<Vec<Owner>, Problem> {
+    let unused = |reason: String| Problem::Unused(reason);
+    let header = Header::read(&file.content.clone()?).map_err(|reason| unused(reason.into()))?;
+    let (pid, history) = (header.pid, &data.history);
+    let called = |name: &[u8]| -> Vec<FileId> {
+        let ids = announced.keys().copied();
+        ids.filter(|&id| base_name(history.files[id].path()) == name).collect()
+    };
+    let mut ids = called(format!("jit-{pid}.dump").as_bytes());
+    if ids.is_empty() {
+        ids = called(base_name(file.name.as_bytes()));
+    }
+    // In containers, many processes have the same id and so the same name for their dumps.
+    if ids.len() > 1 {
+        ids.retain(|id| announced[id].iter().any(|owner| owner.pid == pid));
+        if ids.len() != 1 {
+            return Err(unused(format!("several processes wrote a jitdump as process {pid}")));
+        }
+    }
+    if let Some(owners) = ids.first().and_then(|id| announced.remove(id)) {
+        return Ok(owners);
+    }
+    let known = Some(pid).filter(|&pid| !history.process(pid, 0).is_empty());
+    let pid = known.or(history.only_process()).ok_or_else(|| {
+        unused(format!("it is the jitdump of process {pid}, which is not in the recording"))
+    })?;
+    Ok(vec![Owner { pid, mapped_at: None }])
+}
