@@ -21,6 +21,11 @@ enum Storage {
     Owned(Vec<u8>),
     Mapped(Mmap),
     Shared(Box<dyn AsRef<[u8]> + Send + Sync + UnwindSafe + RefUnwindSafe>),
+    /// Counts as a part of the buffer `host` that comes after its end.
+    Annex {
+        bytes: Bytes,
+        host: Bytes,
+    },
 }
 
 impl Storage {
@@ -30,6 +35,7 @@ impl Storage {
             Self::Owned(bytes) => bytes,
             Self::Mapped(map) => map,
             Self::Shared(owner) => (**owner).as_ref(),
+            Self::Annex { bytes, .. } => bytes.out_of_line(),
         }
     }
 }
@@ -80,21 +86,55 @@ impl Bytes {
         Self::from_owner(bytes)
     }
 
-    /// All of the buffer or file that these bytes were cut from.
-    pub(crate) fn buffer(&self) -> Self {
+    /// These bytes as the *annex* of the buffer of `host`, which can have only one. A decoder takes
+    /// both for one buffer, so a branch between code and a patch of it costs no more than others.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[must_use]
+    pub fn annexed_to(&self, host: &Self) -> Self {
+        let storage = Storage::Annex { bytes: self.clone(), host: host.buffer() };
+        Self { range: 0..self.len(), storage: Arc::new(storage) }
+    }
+
+    /// Keeps the rare annex from making every access to bytes a call.
+    #[inline(never)]
+    fn out_of_line(&self) -> &[u8] {
+        self
+    }
+
+    #[inline]
+    fn host(&self) -> Option<&Self> {
+        match &*self.storage {
+            Storage::Annex { host, .. } => Some(host),
+            _ => None,
+        }
+    }
+
+    fn whole(&self) -> Self {
         Self { storage: Arc::clone(&self.storage), range: 0..self.storage.bytes().len() }
+    }
+
+    /// All of the buffer or file that these bytes were cut from, without its annex.
+    pub(crate) fn buffer(&self) -> Self {
+        self.host().unwrap_or(self).whole()
+    }
+
+    /// All of the [annex](Self::annexed_to) that these bytes were cut from, if they were.
+    #[inline]
+    pub(crate) fn annex(&self) -> Option<Self> {
+        self.host().map(|_| self.whole())
     }
 
     /// Tells the [`buffer`](Self::buffer) from every other that exists at the same time.
     #[inline]
     pub(crate) fn buffer_id(&self) -> usize {
-        Arc::as_ptr(&self.storage).addr()
+        Arc::as_ptr(&self.host().unwrap_or(self).storage).addr()
     }
 
     /// Where `part`, which is part of these bytes, starts in the [`buffer`](Self::buffer).
     #[inline]
     pub(crate) fn buffer_offset_of(&self, part: &[u8]) -> usize {
-        self.range.start + (part.as_ptr().addr() - self.as_ptr().addr())
+        let before = self.host().map_or(0, |host| host.range.end);
+        before + self.range.start + (part.as_ptr().addr() - self.as_ptr().addr())
     }
 
     /// The part of these bytes that lies in `range`, which is clipped to their length.

@@ -47,6 +47,7 @@ impl<'a> Listing<'a> {
         match item {
             Item::Step(Step::Block(block)) => self.block(block, reader, output),
             Item::Step(Step::Run(run)) => self.run(run, reader, output)?,
+            Item::Step(Step::CacheFull) => self.cache.clear(),
             Item::Error(error) => print_error(error, output),
             Item::Gap(gap) => writeln!(output, "[gap: {gap}]"),
             Item::Sideband(note) => {

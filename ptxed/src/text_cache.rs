@@ -9,7 +9,7 @@ use libipt_cli::{Failure, Output, Text};
 use libipt_recording::{CodeSpace, Reader};
 
 /// The cache starts afresh when it has this many bytes, without the fields, of which a line has at
-/// most two. That also frees the text of blocks that the decoder has forgotten.
+/// most two.
 const MOST_BYTES: usize = 64 << 20;
 
 /// Consecutive items of a buffer.
@@ -68,12 +68,16 @@ impl TextCache {
     #[inline]
     fn make_room(&mut self) {
         if self.text.len() + size_of_val(&self.spans[..]) > MOST_BYTES {
-            self.text.clear();
-            self.fields.clear();
-            self.spans.clear();
-            self.blocks.clear();
-            self.transitions.clear();
+            self.clear();
         }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.text.clear();
+        self.fields.clear();
+        self.spans.clear();
+        self.blocks.clear();
+        self.transitions.clear();
     }
 
     #[inline]

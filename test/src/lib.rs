@@ -1,6 +1,7 @@
 //! What the toolkit's tests share.
 
 pub mod agreement;
+pub mod changing;
 pub mod generate;
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]

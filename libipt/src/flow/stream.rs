@@ -39,6 +39,8 @@ pub struct Stream {
     /// No run starts until the cursor has consumed this many events.
     runs_from: u64,
     image_hint: Option<ImageHint>,
+    /// The highest version of an image that it has had, and how often that has risen.
+    newest_image: (u64, usize),
     /// Lives as long as the stream does; see [`StreamId`].
     lifetime: Arc<()>,
 }
@@ -83,6 +85,7 @@ impl Stream {
             event_ticks: 0,
             runs_from: 0,
             image_hint: None,
+            newest_image: (0, 0),
             lifetime: Arc::new(()),
         }
     }
@@ -161,6 +164,9 @@ impl Stream {
     }
 
     pub(super) fn set_image(&mut self, image: Image) {
+        if image.version() > self.newest_image.0 {
+            self.newest_image = (image.version(), self.newest_image.1 + 1);
+        }
         self.walker.set_image(image);
     }
 
@@ -304,6 +310,11 @@ impl Stream {
 
     pub(super) fn trace(&self) -> &Trace {
         self.cursor.trace()
+    }
+
+    /// About how many images it has had that were new.
+    pub(super) fn new_images(&self) -> usize {
+        self.newest_image.1
     }
 
     /// The offset of the PSB read last.

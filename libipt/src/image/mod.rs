@@ -344,8 +344,8 @@ impl Image {
         })
     }
 
-    /// The start of every [region](Self::region) of `older` that this image does not have, and some
-    /// other addresses. `None` if that cannot be told from the changes alone.
+    /// The start of every [region](Self::region) of `older` that this image does not have, and
+    /// perhaps one more address. `None` if that cannot be told from the changes alone.
     pub(crate) fn changed_since<'a>(
         &'a self,
         older: &'a Self,
@@ -353,7 +353,8 @@ impl Image {
         let ([new], [old]) = (&self.0.layers[..], &older.0.layers[..]) else { return None };
         let is_comparable = new.space == old.space && self.breakpoint() == older.breakpoint();
         let after_breakpoint = self.breakpoint().map(|at| at.wrapping_add(1));
-        let starts = new.sections.changed_since(&old.sections).map(|span| span.first);
+        let changed = new.sections.changed_since(&old.sections, |new, old| new.id == old.id);
+        let starts = changed.map(|span| span.first);
         is_comparable.then(|| starts.chain(after_breakpoint))
     }
 }

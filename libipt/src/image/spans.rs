@@ -71,16 +71,7 @@ impl<F> Spans<F> {
     /// The span that holds `address`.
     #[inline]
     pub fn get(&self, address: u64) -> Option<&Span<F>> {
-        self.node_at(address).map(|node| &node.span)
-    }
-
-    #[inline]
-    fn node_at(&self, address: u64) -> Option<&Arc<Node<F>>> {
-        let mut node = self.root.as_ref()?;
-        while !(node.span.first..=node.span.last).contains(&address) {
-            node = if address < node.span.first { &node.lower } else { &node.higher }.as_ref()?;
-        }
-        Some(node)
+        node_at(&self.root, address).map(|node| &node.span)
     }
 
     /// The lowest span that ends at or after `address`.
@@ -109,22 +100,47 @@ impl<F> Spans<F> {
         (0..self.len).map(move |_| all.next().expect("`len` counts the spans"))
     }
 
-    /// Every span of `older` that has been cut or removed since, and a few that have not. If this
-    /// is a changed clone of `older`, that takes as long as the changes did.
+    /// Every span of `older` that has been cut or removed since. If this is a changed clone of
+    /// `older`, that takes as long as the changes did.
     pub(crate) fn changed_since<'a>(
         &'a self,
         older: &'a Self,
+        is_same_file: impl Fn(&F, &F) -> bool,
     ) -> impl Iterator<Item = &'a Span<F>> {
-        let mut pending: Vec<_> = older.root.iter().collect();
+        // Each with the part of this tree in which its spans would be.
+        let mut pending: Vec<_> = older.root.iter().map(|root| (root, &self.root)).collect();
         std::iter::from_fn(move || {
-            let is_shared = |old: &Arc<Node<F>>| {
-                self.node_at(old.span.first).is_some_and(|new| Arc::ptr_eq(old, new))
-            };
-            let node = std::iter::from_fn(|| pending.pop()).find(|old| !is_shared(old))?;
-            pending.extend(node.lower.iter().chain(&node.higher));
-            Some(&node.span)
+            loop {
+                let (old, within) = pending.pop()?;
+                let new = node_at(within, old.span.first);
+                if new.is_some_and(|new| Arc::ptr_eq(old, new)) {
+                    continue;
+                }
+                let root = within.as_ref().filter(|root| root.span.first == old.span.first);
+                let (lower, higher) = root.map_or((within, within), |it| (&it.lower, &it.higher));
+                pending.extend(old.lower.iter().map(|child| (child, lower)));
+                pending.extend(old.higher.iter().map(|child| (child, higher)));
+                let place = |span: &Span<F>| (span.first, span.last, span.offset);
+                let is_same = |new: &Arc<Node<F>>| {
+                    place(&new.span) == place(&old.span)
+                        && is_same_file(&new.span.file, &old.span.file)
+                };
+                if !new.is_some_and(is_same) {
+                    return Some(&old.span);
+                }
+            }
         })
     }
+}
+
+/// The node whose span holds `address`.
+#[inline]
+fn node_at<F>(tree: &Tree<F>, address: u64) -> Option<&Arc<Node<F>>> {
+    let mut node = tree.as_ref()?;
+    while !(node.span.first..=node.span.last).contains(&address) {
+        node = if address < node.span.first { &node.lower } else { &node.higher }.as_ref()?;
+    }
+    Some(node)
 }
 
 impl<F: Clone> Spans<F> {
@@ -282,8 +298,9 @@ mod tests {
             for at in first..=last {
                 plain[at as usize] = (!removes).then_some((file, offset + at - first));
             }
-            let changed: Vec<_> = new.changed_since(&old).map(|span| span.first).collect();
-            assert!(old.overlapping(first, last).all(|span| changed.contains(&span.first)));
+            let mut changed: Vec<_> = new.changed_since(&old, u32::eq).map(|it| it.first).collect();
+            changed.sort_unstable();
+            assert!(old.overlapping(first, last).map(|span| span.first).eq(changed));
             versions.push((new, plain));
         }
         for (spans, plain) in &versions {
@@ -319,6 +336,12 @@ mod tests {
         (0..100_000).for_each(|at| old.insert(Span::new(10 * at, 10, 0, ()).unwrap()));
         let mut new = old.clone();
         new.insert(Span::new(500_003, 1, 0, ()).unwrap());
-        assert!(new.changed_since(&old).count() < 200);
+        let compared = std::cell::Cell::new(0);
+        let count = |(): &(), (): &()| {
+            compared.set(compared.get() + 1);
+            true
+        };
+        assert_eq!(new.changed_since(&old, count).count(), 1);
+        assert!(compared.get() < 200);
     }
 }

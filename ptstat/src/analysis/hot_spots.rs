@@ -39,13 +39,14 @@ impl Site {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct SiteKey {
+/// Some of the runs of one instruction.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
     function: FunctionId,
+    /// Lower for one that was made earlier.
+    age: u32,
     home: u64,
-    /// Zero where it first ran. While there is only one process, each further address has a site
-    /// of its own, and this is one more than its shift.
-    copy: u32,
+    site: Site,
 }
 
 /// The distances from its home at which code has run. Their numbers fit in the padding of a site.
@@ -74,9 +75,13 @@ impl Shifts {
 #[derive(Debug, Default)]
 pub(crate) struct HotSpots {
     executions: LocatedExecutions,
-    sites: FxHashMap<SiteKey, Site>,
+    /// A hash table of millions of instructions would take three times the memory.
+    entries: Vec<Entry>,
+    /// How many there were after they were last merged.
+    merged: usize,
+    age: u32,
     shifts: Shifts,
-    /// The instructions that ran in each function, whatever `sites` has forgotten.
+    /// The instructions that ran in each function, whatever `entries` has forgotten.
     pub(crate) own: FxHashMap<FunctionId, u64>,
     has_forgotten: bool,
 }
@@ -97,14 +102,11 @@ impl Analysis for HotSpots {
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        let is_one_process = env.code.functions.is_one_process();
+        if self.entries.len() > self.merged + self.merged / 2 + (1 << 18) {
+            self.merge(env.code.functions.is_one_process());
+        }
         self.executions.drain(env, |ops, _, count| {
-            if self.sites.len() > MOST_SITES {
-                let mut counts: Vec<u64> = self.sites.values().map(|site| site.runs).collect();
-                let median = *counts.select_nth_unstable(MOST_SITES / 2).1;
-                self.sites.retain(|_, site| site.runs > median);
-                self.has_forgotten = true;
-            }
+            self.age = self.age.saturating_add(1);
             for ops in ops.chunk_by(|a, b| a.place.function == b.place.function) {
                 *self.own.entry(ops[0].place.function).or_default() +=
                     count.total() * ops.len() as u64;
@@ -112,23 +114,18 @@ impl Analysis for HotSpots {
             for op in ops {
                 let Place { ip, home, function, .. } = op.place;
                 let shift = self.shifts.number(ip.wrapping_sub(home));
-                let new = Site { shift, ..Site::default() };
-                let key = SiteKey { function, home, copy: 0 };
-                let mut site = self.sites.entry(key).or_insert(new);
-                if is_one_process && site.shift != shift {
-                    site = self.sites.entry(SiteKey { copy: shift + 1, ..key }).or_insert(new);
-                }
                 // A conditional branch can only be the last instruction of a block.
                 let outcomes =
                     |taken| if op.class == Class::Conditional { count.outcomes(taken) } else { 0 };
-                site.add(Site {
+                let site = Site {
                     runs: count.total(),
                     taken: outcomes(true),
                     not_taken: outcomes(false),
                     size: op.size,
                     class: op.class,
                     shift,
-                });
+                };
+                self.entries.push(Entry { function, age: self.age, home, site });
             }
         });
     }
@@ -144,35 +141,48 @@ impl HotSpots {
         })
     }
 
-    /// Every instruction that ran, by function and then by position. With one process that is its
-    /// address, and with several its home.
-    pub(crate) fn sites(&self, functions: &Functions) -> Vec<(FunctionId, u64, Site)> {
-        let position = |key: &SiteKey, site: &Site| match functions.is_one_process() {
-            true => key.home.wrapping_add(self.shifts.distances[site.shift as usize]),
-            false => key.home,
-        };
-        let mut sites: Vec<_> = self
-            .sites
-            .iter()
-            .map(|(key, site)| (key.function, position(key, site), key.copy, *site))
-            .collect();
-        // Copies come after the site that ran first, so that its shift is kept.
-        sites.sort_unstable_by_key(|&(id, position, copy, _)| (id, position, copy));
-        sites.dedup_by(|(id, position, _, site), (kept_id, kept_position, _, kept)| {
-            let is_same = (id, position) == (kept_id, kept_position);
-            if is_same {
-                kept.add(*site);
-            }
-            is_same
-        });
-        sites.into_iter().map(|(id, position, _, site)| (id, position, site)).collect()
+    /// Leaves one entry for each instruction and, if it `is_one_process`, for each of its addresses.
+    fn merge(&mut self, is_one_process: bool) {
+        merge_by(&mut self.entries, |it| (it.home, if is_one_process { it.site.shift } else { 0 }));
+        if self.entries.len() > MOST_SITES {
+            let mut counts: Vec<u64> = self.entries.iter().map(|entry| entry.site.runs).collect();
+            let median = *counts.select_nth_unstable(self.entries.len() / 2).1;
+            self.entries.retain(|entry| entry.site.runs > median);
+            self.has_forgotten = true;
+        }
+        self.merged = self.entries.len();
     }
 
-    /// The address at which one of the [`sites`](Self::sites) first ran.
+    /// Takes out every instruction that ran, by function and then by position. With one process that
+    /// is its address, and with several its home.
+    pub(crate) fn take_sites(&mut self, functions: &Functions) -> Vec<(FunctionId, u64, Site)> {
+        let mut entries = std::mem::take(&mut self.entries);
+        if functions.is_one_process() {
+            for Entry { home, site, .. } in &mut entries {
+                *home = home.wrapping_add(self.shifts.distances[site.shift as usize]);
+            }
+        }
+        merge_by(&mut entries, |entry| entry.home);
+        entries.into_iter().map(|entry| (entry.function, entry.home, entry.site)).collect()
+    }
+
+    /// The address at which one of the [sites](Self::take_sites) first ran.
     pub(crate) fn address(&self, position: u64, site: &Site, functions: &Functions) -> u64 {
         match functions.is_one_process() {
             true => position,
             false => position.wrapping_add(self.shifts.distances[site.shift as usize]),
         }
     }
+}
+
+/// Adds each entry to the oldest that has the same function and `key`, and sorts them by those.
+fn merge_by<K: Ord>(entries: &mut Vec<Entry>, key: impl Fn(&Entry) -> K) {
+    entries.sort_unstable_by_key(|entry| (entry.function, key(entry), entry.age));
+    entries.dedup_by(|later, kept| {
+        let is_same = (later.function, key(later)) == (kept.function, key(kept));
+        if is_same {
+            kept.site.add(later.site);
+        }
+        is_same
+    });
 }

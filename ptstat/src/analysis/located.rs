@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 
 /// With more rows than this, it is time to drain them.
 const MOST_ROWS: usize = 1 << 19;
+/// The same for the mappings that they keep alive, each a few kilobytes of its own.
+const MOST_SPACES: usize = 1 << 11;
 
 /// Executions that outlast changes of process. A block gets a row when it first runs, with the
 /// mappings of that time. From then on it is only counted, whichever process runs it.
@@ -75,7 +77,7 @@ impl LocatedExecutions {
     /// Whether to [`drain`](Self::drain) now, so that memory stays bounded.
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
-        self.rows.rows.len() > MOST_ROWS
+        self.rows.rows.len() > MOST_ROWS || self.rows.spaces.len() > MOST_SPACES
     }
 
     /// Hands over the instructions of each block that ran. This must be done before the decoder

@@ -15,7 +15,7 @@ pub(super) struct Recent<K> {
 }
 
 impl<K: Copy + Eq + Hash> Recent<K> {
-    const MAX_SIZE: usize = 2 << 20;
+    const MAX_SIZE: usize = 1 << 19;
     const PER_SPACE: usize = 1 << 10;
     const PER_MAPPING: usize = 96;
 

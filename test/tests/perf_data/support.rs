@@ -7,8 +7,9 @@ use libipt::{
 };
 use libipt_recorder::perf::{Mapping, Origin, PerfData as Writer, Setup, Task};
 use libipt_recording::{
-    Input, Item, Problem, Reader, Selection,
+    Caveat, Input, Item, Problem, Reader, Selection,
     perf::{CodeSearch, PerfData},
+    symbols::Symbolizer,
 };
 use std::{fs, path::Path};
 use tempfile::TempDir;
@@ -107,6 +108,40 @@ pub(crate) fn list(input: &Input, selection: &Selection) -> String {
         _ => None,
     });
     words.collect::<Vec<_>>().join(" ")
+}
+
+/// Like [`list`], with each block's function in place of its address, and no contexts. Blocks that
+/// follow each other in one function are joined.
+pub(crate) fn functions(input: &Input, search: &CodeSearch) -> String {
+    let symbolizer = Symbolizer::new(search);
+    let mut options = Options::default();
+    options.share_code = true;
+    let mut reader = Reader::new(input, options, &Selection::default());
+    let (mut words, mut is_open) = (Vec::<(String, u64)>::new(), false);
+    while let Some(item) = reader.next() {
+        match item {
+            Item::Step(Step::Block(block)) if block.instruction_count() != 0 => {
+                let symbol = reader.space().locate(block.ip()).and_then(|it| symbolizer.symbol(it));
+                let name = symbol.map_or("?".into(), |symbol| symbol.name().to_owned());
+                match words.last_mut().filter(|last| is_open && last.0 == name) {
+                    Some(last) => last.1 += block.instruction_count(),
+                    None => words.push((name, block.instruction_count())),
+                }
+                is_open = true;
+            }
+            Item::Step(Step::Event(event)) if !event.is_status_update() => is_open = false,
+            Item::Error(_) => words.push(("error".into(), 0)),
+            _ => {}
+        }
+    }
+    let word = |(name, count)| if count == 0 { name } else { format!("{name}*{count}") };
+    words.into_iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn caveats(input: &Input) -> Vec<Caveat> {
+    let mut reader = Reader::new(input, Options::default(), &Selection::default());
+    reader.by_ref().for_each(drop);
+    reader.caveats()
 }
 
 /// Where [`elf`] puts the code in its file.

@@ -1,5 +1,6 @@
 //! Speed and memory, measured on whole processes and given as ratios within one run.
 
+mod changing;
 mod measure;
 mod programs;
 mod size;
@@ -32,6 +33,8 @@ enum Part {
     Speed,
     /// Memory and time on a trace of 2 GB, and on one that keeps reaching new code
     Size,
+    /// The same with many patches of the kernel, and many loads of generated code
+    Changing,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
@@ -40,11 +43,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let workloads = Workload::unpack_all(&args.workloads, &work)?;
     let programs = Programs::build(&args.workloads, &work)?;
     println!("{}\n", measure::machine());
-    if args.only != Some(Part::Size) {
+    let is_wanted = |part| args.only.is_none_or(|only| only == part);
+    if is_wanted(Part::Speed) {
         speed::report(&workloads, &programs, args.rounds.into())?;
     }
-    if args.only != Some(Part::Speed) {
+    if is_wanted(Part::Size) {
         size::report(&workloads, &programs, &work)?;
+    }
+    if is_wanted(Part::Changing) {
+        changing::report(&programs, &work, args.rounds.into())?;
     }
     Ok(())
 }

@@ -101,8 +101,9 @@ impl Ahead {
     fn enter_chunk(&mut self, chunk: u64, stream: &Stream, cache: &mut Cache) {
         let reach = self.reach.min(MAX_CHUNKS / self.streams.len()).max(1) as u64;
         let is_first = self.streams[0].chunk().is_none();
-        // Trying costs the caller nothing while workers do it.
-        let is_futile = self.pool.most_workers() == 0 && self.streams[0].is_mostly_events();
+        // With events, trying costs the caller nothing while workers do it.
+        let is_futile = self.streams[0].has_seen_many_images(stream)
+            || self.pool.most_workers() == 0 && self.streams[0].is_mostly_events();
         if is_futile {
             self.streams[0].cancel();
         }

@@ -4,7 +4,7 @@ use super::{
     job::{CHUNK_SIZE, Job},
     prefetched::{BYTES_PER_STEP, Prefetched},
 };
-use crate::flow::stream::StreamId;
+use crate::flow::{Stream, stream::StreamId};
 use std::{collections::VecDeque, sync::Arc};
 
 /// The most chunks that are passed over at a time.
@@ -12,6 +12,9 @@ const MAX_BACK_OFF: u64 = 1 << 10;
 
 /// A chunk with more runs cannot pay, since at least two events lie between most of them.
 const MAX_RUNS: usize = CHUNK_SIZE as usize / (3 * BYTES_PER_STEP);
+
+/// Where a chunk has more, each lane would learn code that is gone when the stream gets there.
+const MAX_NEW_IMAGES: usize = 128;
 
 /// The jobs that a stream has ordered, and the runs of the chunk that it is in.
 ///
@@ -25,6 +28,8 @@ pub(super) struct Orders {
     prefetched: Option<Prefetched>,
     /// The runs that the stream has begun in that chunk, if it was not ordered.
     runs: usize,
+    /// The stream's [new images](Stream::new_images) when it entered that chunk.
+    new_images: usize,
     /// In order of their chunks.
     jobs: VecDeque<Arc<Job>>,
     /// The chunks before this have been ordered or passed over.
@@ -42,6 +47,7 @@ impl Orders {
             chunk: None,
             prefetched: None,
             runs: 0,
+            new_images: 0,
             jobs: VecDeque::new(),
             next_to_order: 0,
             back_off: 0,
@@ -74,6 +80,12 @@ impl Orders {
     /// Whether the current chunk has been mostly events, as the next is then likely to be.
     pub(super) fn is_mostly_events(&self) -> bool {
         self.runs > MAX_RUNS
+    }
+
+    /// Whether the code has kept changing since the last call.
+    pub(super) fn has_seen_many_images(&mut self, stream: &Stream) -> bool {
+        stream.new_images() - std::mem::replace(&mut self.new_images, stream.new_images())
+            > MAX_NEW_IMAGES
     }
 
     /// Withdraws all jobs.
@@ -124,7 +136,7 @@ impl Orders {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Config, flow::Stream, image::Image};
+    use crate::{Config, image::Image};
 
     #[test]
     fn backing_off_has_a_limit() {

@@ -89,6 +89,8 @@ struct Binding {
 #[derive(Debug)]
 struct Buffer {
     bytes: Bytes,
+    /// In the first variant, once a context has entered it.
+    annex: Option<Bytes>,
     /// The mode, and no image.
     code: Code,
     layout: Layout,
@@ -150,7 +152,7 @@ impl Contexts {
         let is_lost = |buffer: &BufferId| {
             let Binding { bias, checked, .. } = self.bindings(id).0[buffer];
             let layout = &self.buffer(*buffer).layout;
-            layout.is_contested() && !layout.misfits(self.code(id), bias, checked).is_empty()
+            layout.is_contested() && !layout.fits(self.code(id), bias, checked)
         };
         let (lost, others): (Vec<_>, Vec<_>) = self.unchecked(id).into_iter().partition(is_lost);
         if !lost.is_empty() {
@@ -271,7 +273,7 @@ impl Contexts {
         }
         let fits = self.unchecked(id).into_iter().all(|buffer| {
             let Binding { bias, checked, .. } = context.bindings.0[&buffer];
-            self.buffer(buffer).layout.misfits(&context.code, bias, checked).is_empty()
+            self.buffer(buffer).layout.fits(&context.code, bias, checked)
         });
         if fits {
             self.unchecked(id).into_iter().for_each(|buffer| self.note_fit(id, buffer));
@@ -367,7 +369,7 @@ impl Contexts {
         let found = latest.iter().filter(|it| Some(it.0) > left).find_map(|&variant| {
             let layout = &self.buffer(variant).layout;
             let bias = layout.guess_bias(code, window);
-            let will_do = !layout.is_contested() || layout.misfits(code, bias, 0).is_empty();
+            let will_do = !layout.is_contested() || layout.fits(code, bias, 0);
             will_do.then_some((variant, bias))
         });
         let (buffer, bias) = found.unwrap_or_else(|| (self.add_variant(first), 0));
@@ -389,6 +391,7 @@ impl Contexts {
         let (bytes, code) = (bytes.clone(), code.clone());
         self.buffers.push(Buffer {
             bytes,
+            annex: None,
             code,
             layout: Layout::default(),
             first,
@@ -407,9 +410,13 @@ impl Contexts {
             let code = Code { mode: code.mode, ..Code::default() };
             let (bytes, first) = (source.buffer(), BufferId(self.buffers.len() as u32));
             let variants = vec![first];
-            self.buffers.push(Buffer { bytes, code, layout: Layout::default(), first, variants });
+            let layout = Layout::default();
+            self.buffers.push(Buffer { bytes, annex: None, code, layout, first, variants });
             first
         });
+        if let Some(annex) = source.annex() {
+            self.buffers[buffer.0 as usize].annex = Some(annex);
+        }
         Some((buffer, window))
     }
 
@@ -432,6 +439,8 @@ impl Contexts {
         let before = layout.log_len();
         layout.add(node, footprint, needs_bounds, bias);
         if layout.log_len() != before {
+            // A branch may have led into the annex.
+            self.buffer_at(id, footprint.lowest);
             self.note_growth(id, buffer);
             self.note_fit(id, buffer);
         }
@@ -468,10 +477,15 @@ impl Contexts {
         &self.get(id).code
     }
 
-    /// Reads `buffer` as if its first byte lay at `start`.
-    pub(super) fn fetcher(&self, buffer: BufferId, start: u64) -> Fetcher<'_> {
-        let Buffer { bytes, code, .. } = self.buffer(buffer);
-        code.fetcher_in(start, bytes)
+    /// Reads `buffer` as if the byte at `offset` lay at `address`.
+    pub(super) fn fetcher(&self, buffer: BufferId, offset: u64, address: u64) -> Fetcher<'_> {
+        let Buffer { bytes, code, first, .. } = self.buffer(buffer);
+        let (bytes, offset) =
+            match (offset.checked_sub(bytes.len() as u64), &self.buffer(*first).annex) {
+                (Some(offset), Some(annex)) => (annex, offset),
+                _ => (bytes, offset),
+            };
+        code.fetcher_in(address.wrapping_sub(offset), bytes)
     }
 
     #[inline]

@@ -35,6 +35,8 @@ pub(in crate::flow) struct Graph {
     changed_pages: Vec<Page>,
     blocks_read: u64,
     blocks_replaced: u64,
+    /// How many of `nodes` are.
+    replaced_nodes: usize,
     scratch: Vec<u64>,
 }
 
@@ -54,6 +56,7 @@ impl Graph {
             changed_pages: Vec::new(),
             blocks_read: 0,
             blocks_replaced: 0,
+            replaced_nodes: 0,
             scratch: Vec::new(),
         };
         graph.clear();
@@ -70,6 +73,7 @@ impl Graph {
         self.recent_targets.fill((0, ContextId(u32::MAX), NodeId::NONE));
         self.partial.clear();
         self.changed_pages.clear();
+        self.replaced_nodes = 0;
         // So that no block is `NodeId::NONE`.
         self.nodes.push(Node::default());
         self.places.push(Place::unread(OwnerId::default(), 0));
@@ -92,6 +96,12 @@ impl Graph {
             + size_of_val(&self.calls[..])
             + self.directory.size()
             + self.contexts.size()
+    }
+
+    /// Whether changes of code have left so many dead blocks that learning the rest again is cheap.
+    #[inline]
+    pub(super) fn is_mostly_dead(&self) -> bool {
+        self.replaced_nodes > (1 << 13).max(self.nodes.len() / 2)
     }
 
     pub(in crate::flow) fn blocks_read(&self) -> u64 {
@@ -156,6 +166,7 @@ impl Graph {
             node.successors[0] = new;
             self.changed_pages.push(Page::of(owner, first));
             self.blocks_replaced += 1;
+            self.replaced_nodes += 1;
         }
     }
 
@@ -192,12 +203,22 @@ impl Graph {
         // The context fits the layout, so any block of the buffer that has been read lies there.
         if let Some((buffer, bias)) = self.contexts.last_entered(context)
             && let Some(id) = self.directory.find(buffer.into(), ip.wrapping_sub(bias))
-            && !matches!(self.node(id).link, Link::Unread | Link::Foreign | Link::Replaced)
+            && !matches!(
+                self.node(self.newer(id)).link,
+                Link::Unread | Link::Foreign | Link::Replaced
+            )
         {
             return id;
         }
         let (owner, bias) = self.owner_at(context, ip);
         self.node_of(owner, ip.wrapping_sub(bias))
+    }
+
+    /// What has replaced the block `id`, or else that itself.
+    #[inline]
+    fn newer(&self, id: NodeId) -> NodeId {
+        let node = self.node(id);
+        if node.link == Link::Replaced { node.successors[0] } else { id }
     }
 
     /// Whose blocks `context` has at `ip`, and their bias.
@@ -471,9 +492,7 @@ impl Graph {
         let mut ip = block.ip;
         let mut fetcher = match self.places[block.index()].owner.get() {
             Owner::Context(context) => self.contexts.code(context).fetcher(),
-            Owner::Buffer(buffer) => {
-                self.contexts.fetcher(buffer, ip.wrapping_sub(self.offsets[block.index()]))
-            }
+            Owner::Buffer(buffer) => self.contexts.fetcher(buffer, self.offsets[block.index()], ip),
         };
         (0..block.count).map_while(move |_| {
             let instruction = fetcher.instruction(ip).ok()?;

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::code::Code;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 
 /// About how many blocks can be filed under another region in the time that learning one takes.
 const COST_OF_LEARNING: usize = 16;
@@ -31,6 +32,8 @@ pub(super) struct Layout {
     /// What making it fit has cost so far, in blocks filed again.
     cost_of_fitting: usize,
     is_contested: bool,
+    /// The position of the region that an image was last found to lack. The next mostly lacks it too.
+    last_misfit: Cell<Option<u64>>,
 }
 
 /// A region, and the blocks that were read from it.
@@ -103,11 +106,15 @@ impl Layout {
         if self.regions.get(&at_last_bias.start).is_some_and(|it| it.window == at_last_bias) {
             return last_bias;
         }
+        // Generated code and patches lie anywhere, so only the other regions tell.
+        let sample = if self.is_contested { 1 } else { 4 };
+        if self.regions.values().take(sample).any(|it| it.window.is_mapped_in(code, last_bias)) {
+            return last_bias;
+        }
         if let Some(position) = self.by_offset.get(&entered.offset) {
             return entered.start.wrapping_sub(*position);
         }
         match self.log.last().and_then(|position| self.regions.get(position)) {
-            Some(known) if known.window.is_mapped_in(code, last_bias) => last_bias,
             // The code of an ELF file keeps its distances in memory.
             Some(known) => entered.shift().wrapping_sub(known.window.shift()),
             // Others may have been bound before any block was read.
@@ -144,18 +151,25 @@ impl Layout {
         self.blocks += 1;
     }
 
-    /// The positions of the regions that `code` does not map at `bias`, given that it maps the
-    /// first `checked` of the log.
-    pub(super) fn misfits(&self, code: &Code, bias: u64, checked: usize) -> Vec<u64> {
+    /// Whether `code` maps every region at `bias`, given that it maps the first `checked` of the log.
+    pub(super) fn fits(&self, code: &Code, bias: u64, checked: usize) -> bool {
+        let is_misfit = |position: &u64| self.is_misfit(*position, code, bias);
+        let search = || self.suspects(code, bias, checked).into_iter().find(is_misfit);
+        let misfit = self.last_misfit.get().filter(is_misfit).or_else(search);
+        misfit.inspect(|&position| self.last_misfit.set(Some(position))).is_none()
+    }
+
+    fn is_misfit(&self, position: u64, code: &Code, bias: u64) -> bool {
+        self.regions.get(&position).is_some_and(|it| !it.window.is_mapped_in(code, bias))
+    }
+
+    /// The positions of the regions that may not [fit](Self::fits).
+    fn suspects(&self, code: &Code, bias: u64, checked: usize) -> Vec<u64> {
         let suspects = match checked {
             0 => self.changed_since_last_fit(code, bias),
             _ => Some(self.log[checked..].to_vec()),
         };
-        let mut suspects = suspects.unwrap_or_else(|| self.regions.keys().copied().collect());
-        suspects.retain(|position| {
-            self.regions.get(position).is_some_and(|it| !it.window.is_mapped_in(code, bias))
-        });
-        suspects
+        suspects.unwrap_or_else(|| self.regions.keys().copied().collect())
     }
 
     /// The regions that may not fit, if finding them is quicker than trying all.
@@ -182,24 +196,31 @@ impl Layout {
         checked: usize,
         dropped: &mut Vec<NodeId>,
     ) {
-        let misfits = self.misfits(code, bias, checked);
+        let mut misfits = self.suspects(code, bias, checked);
+        misfits.retain(|&position| self.is_misfit(position, code, bias));
         let removed: Vec<_> = misfits.iter().filter_map(|it| self.regions.remove(it)).collect();
         let (blocks_before, dropped_before) = (self.blocks, dropped.len());
         for old in removed {
             self.blocks -= old.blocks.len();
-            self.cost_of_fitting += old.blocks.len();
             if self.by_offset.get(&old.window.offset) == Some(&old.window.start) {
                 self.by_offset.remove(&old.window.offset);
             }
             let was = old.window.moved_by(bias);
             for block in old.blocks {
                 match block.bytes.and_then(|bytes| new_footprint(bytes, was, code)) {
-                    Some(footprint) => self.add(block.node, &footprint, false, bias),
+                    Some(footprint) => {
+                        self.add(block.node, &footprint, false, bias);
+                        self.cost_of_fitting += 1;
+                    }
                     None => dropped.push(block.node),
                 }
             }
         }
-        self.cost_of_fitting += COST_OF_LEARNING * (dropped.len() - dropped_before);
+        // Code that keeps changing a little is no contest: what it drops does not come back.
+        let lost = dropped.len() - dropped_before;
+        let is_small_change =
+            checked == 0 && bias == self.last_bias() && 4 * lost <= blocks_before.max(16);
+        self.cost_of_fitting += if is_small_change { 0 } else { COST_OF_LEARNING * lost };
         self.is_contested |= self.cost_of_fitting > COST_OF_LEARNING * blocks_before.max(16);
         self.last_fit = Some(Fit { code: code.clone(), bias, checked: self.log.len() });
     }

@@ -120,7 +120,7 @@ impl Cache {
     /// The limit is soft: a step that has begun is finished.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.size() > self.options.cache_size && self.graph.len() > 1
+        self.size() > self.options.cache_size && self.graph.len() > 1 || self.graph.is_mostly_dead()
     }
 
     /// Whether even a run that has begun must stop.

@@ -55,13 +55,13 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let limit = flags.format.limit();
     let mut both = (HotSpots::default(), Stacks::new(Trees::new(false)));
     let (code, findings) = if flags.flat { job.run(&mut both.0)? } else { job.run(&mut both)? };
-    let hot_spots = both.0;
+    let mut hot_spots = both.0;
     let built = both.1.into_trees(&code.functions, &findings);
     let functions = match flags.flat {
         true => flat_table(&hot_spots, &code.functions, limit),
         false => table(&built.profile, flags.sort, limit),
     };
-    let [blocks, branches] = site_tables(&hot_spots, &code.functions, limit);
+    let [blocks, branches] = site_tables(&mut hot_spots, &code.functions, limit);
 
     let mut answer = Answer::new(flags.format.format, output, report);
     answer.json("instructions", || hot_spots.own.values().sum::<u64>().into());
@@ -147,9 +147,9 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
 }
 
 /// The tables of the hottest blocks and of the hottest conditional branches.
-fn site_tables(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
+fn site_tables(hot_spots: &mut HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
     let total = hot_spots.own.values().sum();
-    let mut sites = hot_spots.sites(functions);
+    let mut sites = hot_spots.take_sites(functions);
     let address = |at, site| hot_spots.address(at, &site, functions);
 
     // The decoder's blocks overlap, and events cut them. These are the basic blocks: as long

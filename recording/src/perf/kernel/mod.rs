@@ -91,7 +91,8 @@ pub(super) fn load(search: &CodeSearch, data: &Contents) -> Kernel {
         // Kernel code also runs outside every recorded mapping.
         kernel.space.insert(Span { first: 1 << 63, last: u64::MAX, offset: 0, file });
     }
-    kernel.versions = versions::of(&kernel.space, &data.kernel_changes, &data.bpf_functions);
+    let file = kernel.files.first().and_then(|file| file.bytes());
+    kernel.versions = versions::of(&kernel.space, file, &data.kernel_changes, &data.bpf_functions);
     let (_, from_start) = kernel.versions.remove(0);
     from_start.into_iter().for_each(|span| kernel.space.insert_mapped(span));
     kernel

@@ -15,10 +15,15 @@ use std::{ops::Range, sync::Arc};
 /// The spans that hold from this TSC on, over those of the version before.
 pub(in crate::perf) type Version = (u64, Vec<Span<Arc<MappedFile>>>);
 
-/// The versions of `copy`, the kernel's code as its file has it. The first holds from TSC 0.
-pub(super) fn of(copy: &CodeSpace, changes: &Changes, bpf: &[BpfFunction]) -> Vec<Version> {
+/// The versions of `copy`, the kernel's code as `file` has it. The first holds from TSC 0.
+pub(super) fn of(
+    copy: &CodeSpace,
+    file: Option<&Bytes>,
+    changes: &Changes,
+    bpf: &[BpfFunction],
+) -> Vec<Version> {
     let mut builder = Builder {
-        bytes: &changes.bytes,
+        bytes: file.map_or_else(|| changes.bytes.clone(), |file| changes.bytes.annexed_to(file)),
         versions: vec![(0, Vec::new())],
         places: copy.clone(),
         unpatched: Spans::default(),
@@ -51,9 +56,9 @@ pub(super) fn of(copy: &CodeSpace, changes: &Changes, bpf: &[BpfFunction]) -> Ve
     builder.versions
 }
 
-struct Builder<'a> {
+struct Builder {
     /// Those of the changes.
-    bytes: &'a Bytes,
+    bytes: Bytes,
     versions: Vec<Version>,
     /// The code as it is now, without patches. A patch has the file and the name of its place here.
     places: CodeSpace,
@@ -65,7 +70,7 @@ struct Builder<'a> {
     missing: HashMap<Vec<u8>, Arc<CodeFile>>,
 }
 
-impl Builder<'_> {
+impl Builder {
     fn poke(&mut self, address: u64, old: Range<usize>, new: Range<usize>) {
         let size = old.len().max(new.len()) as u64;
         let Some(range) = Span::new(address, size, 0, ()) else { return };
@@ -92,14 +97,15 @@ impl Builder<'_> {
         for Span { first, last, file: version, .. } in untouched {
             let (first, last) = (first.max(old.first), last.min(old.last));
             let span = self.patch(Span { first, last, offset: old.offset_of(first), file: () });
-            if matches!(*span.file, MappedFile::Patch { .. }) {
+            // A whole instruction is set apart even if it is unchanged: replacing that alone then
+            // costs a decoder nothing of the code around it.
+            if old.first != old.last || matches!(*span.file, MappedFile::Patch { .. }) {
                 self.versions[version].1.push(span);
             }
         }
     }
 
-    /// What shows the part of `bytes` that `new` names. If the file has the same, it is the file,
-    /// within which decoding is faster.
+    /// What shows the part of `bytes` that `new` names. If the file has the same, it is the file.
     fn patch(&mut self, new: Span<()>) -> Span<Arc<MappedFile>> {
         let size = index(new.last - new.first) + 1;
         let wanted = &self.bytes[index(new.offset)..][..size];

@@ -22,6 +22,7 @@ mod compress;
 mod events;
 mod features;
 mod fields;
+mod jitdump;
 mod kcore;
 mod output;
 mod records;
@@ -33,6 +34,7 @@ use libipt::{
 };
 
 pub use compress::Compression;
+pub use jitdump::Jitdump;
 pub use kcore::Kcore;
 pub use records::{AUX_OVERWRITE, AUX_PARTIAL, AUX_TRUNCATED};
 pub use setup::{Buffers, Sampling, Setup, Switches, TimeConv};
@@ -113,6 +115,8 @@ pub struct PerfData {
     records: Vec<Record>,
     /// Whole build-id records.
     build_ids: Vec<Vec<u8>>,
+    /// The entries of the feature with the BPF programs.
+    bpf_programs: Vec<Vec<u8>>,
     /// The threads that records came from, in order of appearance.
     threads: Vec<u32>,
     /// For each buffer, the offset at which its trace so far ends.
@@ -130,6 +134,7 @@ impl PerfData {
             setup,
             records: Vec::new(),
             build_ids: Vec::new(),
+            bpf_programs: Vec::new(),
             threads: Vec::new(),
             heads: Vec::new(),
             compression: None,

@@ -26,6 +26,8 @@ pub(super) mod kind {
     pub(crate) const ITRACE_START: u32 = 12;
     pub(crate) const SWITCH: u32 = 14;
     pub(crate) const SWITCH_CPU_WIDE: u32 = 15;
+    pub(crate) const KSYMBOL: u32 = 17;
+    pub(crate) const TEXT_POKE: u32 = 20;
     pub(crate) const ATTR: u32 = 64;
     pub(crate) const BUILD_ID: u32 = 67;
     pub(crate) const FINISHED_ROUND: u32 = 68;
@@ -110,6 +112,37 @@ impl PerfData {
         let nobody = Origin { task: Task::IDLE, cpu: 0, tsc: 0 };
         let body = self.with_origin(body, nobody).u64(0);
         self.push(body.record(kind::MMAP, misc::KERNEL))
+    }
+
+    /// The kernel replaces the `old` bytes of its code at `address`. Either may be empty.
+    pub fn text_poke(&mut self, at: Origin, address: u64, old: &[u8], new: &[u8]) -> &mut Self {
+        let body = Fields::new().u64(address).u16(old.len() as u16).u16(new.len() as u16);
+        let body = body.bytes(old).bytes(new).0;
+        let body = Fields::new().fixed(&body, body.len().next_multiple_of(8));
+        self.sideband(Event::Tracking, at, kind::TEXT_POKE, misc::KERNEL, body)
+    }
+
+    /// The kernel names code that it generates.
+    pub fn add_ksymbol(&mut self, at: Origin, address: u64, size: u32, name: &str) -> &mut Self {
+        self.ksymbol(at, address, size, name, 0)
+    }
+
+    /// The kernel frees such code.
+    pub fn remove_ksymbol(&mut self, at: Origin, address: u64, size: u32, name: &str) -> &mut Self {
+        self.ksymbol(at, address, size, name, 1)
+    }
+
+    fn ksymbol(
+        &mut self,
+        at: Origin,
+        address: u64,
+        size: u32,
+        name: &str,
+        flags: u16,
+    ) -> &mut Self {
+        let bpf_or_other = if name.starts_with("bpf_") { 1 } else { 2 };
+        let body = Fields::new().u64(address).u32(size).u16(bpf_or_other).u16(flags).name(name);
+        self.sideband(Event::Tracking, at, kind::KSYMBOL, 0, body)
     }
 
     /// The thread creates `child`, a thread or a process.
