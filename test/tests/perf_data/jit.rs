@@ -1,7 +1,7 @@
 //! Code from jitdumps, and names from `perf-PID.map`.
 
 use crate::support::{
-    Root, at, caveats, functions, mapping, problems, program, run, started, visits,
+    Opened, Root, at, caveats, functions, mapping, problems, program, run, started, visits,
 };
 use libipt_recorder::perf::{Jitdump, Mapping, PerfData as Writer, Setup, Task};
 use libipt_recording::{Caveat, CodeFile, Input, Problem, perf::PerfData};
@@ -18,12 +18,12 @@ pub(crate) fn runtime() -> Writer {
 }
 
 /// What runs in a visit to each offset in the heap at each time.
-pub(crate) fn ran(mut writer: Writer, dump: &[u8], list: &[(u64, u64)]) -> (String, Input) {
+pub(crate) fn ran(mut writer: Writer, dump: &[u8], list: &[(u64, u64)]) -> (String, Opened) {
     let root = Root::new();
     root.write(&DUMP[1..], dump);
     let list: Vec<_> = list.iter().map(|&(tsc, offset)| (tsc, HEAP + offset)).collect();
     let input = root.input(writer.trace(at(7, 0, 90_000), visits(&list)).to_file());
-    (functions(&input, &root.search()), input)
+    root.ran(input)
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The kernel changes its own code, and generates more.
 
 use crate::support::{
-    CODE_OFFSET, MODE_64, Root, at, caveats, elf, encode, functions, problems, program, run,
-    started, visits,
+    CODE_OFFSET, MODE_64, Opened, Root, at, caveats, elf, encode, functions, problems, program,
+    run, started, visits,
 };
 use libipt::{
     flow::{Detail, Options, Step},
@@ -39,10 +39,10 @@ fn open(root: &Root, writer: &Writer, kcore: &Kcore) -> Input {
 }
 
 /// What runs in a visit to each address at each time.
-fn ran(mut writer: Writer, kcore: &Kcore, list: &[(u64, u64)]) -> (String, Input) {
+fn ran(mut writer: Writer, kcore: &Kcore, list: &[(u64, u64)]) -> (String, Opened) {
     let root = Root::new();
     let input = open(&root, writer.trace(at(7, 0, 90_000), visits(list)), kcore);
-    (functions(&input, &root.search()), input)
+    root.ran(input)
 }
 
 #[test]

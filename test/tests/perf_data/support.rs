@@ -55,6 +55,27 @@ impl Root {
     }
 }
 
+/// An input, with the files that it may still look for.
+pub(crate) struct Opened {
+    input: Input,
+    _root: Root,
+}
+
+impl std::ops::Deref for Opened {
+    type Target = Input;
+
+    fn deref(&self) -> &Input {
+        &self.input
+    }
+}
+
+impl Root {
+    /// The [`functions`] that run in `input`.
+    pub(crate) fn ran(self, input: Input) -> (String, Opened) {
+        (functions(&input, &self.search()), Opened { input, _root: self })
+    }
+}
+
 /// `size` instructions: `nop`s and a `syscall`.
 pub(crate) fn program(size: usize) -> Vec<u8> {
     [vec![0x90; size - 1], vec![0x0f, 0x05]].concat()

@@ -12,6 +12,8 @@ use crate::analysis::functions::{Place, Role};
 
 /// To restart a system call, the kernel goes back by the size of the instruction.
 const SYSCALL_SIZE: u64 = 2;
+/// The size of a call that the kernel patches in.
+const CALL_SIZE: u64 = 5;
 /// A function may return this far past its return address, to skip data that follows the call.
 const LONGEST_SKIP: u64 = 256;
 
@@ -128,6 +130,10 @@ impl<W: Watcher> Frames<'_, W> {
             Kind::Inner => {
                 self.pop();
                 self.top().inspect(|&top| self.jump(top, to));
+            }
+            // The kernel was in the middle of patching a call in, and its trap handler made that.
+            Kind::Interrupt if top.resume == Some(to.ip.wrapping_sub(CALL_SIZE)) => {
+                self.unwind(self.depth() - 2, to);
             }
             // A signal handler returns to the code that asks the kernel to resume.
             Kind::Interrupt if self.depth() > 1 => self.replace(to),

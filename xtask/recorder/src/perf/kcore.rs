@@ -24,7 +24,7 @@ impl Kcore {
     }
 
     /// An ELF core file with nothing but the segments.
-    fn core_file(&self) -> Vec<u8> {
+    pub fn core_file(&self) -> Vec<u8> {
         const HEADER_SIZE: u16 = 64;
         const SEGMENT_HEADER_SIZE: u16 = 56;
         const CORE: u16 = 4;

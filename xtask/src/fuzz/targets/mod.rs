@@ -1,6 +1,7 @@
 //! One module for each parser. Its `make` builds the parts of an input, and its `check` tries them.
 
 mod bundle;
+mod changing;
 mod elf;
 mod flow;
 mod packets;
@@ -31,6 +32,10 @@ pub(crate) enum Target {
     PerfData,
     /// A trace bundle of lldb, likewise
     Bundle,
+    /// Jitdumps, maps of names, and emulated PTWRITE
+    Jit,
+    /// The kernel's patches, symbols and BPF programs, and kcore in the cache
+    Kernel,
     /// Sideband files, listed and applied to a trace
     Sideband,
     /// Segments, symbols and source lines
@@ -50,6 +55,8 @@ impl Target {
         Self::Flow,
         Self::PerfData,
         Self::Bundle,
+        Self::Jit,
+        Self::Kernel,
         Self::Sideband,
         Self::Elf,
         Self::Ptt,
@@ -63,6 +70,8 @@ impl Target {
             Self::Flow => flow::make(rng),
             Self::PerfData => perf_data::make(rng),
             Self::Bundle => bundle::make(rng),
+            Self::Jit => changing::make_jit(rng),
+            Self::Kernel => changing::make_kernel(rng),
             Self::Sideband => sideband::make(rng),
             Self::Elf => elf::make(rng),
             Self::Ptt => ptt::make(rng),
@@ -79,6 +88,8 @@ impl Target {
             Self::Flow => flow::check(rng, &parts[0], &parts[1..]),
             Self::PerfData => perf_data::check(rng, &parts[0]),
             Self::Bundle => bundle::check(rng, parts),
+            Self::Jit => changing::check_jit(rng, parts),
+            Self::Kernel => changing::check_kernel(rng, parts),
             Self::Sideband => sideband::check(rng, &parts[0], &parts[1], &parts[2..]),
             Self::Elf => elf::check(rng, &parts[0]),
             Self::Ptt => ptt::check(&parts[0]),

@@ -3,10 +3,14 @@
 use super::{Verdict, printable, same};
 use crate::mutate::{self, one_in, pick};
 use fastrand::Rng;
-use libipt::flow::{Detail, Options, Step};
+use libipt::{
+    event::EventKind,
+    flow::{Detail, Options, Step},
+};
 use libipt_recording::{
     Input, Item, Reader, Selection,
     sideband::{Format, Style},
+    symbols::Symbolizer,
 };
 
 pub(super) fn check(rng: &mut Rng, input: &Input) -> Verdict {
@@ -25,8 +29,9 @@ pub(super) fn check(rng: &mut Rng, input: &Input) -> Verdict {
 
     options.detail = pick(rng, &[Detail::Transitions, Detail::Counts]);
     options.threads = rng.usize(1..3);
+    options.share_code = !one_in(rng, 4);
     let fast = totals(Reader::new(input, options, &selection), &format)?;
-    same("the fast loop reads other (instructions, errors)", walked, fast)?;
+    same("the fast loop reads other (instructions, errors, PTWRITEs)", walked, fast)?;
 
     let count = pick(rng, &[0, 1, 10, 1000, u64::MAX]);
     let (tail, surplus) =
@@ -42,15 +47,24 @@ pub(super) fn any_format(rng: &mut Rng) -> Format {
     format
 }
 
-/// How many instructions and errors there are.
-fn totals(mut reader: Reader, format: &Format) -> Result<(u64, u64), String> {
-    let (mut instructions, mut errors) = (0, 0);
+/// How many instructions and errors there are, and a sum of the values of the PTWRITEs.
+fn totals(mut reader: Reader, format: &Format) -> Result<(u64, u64, u64), String> {
+    let (mut instructions, mut errors, mut written) = (0, 0, 0_u64);
+    let symbolizer = Symbolizer::new(&super::perf_data::search());
     while let Some(item) = reader.next() {
         match item {
             Item::Step(step) => {
                 instructions += step.instruction_count();
                 if let Step::Block(block) = step {
-                    reader.space().locate(block.ip());
+                    let place = reader.space().locate(block.ip());
+                    let symbol = place.and_then(|place| symbolizer.symbol(place));
+                    symbol.iter().try_for_each(|symbol| printable("a symbol", symbol))?;
+                    let listed = reader.decoder().instructions(&block).count() as u64;
+                    same("a block lists other instructions", listed, block.instruction_count())?;
+                } else if let Step::Event(event) = step
+                    && let EventKind::PtWrite { payload, .. } = event.kind()
+                {
+                    written = written.wrapping_add(payload);
                 }
             }
             Item::Error(_) => errors += 1,
@@ -64,5 +78,6 @@ fn totals(mut reader: Reader, format: &Format) -> Result<(u64, u64), String> {
     for (file, problem) in reader.problems() {
         printable("a problem", format_args!("{}: {problem}", file.name()))?;
     }
-    Ok((instructions, errors))
+    reader.caveats().iter().try_for_each(|caveat| printable("a caveat", caveat))?;
+    Ok((instructions, errors, written))
 }
