@@ -156,8 +156,8 @@ impl fmt::Display for Problem {
             }
             Self::Generated => write!(
                 f,
-                "{GENERATED}, and no jitdump has it; a runtime writes one when asked, as with \
-                 `node --perf-prof`"
+                "{GENERATED}; it can only be read from a jitdump that has it, such as \
+                 `node --perf-prof` writes"
             ),
             Self::NoVdso => f.write_str(
                 "not found; bring the traced machine's build-id cache along with `perf archive`",
