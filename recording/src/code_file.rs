@@ -156,8 +156,8 @@ impl fmt::Display for Problem {
             }
             Self::Generated => write!(
                 f,
-                "{GENERATED}; it can only be read from a jitdump that has it, such as \
-                 `node --perf-prof` writes"
+                "{GENERATED}; only what a jitdump has is decoded, from its load on (Node.js \
+                 writes one with --perf-prof)"
             ),
             Self::NoVdso => f.write_str(
                 "not found; bring the traced machine's build-id cache along with `perf archive`",
@@ -167,7 +167,8 @@ impl fmt::Display for Problem {
             Self::Patched => write!(
                 f,
                 "the trace does not fit this kernel code, which was probably patched at run \
-                 time; {KCORE} to capture the patches made before and during the recording"
+                 time; the patches are known only with `perf record --kcore`, and only if no \
+                 record is lost"
             ),
             Self::Replaced => f.write_str(
                 "not used: it was replaced, and the file that is there now may not be the one \

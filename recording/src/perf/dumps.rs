@@ -9,21 +9,32 @@ use super::{
 use crate::{
     CodeFile, Error, Problem,
     files::path_of,
-    jit::{Dump, MAX_PLACEMENTS, base_name, records::Header},
+    jit::{
+        Dump, MAX_PLACEMENTS, base_name,
+        records::{self, Header},
+    },
+    map_file,
     timebase::TSC_PERIOD,
 };
+use rustc_hash::FxHashMap;
 use std::{
     collections::{BTreeMap, HashSet},
+    path::Path,
     sync::Arc,
 };
+
+/// A file, and something that is wrong with it.
+pub(crate) type Finding = (Arc<CodeFile>, Problem);
 
 #[derive(Default)]
 pub(super) struct Dumps {
     /// Those that are used, by their number.
     pub(super) files: Vec<Arc<CodeFile>>,
     pub(super) loads: Vec<Load>,
-    /// What is wrong with those, and with any that the caller gave in vain.
-    pub(super) problems: Vec<(Arc<CodeFile>, Problem)>,
+    /// What is wrong with those that the caller gave.
+    pub(super) problems: Vec<Finding>,
+    /// The same for the others, by process. That matters if the process runs.
+    pub(super) problems_of: FxHashMap<u32, Vec<Finding>>,
     /// Those that a process announced and that cannot be used. That matters if its code is missed.
     pub(super) lacking: Vec<Arc<CodeFile>>,
     /// One of them has the clock of the trace.
@@ -52,15 +63,22 @@ impl Dumps {
         let mut dumps = Self::default();
         for file in search.given_jitdumps() {
             let owners = owners_of_given(&file, &mut announced, data);
-            if let Err(problem) = owners.and_then(|owners| dumps.add(&file, &owners, data)) {
-                dumps.problems.push((file, problem));
+            match owners.and_then(|owners| dumps.add(&file, &owners, data)) {
+                Ok(findings) => dumps.problems.extend(findings),
+                Err(problem) => dumps.problems.push((file, problem)),
             }
         }
-        for (id, owners) in announced {
+        for (id, owners) in announced.into_iter().filter(|_| data.settings.user) {
             let file = Arc::new(find_announced(id, search, data));
-            if let Err(problem) = dumps.add(&file, &owners, data) {
-                let content = Err(problem);
-                dumps.lacking.push(Arc::new(CodeFile { content, ..CodeFile::clone(&file) }));
+            match dumps.add(&file, &owners, data) {
+                Ok(findings) if findings.is_empty() => {}
+                Ok(findings) => owners.iter().for_each(|owner| {
+                    dumps.problems_of.entry(owner.pid).or_default().extend(findings.clone());
+                }),
+                Err(problem) => {
+                    let content = Err(problem);
+                    dumps.lacking.push(Arc::new(CodeFile { content, ..CodeFile::clone(&file) }));
+                }
             }
         }
         dumps
@@ -72,22 +90,22 @@ impl Dumps {
         self.problems.extend(self.files.drain(..).map(unused));
     }
 
+    /// Uses what it can of the dump `file`, and returns what is wrong with that.
     fn add(
         &mut self,
         file: &Arc<CodeFile>,
         owners: &[Owner],
         data: &Contents,
-    ) -> Result<(), Problem> {
+    ) -> Result<Vec<Finding>, Problem> {
         let most = (MAX_PLACEMENTS - self.placements) / owners.len().max(1);
         let dump = Dump::read(Arc::clone(file), most)?;
         self.placements += dump.placements.len() * owners.len();
         let is_exact = dump.header.has_tsc && data.first_tsc().is_some();
         self.has_exact_clock |= is_exact;
         owners.iter().for_each(|&owner| self.add_loads(&dump, owner, is_exact, data));
-        let reuse = dump.reuse.filter(|_| !is_exact);
-        self.problems.extend(dump.problems.into_iter().chain(reuse).map(|it| (file.clone(), it)));
         self.files.push(dump.file);
-        Ok(())
+        let problems = dump.problems.into_iter().chain(dump.reuse.filter(|_| !is_exact));
+        Ok(problems.map(|problem| (Arc::clone(file), problem)).collect())
     }
 
     /// The dump's clock `is_exact` if it is that of the trace.
@@ -95,15 +113,19 @@ impl Dumps {
         let timebase = data.timebase.filter(|_| data.first_tsc().is_some());
         let tsc = |nanoseconds| timebase.map_or(0, |timebase| timebase.tsc(nanoseconds));
         let start = owner.mapped_at.map(tsc).or_else(|| data.history.last_start(owner.pid));
-        let start = start.unwrap_or(0);
         // Nothing ties CLOCK_MONOTONIC to perf's clock. But a runtime writes its first record soon
         // after it has mapped the dump and, failing that, both clocks count from the boot.
         let ahead = owner.mapped_at.map_or(0, |time| time.wrapping_sub(dump.first_time));
         for placement in &dump.placements {
-            // A forked child may write on in the dump of its parent.
-            let is_of_child =
-                dump.header.pid == owner.pid && !data.history.process(placement.pid, 0).is_empty();
-            let pid = if is_of_child { placement.pid } else { owner.pid };
+            // A forked child may write on in the dump of its parent. In a container, its id there
+            // does not tell which process it is.
+            let (pid, start) = match data.history.process(placement.pid, 0) {
+                _ if [0, dump.header.pid, owner.pid].contains(&placement.pid) => {
+                    (owner.pid, start.unwrap_or(0))
+                }
+                [(forked_at, _), ..] if dump.header.pid == owner.pid => (placement.pid, *forked_at),
+                _ => continue,
+            };
             let span = placement.span.with_file(self.files.len());
             let mut load = |tsc, is_early| self.loads.push(Load { tsc, pid, span, is_early });
             if is_exact {
@@ -114,7 +136,7 @@ impl Dumps {
                 }
             } else {
                 // The first code at an address needs no time, so it does not depend on the guess.
-                if placement.is_first && pid == owner.pid {
+                if placement.is_first {
                     load(start, true);
                 }
                 load(tsc(placement.time.wrapping_add(ahead)).max(start), false);
@@ -126,8 +148,10 @@ impl Dumps {
 fn find_announced(id: FileId, search: &CodeSearch, data: &Contents) -> CodeFile {
     let recorded = &data.history.files[id];
     let (path, mut candidates) = (path_of(recorded.path()), Candidates::new(search, recorded));
-    if replaced::is_in_doubt(recorded, &path, search, data) {
-        let reason = "another file had this path too; give the right one with --jitdump FILE";
+    // A runtime that outlives the recording goes on appending to its dump.
+    let is_rewritten = || begins_after_recording(&path, data).unwrap_or(false);
+    if replaced::is_in_doubt(recorded, &path, search, data, is_rewritten) {
+        let reason = "another dump has had this path; give the right one with --jitdump FILE";
         return candidates.finish(Problem::Unused(reason.into()));
     }
     if !recorded.is_deleted() {
@@ -135,6 +159,17 @@ fn find_announced(id: FileId, search: &CodeSearch, data: &Contents) -> CodeFile 
     }
     candidates.consider_beside(&path, data);
     candidates.finish(Problem::NoJitdump)
+}
+
+/// Whether the first record of the dump at `path` is clearly later than the last of the recording.
+fn begins_after_recording(path: &Path, data: &Contents) -> Option<bool> {
+    /// In nanoseconds. CLOCK_MONOTONIC and perf's clock drift apart.
+    const MARGIN: u64 = 1_000_000_000;
+    let bytes = map_file(path).ok()?;
+    let header = Header::read(&bytes).ok()?;
+    let first = records::all(&bytes, header).next()?.ok()?.time;
+    let first = if header.has_tsc { data.timebase?.nanoseconds(first % TSC_PERIOD) } else { first };
+    Some(first > data.time_span.as_ref()?.end().saturating_add(MARGIN))
 }
 
 /// The processes for which the caller gave `file`. It takes the place of the dump that they
@@ -166,7 +201,8 @@ fn owners_of_given(
         return Ok(owners);
     }
     let known = Some(pid).filter(|&pid| !history.process(pid, 0).is_empty());
-    let pid = known.or(history.only_process()).ok_or_else(|| {
+    let only = history.only_process().filter(|_| history.dump_mappings.is_empty());
+    let pid = known.or(only).ok_or_else(|| {
         unused(format!("it is the jitdump of process {pid}, which is not in the recording"))
     })?;
     Ok(vec![Owner { pid, mapped_at: None }])

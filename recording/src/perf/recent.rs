@@ -47,12 +47,20 @@ pub(super) type Numbered = (usize, CodeSpace);
 #[derive(Default)]
 pub(super) struct Lineage {
     recent: Recent<usize>,
-    /// What a stream had last. Those who work far ahead of it can push that out of the recent ones,
-    /// and would then have to start from the root.
-    last_known: Option<Numbered>,
+    /// Those that are [kept](Self::keep), and the number of each owner's.
+    kept: FxHashMap<usize, CodeSpace>,
+    kept_for: FxHashMap<u32, usize>,
 }
 
 impl Lineage {
+    /// Keeps `version` until another is kept for the same `owner`.
+    pub(super) fn keep(&mut self, owner: u32, version: &Numbered) {
+        if let Some(old) = self.kept_for.insert(owner, version.0) {
+            self.kept.remove(&old);
+        }
+        self.kept.insert(version.0, version.1.clone());
+    }
+
     /// The version `wanted`. `known` is one that the caller has, and that may be an earlier one.
     /// `change` turns the `parent` of a version into that, and returns how many mappings it took.
     pub(super) fn get(
@@ -63,14 +71,13 @@ impl Lineage {
         parent: impl Fn(usize) -> Option<usize>,
         change: impl Fn(&mut CodeSpace, usize) -> usize,
     ) -> CodeSpace {
-        if known.is_some() {
-            self.last_known = known.cloned();
-        }
         let (mut missing, mut next) = (Vec::new(), Some(wanted));
         let mut space = loop {
             let Some(id) = next else { break root.clone() };
-            let known = || Some(self.last_known.as_ref().filter(|known| known.0 == id)?.1.clone());
-            if let Some(space) = self.recent.get(id).or_else(known) {
+            let known = known.filter(|known| known.0 == id).map(|known| &known.1);
+            if let Some(space) =
+                self.recent.get(id).or_else(|| known.or(self.kept.get(&id)).cloned())
+            {
                 break space;
             }
             missing.push(id);

@@ -4,7 +4,6 @@ use super::{
     CodeSearch, Contents,
     history::{Inode, RecordedFile},
 };
-use crate::jit;
 use std::{fs::Metadata, path::Path, time::SystemTime};
 
 /// What the local file system knows about a file.
@@ -16,12 +15,14 @@ struct Local {
     changed: SystemTime,
 }
 
-/// Whether neither the file at `path` nor the header's build id for it can be trusted.
+/// Whether neither the file at `path` nor the header's build id for it can be trusted. If it was
+/// written after the recording, `is_rewritten` says whether that may have changed what was in it.
 pub(super) fn is_in_doubt(
     recorded: &RecordedFile,
     path: &Path,
     search: &CodeSearch,
     data: &Contents,
+    is_rewritten: impl FnOnce() -> bool,
 ) -> bool {
     let Some(Inode { device, number, .. }) = recorded.inode else { return false };
     // The inode of a copy, under a sysroot or on another machine, means nothing.
@@ -42,9 +43,7 @@ pub(super) fn is_in_doubt(
         let came_meanwhile = |(began, ended)| (began..ended).contains(&local.changed);
         local.number != number && began.zip(ended).is_some_and(came_meanwhile)
     } else {
-        // A runtime that outlives the recording goes on appending to its jitdump.
-        let is_written = |ended| local.written > ended && !jit::is_dump_name(&recorded.name);
-        local.number != number || ended.is_some_and(is_written)
+        local.number != number || ended.is_some_and(|ended| local.written > ended && is_rewritten())
     }
 }
 

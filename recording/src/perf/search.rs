@@ -136,7 +136,7 @@ fn find_by_name(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -
     let has_path = !recorded.is_anonymous() && !recorded.name.starts_with(b"[");
     // What has the name of a deleted file now is another file, unless its build id says otherwise.
     if has_path && (!recorded.is_deleted() || recorded.build_id.is_some()) {
-        if replaced::is_in_doubt(recorded, &path, search, data) {
+        if replaced::is_in_doubt(recorded, &path, search, data, || true) {
             return candidates.finish(Problem::Replaced);
         }
         candidates.consider_recorded(&path);

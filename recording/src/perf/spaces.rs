@@ -2,7 +2,7 @@
 
 use super::{
     CodeSearch, PerfData,
-    dumps::Dumps,
+    dumps::{Dumps, Finding},
     history::{FileId, GenerationId},
     kernel::{self, Kernel},
     mapped_files::MappedFiles,
@@ -112,9 +112,14 @@ impl Spaces {
         self.files.with_problem(id)
     }
 
-    /// What is wrong with the jitdumps that are used or were given.
-    pub(crate) fn dump_problems(&self) -> &[(Arc<CodeFile>, Problem)] {
+    /// What is wrong with the jitdumps that the caller gave.
+    pub(crate) fn problems_of_given_dumps(&self) -> &[Finding] {
         &self.dumps.problems
+    }
+
+    /// What is wrong with the jitdump that each process announced.
+    pub(crate) fn problems_of_dumps(&self) -> &FxHashMap<u32, Vec<Finding>> {
+        &self.dumps.problems_of
     }
 
     /// The jitdumps that processes announced, and that cannot be used.
@@ -172,6 +177,7 @@ impl Spaces {
         known: &Parts,
     ) -> (CodeSpace, Parts) {
         let built = &mut *self.built.lock().unwrap_or_else(PoisonError::into_inner);
+        self.keep(known, built);
         let process = generation.map(|id| (id, self.process(id, known, &mut built.processes)));
         let mut space = process.as_ref().map_or(&self.root, |process| &process.1).clone();
         if self.kernel.versions.is_empty() {
@@ -187,6 +193,19 @@ impl Spaces {
             }
         }
         (space, Parts { process, kernel })
+    }
+
+    /// Other processes, and those who work far ahead, push a stream's parts out of the recent ones.
+    /// One with a long history would then be built again from its start.
+    fn keep(&self, known: &Parts, built: &mut Built) {
+        const LONG_HISTORY: u32 = 64;
+        if let Some(process) = &known.process {
+            let generation = &self.data.0.history.generations[process.0];
+            if generation.ancestors >= LONG_HISTORY {
+                built.processes.keep(generation.pid, process);
+            }
+        }
+        known.kernel.iter().for_each(|kernel| built.kernels.keep(0, kernel));
     }
 
     fn process(&self, wanted: GenerationId, known: &Parts, lineage: &mut Lineage) -> CodeSpace {

@@ -38,7 +38,7 @@ impl Accounts {
         Self {
             input: input.clone(),
             losses: data.map(Losses::before_decoding).unwrap_or_default(),
-            problems: Problems::new(&input.problems),
+            problems: Problems::new(&input.problems, input.spaces()),
             holes: data.map(|data| Holes::new(data, starts)).unwrap_or_default(),
             lost_ptwrites: 0,
             skipped_bytes: 0,
@@ -106,6 +106,9 @@ impl Accounts {
     ) -> Option<Gap> {
         self.losses.add_item(item);
         let (context, now) = (&piece.follower.view().context, piece.follower.now());
+        if stream.is_enabled() {
+            self.problems.pass_code(context);
+        }
         match item {
             _ if self.holes.is_empty() => {}
             Item::Gap(_) => self.holes.pass_gap(context, now),

@@ -54,7 +54,7 @@ impl Input {
     /// All traces of a perf.data, with the code that `search` finds.
     pub fn perf(data: &PerfData, search: CodeSearch) -> Self {
         let spaces = Spaces::new(data.clone(), search);
-        let problems = spaces.dump_problems().to_vec();
+        let problems = spaces.problems_of_given_dumps().to_vec();
         Self { config: data.config().clone(), kind: Kind::Perf(Arc::new(spaces)), problems }
     }
 

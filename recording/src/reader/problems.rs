@@ -1,26 +1,27 @@
 //! Which files decoding missed.
 
-use super::{causes::Cause, processes::View};
+use super::{Context, causes::Cause, processes::View};
 use crate::{
     CodeFile, Location, Problem,
     code_file::Naming,
     jit,
     perf::{
+        dumps::Finding,
         history::{FileId, GenerationId},
         spaces::Spaces,
     },
 };
 use libipt::{Error, ErrorKind};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
 #[derive(Default)]
 pub(super) struct Problems {
-    list: Vec<(Arc<CodeFile>, Problem)>,
-    /// The addresses of the files in the list.
-    listed: FxHashSet<usize>,
-    /// Those of them that are listed as [patched](Problem::PatchedAfterLoad).
-    patched: FxHashSet<usize>,
+    list: Vec<Finding>,
+    /// By the address of each file in the list: its places there.
+    listed: FxHashMap<usize, Vec<usize>>,
+    /// Those of each process's jitdump, until it runs.
+    awaiting_process: FxHashMap<u32, Vec<Finding>>,
     has_lacking_dumps: bool,
     /// What has been searched for other missing files.
     searched_generations: FxHashSet<GenerationId>,
@@ -28,10 +29,23 @@ pub(super) struct Problems {
 }
 
 impl Problems {
-    /// Starts with those that are `known` without decoding.
-    pub(super) fn new(known: &[(Arc<CodeFile>, Problem)]) -> Self {
-        let listed = known.iter().map(|(file, _)| Arc::as_ptr(file).addr()).collect();
-        Self { list: known.to_vec(), listed, ..Self::default() }
+    /// Starts with those that are `known` without decoding. A raw trace has no `spaces`.
+    pub(super) fn new(known: &[Finding], spaces: Option<&Spaces>) -> Self {
+        let awaiting_process = spaces.map(Spaces::problems_of_dumps).cloned().unwrap_or_default();
+        let mut problems = Self { awaiting_process, ..Self::default() };
+        known.iter().for_each(|(file, problem)| problems.add_to_others_of(file, problem));
+        problems
+    }
+
+    /// Code runs in `context`, so what is wrong with its jitdump matters.
+    #[inline]
+    pub(super) fn pass_code(&mut self, context: &Context) {
+        if !self.awaiting_process.is_empty()
+            && let Some(thread) = &context.thread
+            && let Some(found) = self.awaiting_process.remove(&thread.pid)
+        {
+            found.iter().for_each(|(file, problem)| self.add_to_others_of(file, problem));
+        }
     }
 
     pub(super) fn list(&self) -> &[(Arc<CodeFile>, Problem)] {
@@ -43,7 +57,6 @@ impl Problems {
     }
 
     /// Lists the files that are to blame for `error`, and returns what that says about its `cause`.
-    /// A raw trace has no `spaces`.
     pub(super) fn explain(
         &mut self,
         error: &Error,
@@ -57,17 +70,17 @@ impl Problems {
             _ if cause.is_consequence() => None,
             Kind::NoCode { ip } | Kind::BadInstruction { ip } => Some(ip),
             Kind::Mismatch { ip, .. } | Kind::EndlessLoop { ip } => Some(ip),
-            Kind::ReturnStackEmpty | Kind::BadCompressedReturn => error.ip(),
+            // These have the address after the return, which may be the last of its function.
+            Kind::ReturnStackEmpty | Kind::BadCompressedReturn => {
+                error.ip().map(|ip| ip.wrapping_sub(1))
+            }
             _ => None,
         };
         let Some(Location { file, .. }) = ip.and_then(|ip| view.space.locate(ip)) else {
             return cause;
         };
         if cause == Cause::WrongCode && jit::holds_loaded_code(file) {
-            if self.patched.insert(Arc::as_ptr(file).addr()) {
-                self.listed.insert(Arc::as_ptr(file).addr());
-                self.list.push((Arc::clone(file), Problem::PatchedAfterLoad));
-            }
+            self.add_to_others_of(file, &Problem::PatchedAfterLoad);
             return Cause::PatchedAfterLoad;
         }
         let Some(spaces) = spaces else { return cause };
@@ -114,8 +127,17 @@ impl Problems {
         }
     }
 
+    /// Lists `file`, unless it is listed for any reason.
     fn add(&mut self, file: &Arc<CodeFile>, problem: &Problem) {
-        if self.listed.insert(Arc::as_ptr(file).addr()) {
+        if !self.listed.contains_key(&Arc::as_ptr(file).addr()) {
+            self.add_to_others_of(file, problem);
+        }
+    }
+
+    fn add_to_others_of(&mut self, file: &Arc<CodeFile>, problem: &Problem) {
+        let places = self.listed.entry(Arc::as_ptr(file).addr()).or_default();
+        if places.iter().all(|&place| self.list[place].1 != *problem) {
+            places.push(self.list.len());
             self.list.push((Arc::clone(file), problem.clone()));
         }
     }

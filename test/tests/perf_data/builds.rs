@@ -156,27 +156,17 @@ fn memory_over_a_files_code_is_decoded_only_with_the_flag_that_is_named() {
 #[test]
 fn on_the_machine_that_recorded_another_inode_is_another_file() {
     use libipt_recording::perf::{CodeSearch, PerfData};
-    use std::{fs, os::unix::fs::MetadataExt};
     let root = Root::new();
     root.write("lib.so", &elf(0xaa, 0, &program(5)));
     let path = root.path().join("lib.so");
-    let (device, inode) = path.metadata().map(|it| (it.dev() as u32, it.ino())).unwrap();
-    let device = (device >> 8 & 0xfff, device & 0xff | device >> 12 & !0xff);
+    let (device, inode) = device_and_inode(&path);
     let problem = |inode, has_build_id, search: CodeSearch| {
         let (mut writer, name) = (Writer::new(Setup::default()), path.to_str().unwrap());
         writer.mmap_of_inode(at(7, 0, 200), &code(name, 0x5000), device, inode, 1);
         if has_build_id {
             writer.build_id(name, &[0xaa; 20]);
         }
-        let mut file = writer.to_pipe();
-        // FEATURE records for the host name and the kernel's release.
-        for (feature, name) in [(3, "hostname"), (4, "osrelease")] {
-            let mut text = fs::read(format!("/proc/sys/kernel/{name}")).unwrap();
-            text.pop();
-            text.resize(68, 0);
-            file.extend([80 | 88 << 48, feature].into_iter().flat_map(u64::to_le_bytes));
-            file.extend([&68_u32.to_le_bytes(), &text[..]].concat());
-        }
+        let file = from_this_machine(&writer);
         PerfData::from_bytes(file).unwrap().mapped_files(&search)[0].problem().cloned()
     };
     assert_eq!(problem(inode, false, CodeSearch::default()), None);
@@ -185,4 +175,51 @@ fn on_the_machine_that_recorded_another_inode_is_another_file() {
     let mut copy = CodeSearch::default();
     copy.sysroot = Some("/".into());
     assert_eq!(problem(inode + 1, false, copy), None);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_jitdump_may_grow_after_the_recording_but_not_begin_after_it() {
+    use libipt_recorder::perf::Jitdump;
+    use libipt_recording::perf::{CodeSearch, PerfData};
+    use std::{fs::File, time::SystemTime};
+    const MINUTE: u64 = 60_000_000_000;
+    for (first_time, is_used) in [(100, true), (MINUTE, false)] {
+        let (root, mut writer) = (Root::new(), Writer::new(Setup::default()));
+        let (dump, data) = (root.path().join("jit-7.dump"), root.path().join("perf.data"));
+        root.write("jit-7.dump", Jitdump::new(7, false).load(first_time, 64, "f", &[0x90]).bytes());
+        let (device, inode) = device_and_inode(&dump);
+        writer.mmap_of_inode(
+            at(7, 0, 200),
+            &code(dump.to_str().unwrap(), 0x5000),
+            device,
+            inode,
+            1,
+        );
+        root.write("perf.data", &from_this_machine(&writer));
+        File::open(&data).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        let files = PerfData::open(data).unwrap().mapped_files(&CodeSearch::default());
+        assert_eq!(files[0].problem().is_none(), is_used);
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn device_and_inode(path: &std::path::Path) -> ((u32, u32), u64) {
+    use std::os::unix::fs::MetadataExt;
+    let (device, inode) = path.metadata().map(|it| (it.dev() as u32, it.ino())).unwrap();
+    ((device >> 8 & 0xfff, device & 0xff | device >> 12 & !0xff), inode)
+}
+
+/// A pipe with FEATURE records for this machine's host name and kernel release.
+#[cfg(target_os = "linux")]
+fn from_this_machine(writer: &Writer) -> Vec<u8> {
+    let mut file = writer.to_pipe();
+    for (feature, name) in [(3, "hostname"), (4, "osrelease")] {
+        let mut text = std::fs::read(format!("/proc/sys/kernel/{name}")).unwrap();
+        text.pop();
+        text.resize(68, 0);
+        file.extend([80 | 88 << 48, feature].into_iter().flat_map(u64::to_le_bytes));
+        file.extend([&68_u32.to_le_bytes(), &text[..]].concat());
+    }
+    file
 }

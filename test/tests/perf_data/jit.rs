@@ -86,7 +86,9 @@ fn a_child_inherits_loaded_code_and_may_write_on_in_the_dump() {
         writer.switch_in(at(new, 0, tsc + 10), Task::process(old));
     }
     let mut dump = Jitdump::new(7, true);
-    dump.load(1000, HEAP, "shared", &program(2)).go_on_as(8).load(3200, HEAP, "own", &program(3));
+    dump.load(1000, HEAP, "shared", &program(2));
+    dump.go_on_as(99).load(1100, HEAP, "of a child that was not recorded", &program(4));
+    dump.go_on_as(8).load(3200, HEAP, "own", &program(3));
     let ran = ran(writer, dump.bytes(), &[(3000, 0), (3500, 0), (5000, 0)]).0;
     assert_eq!(ran, "shared*2 own*3 shared*2");
 }
@@ -109,6 +111,18 @@ fn a_given_dump_finds_its_process_by_the_name_that_was_mapped_or_by_its_id() {
     assert_eq!(given(started(Setup::default()), 7), ("given*2".into(), vec![]));
     let (ran, problems) = given(started(Setup::default()), 1);
     assert!(ran == "error" && problems[0].1.to_string().contains("process 1,"), "{problems:?}");
+}
+
+#[test]
+fn a_given_dump_of_another_process_does_not_hide_that_of_the_only_one() {
+    let mut own = Jitdump::new(7, true);
+    own.load(500, HEAP, "own", &program(2));
+    let root = Root::new();
+    root.write("jit-7.dump", own.bytes());
+    root.write("jit-5.dump", Jitdump::new(5, true).load(600, HEAP, "other", &program(2)).bytes());
+    root.write("perf.data", &runtime().trace(at(7, 0, 9000), visits(&[(1000, HEAP)])).to_file());
+    let (_, output, said) = run(root.path(), "ptxed --symbols --jitdump jit-5.dump perf.data");
+    assert!(output.contains("own+0x0") && said.contains("jit-5.dump: not used"), "{output}{said}");
 }
 
 fn listing(dump: &Jitdump, flags: &str) -> (i32, String, String) {
@@ -172,6 +186,15 @@ fn an_error_in_loaded_code_is_blamed_on_a_patch_and_not_on_the_image() {
         "{said}"
     );
     assert!(!said.contains("another build"), "{said}");
+
+    // A return without a call, as the last byte of its load.
+    let root = Root::new();
+    root.write(&DUMP[1..], Jitdump::new(7, true).load(500, HEAP, "f", &[0xc3]).bytes());
+    let mut trace = visits(&[(1000, HEAP)]);
+    let taken = 0b110;
+    trace.insert(trace.len() - 1, taken);
+    let input = root.input(runtime().trace(at(7, 0, 9000), trace).to_file());
+    assert_eq!(problems(&input), [(DUMP.into(), Problem::PatchedAfterLoad)]);
 }
 
 /// Processes 7 and 8 both run `code.bin` in their anonymous memory.

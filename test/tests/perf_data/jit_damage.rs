@@ -2,7 +2,7 @@
 
 use crate::{
     jit::{DUMP, HEAP, ran, runtime},
-    support::{Root, at, problems, program, run, visits},
+    support::{Root, at, mapping, problems, program, run, visits},
 };
 use libipt_recorder::perf::Jitdump;
 use libipt_recording::Problem;
@@ -72,6 +72,16 @@ fn a_missing_dump_is_named_only_if_its_code_is_missed() {
         problems(&visiting(HEAP)),
         [("//anon".into(), Problem::Generated), (DUMP.into(), Problem::NoJitdump)]
     );
+}
+
+#[test]
+fn the_dump_of_a_process_that_never_ran_is_no_loss() {
+    let root = Root::new();
+    root.write("jit-9.dump", &[Jitdump::new(9, true).bytes(), &[0; 9]].concat());
+    let mut writer = runtime();
+    writer.mmap(at(9, 0, 300), &mapping("/jit-9.dump", 0x9000));
+    let input = root.input(writer.trace(at(7, 0, 9000), visits(&[(1000, 0x1000)])).to_file());
+    assert_eq!(problems(&input), []);
 }
 
 #[test]

@@ -103,6 +103,16 @@ fn a_symbol_without_bytes_takes_those_of_kcore_only_once() {
 }
 
 #[test]
+fn code_that_is_freed_at_no_known_time_stays() {
+    let mut writer = kernel(Setup { timestamps: false, ..Setup::default() });
+    writer.add_ksymbol(at(7, 0, 500), MODULES, 16, "trampoline");
+    writer.text_poke(at(7, 0, 600), MODULES, &[], &program(2));
+    writer.text_poke(at(7, 0, 2000), MODULES, &program(2), &[]);
+    writer.remove_ksymbol(at(7, 0, 2100), MODULES, 16, "trampoline");
+    assert_eq!(ran(writer, &kcore(&NOP_5), &[(1000, MODULES)]).0, "trampoline*2");
+}
+
+#[test]
 fn bpf_code_comes_from_the_header_and_is_matched_by_its_tag() {
     let name = |tag: u64, name: &str| format!("bpf_prog_{tag:016x}_{name}");
     let patched = [&NOPS[..], &SYSCALL].concat();
@@ -146,7 +156,9 @@ fn the_cache_gives_the_kcore_of_the_same_boot_without_the_modules_that_moved() {
     writer.kernel_mmap(&Mapping::new("/lib/modules/dm-mod.ko.xz", 0, 64, MODULES));
     writer.kernel_mmap(&Mapping::new("[moved]", 0, 64, MODULES + 64));
     writer.trace(at(7, 0, 9000), visits(&[(1000, TEXT), (1100, MODULES), (1200, MODULES + 64)]));
-    for (time, text, size) in [("2024", TEXT, 2), ("2025", TEXT, 3), ("2026", TEXT + 0x1000, 4)] {
+    for (time, text, size) in
+        [("2024", TEXT, 2), ("2025", TEXT, 3), ("2026", TEXT + 0x1000, 4), ("2027", TEXT, 5)]
+    {
         let kcore = Kcore {
             segments: vec![
                 (TEXT, program(size)),
@@ -158,10 +170,13 @@ fn the_cache_gives_the_kcore_of_the_same_boot_without_the_modules_that_moved() {
                 MODULES + 128
             ),
         };
-        writer.save_directory(&root.path().join("copy"), &kcore).unwrap();
+        writer.save_directory(root.path().join("copy"), &kcore).unwrap();
         let folder = root.path().join("cache/[kernel.kcore]").join("05".repeat(20));
         std::fs::create_dir_all(&folder).unwrap();
         std::fs::rename(root.path().join("copy/kcore_dir"), folder.join(time)).unwrap();
+        if time == "2027" {
+            std::fs::write(folder.join(time).join("kcore"), "damaged").unwrap();
+        }
     }
     let input = root.input(writer.to_file());
     assert_eq!(functions(&input, &root.search()), "_text*3 dm_init*63 error");

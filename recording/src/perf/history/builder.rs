@@ -98,7 +98,8 @@ impl Builder {
     /// Begins a generation of `pid`.
     fn start(&mut self, pid: u32, parent: Option<GenerationId>, memory: Memory) {
         let own = self.history.generations.len();
-        self.history.generations.push(Generation { pid, parent, added: Vec::new() });
+        let ancestors = parent.map_or(0, |parent| self.history.generations[parent].ancestors + 1);
+        self.history.generations.push(Generation { pid, parent, ancestors, added: Vec::new() });
         self.history.processes.entry(pid).or_default().0.push((self.now, own));
         self.live.insert(pid, Process { memory, own: Some(own), losses: self.losses });
     }

@@ -41,6 +41,7 @@ pub(crate) type GenerationId = usize;
 pub(super) struct Generation {
     pub(super) pid: u32,
     pub(super) parent: Option<GenerationId>,
+    pub(super) ancestors: u32,
     pub(super) added: Vec<Span<FileId>>,
 }
 

@@ -2,7 +2,7 @@
 
 use super::KERNEL;
 use crate::{
-    CodeFile, Problem,
+    CodeFile, Elf, Problem,
     files::resolve_within,
     jit::base_name,
     map_file,
@@ -56,6 +56,7 @@ pub(super) fn in_cache(
     let copies = times.flatten().filter(|time| time.file_type().is_ok_and(|it| it.is_dir()));
     let copies = copies.filter_map(|time| {
         let kcore = open(resolve_within(&time.path(), "kcore".as_ref()).ok()?, search);
+        Elf::parse(kcore.clone()).ok()?;
         // Another boot of the same build had its code at other addresses.
         let anchor = kallsyms::address_of(&recorded.name[KERNEL.len()..], &kcore)?;
         let lacking = lacking_modules(&time.path(), data);

@@ -75,15 +75,16 @@ impl Log {
         let (mut is_ambiguous, mut now) = (false, 0);
         let in_trace_time = |(time, change): (Option<u64>, Change)| {
             let tsc = timebase.zip(time).map(|(timebase, time)| timebase.tsc(time));
-            let replaces = match &change {
-                Change::Poke { old, .. } => !old.is_empty(),
-                Change::Symbol { is_removal, .. } => *is_removal,
+            let (replaces, frees) = match &change {
+                Change::Poke { old, new, .. } => (!old.is_empty(), new.is_empty()),
+                Change::Symbol { is_removal, .. } => (*is_removal, *is_removal),
             };
             is_ambiguous |= replaces && tsc.is_none();
             now = now.max(tsc.unwrap_or(0));
-            (now, change)
+            // Code that was freed at no known time may have run until the end.
+            (tsc.is_some() || !frees).then_some((now, change))
         };
-        let list = self.list.into_iter().map(in_trace_time).collect();
+        let list = self.list.into_iter().filter_map(in_trace_time).collect();
         Changes { list, bytes: self.bytes.into(), is_ambiguous }
     }
 }
