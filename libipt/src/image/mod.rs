@@ -187,7 +187,7 @@ impl Image {
 
     /// Begins a new version.
     fn change(&mut self) -> &mut Version {
-        let was_shared = Arc::strong_count(&self.0) > 1;
+        let was_shared = self.is_shared();
         let version = Arc::make_mut(&mut self.0);
         version.id = unique_id();
         version.own_changes = if was_shared { 1 } else { version.own_changes + 1 };
@@ -291,6 +291,11 @@ impl Image {
     #[inline]
     pub(crate) fn version(&self) -> u64 {
         self.0.id
+    }
+
+    /// Whether any other clone has this version.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// About how many bytes this version takes that it does not share with an earlier one.

@@ -28,6 +28,11 @@ impl<K: Copy + Eq + Hash> Recent<K> {
         Some(space)
     }
 
+    /// Frees a space that is outdated, while its memory is still in the processor's cache.
+    pub(super) fn remove(&mut self, id: K) {
+        self.young.remove(&id);
+    }
+
     pub(super) fn insert(&mut self, id: K, space: CodeSpace, mappings: usize) {
         if self.young_size > Self::MAX_SIZE {
             self.old = std::mem::take(&mut self.young);
@@ -57,6 +62,9 @@ impl Lineage {
     pub(super) fn keep(&mut self, owner: u32, version: &Numbered) {
         if let Some(old) = self.kept_for.insert(owner, version.0) {
             self.kept.remove(&old);
+            if old < version.0 {
+                self.recent.remove(old);
+            }
         }
         self.kept.insert(version.0, version.1.clone());
     }

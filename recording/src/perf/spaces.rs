@@ -185,6 +185,10 @@ impl Spaces {
         }
         let version = self.kernel_versions_by(tsc).checked_sub(1);
         let kernel = version.map(|id| (id, self.kernel(id, known, &mut built.kernels)));
+        let number = |part: &Option<Numbered>| part.as_ref().map(|part| part.0);
+        if known.kernel.is_some() && number(&known.kernel) < version {
+            built.joined.remove((number(&known.process), number(&known.kernel)));
+        }
         match built.joined.get((generation, version)) {
             Some(joined) => space = joined,
             None => {

@@ -85,8 +85,8 @@ fn generated_code_has_the_name_and_the_bytes_of_its_time() {
     // Where nothing was supplied, kcore has zeros.
     let mut kcore = kcore(&NOP_5);
     kcore.segments.push((MODULES, vec![0; 4096]));
-    let list = [(1500, MODULES), (2500, MODULES), (3500, MODULES), (3600, MODULES + 64)];
-    assert_eq!(ran(writer, &kcore, &list).0, "first*2 error second*3 error");
+    let list = [(1500, MODULES), (1600, MODULES + 64), (2500, MODULES), (3500, MODULES)];
+    assert_eq!(ran(writer, &kcore, &list).0, "first*2 error error second*3");
 }
 
 #[test]

@@ -207,6 +207,7 @@ impl Contexts {
     }
 
     fn add(&mut self, code: &Code) -> ContextId {
+        self.close_outdated();
         if self.closable.len() >= MAX_OPEN {
             self.close_one();
         }
@@ -231,26 +232,39 @@ impl Contexts {
         id
     }
 
+    /// Where code keeps changing, an image is given up within a few changes, and can never be entered
+    /// again. Freeing it is cheapest while its memory is still in the processor's cache.
+    fn close_outdated(&mut self) {
+        const FEW: usize = 4;
+        let Some(index) = self.closable.len().checked_sub(FEW) else { return };
+        let (id, _) = self.closable[index];
+        let context = self.get(id);
+        if !context.code.image.is_shared() && !context.owns_blocks && self.pinned != Some(id) {
+            self.closable.remove(index);
+            self.close(id);
+        }
+    }
+
     fn close_one(&mut self) {
         while let Some((id, queued_at)) = self.closable.pop_front() {
-            let context = self.get(id);
-            let (identity, size, last_turn) =
-                (context.code.identity(), context.size, context.last_turn);
-            if context.owns_blocks {
+            let Context { owns_blocks, last_turn, .. } = *self.get(id);
+            if owns_blocks {
                 return;
             }
-            if last_turn > queued_at || self.pinned == Some(id) {
-                self.closable.push_back((id, last_turn));
-                continue;
+            if last_turn <= queued_at && self.pinned != Some(id) {
+                return self.close(id);
             }
-            self.contexts[id.0 as usize] = None;
-            if self.by_identity.get(&identity) == Some(&id) {
-                self.by_identity.remove(&identity);
-            }
-            self.contexts_size -= size;
-            self.closed += 1;
-            return;
+            self.closable.push_back((id, last_turn));
         }
+    }
+
+    fn close(&mut self, id: ContextId) {
+        let context = self.contexts[id.0 as usize].take().expect(IS_OPEN);
+        if self.by_identity.get(&context.code.identity()) == Some(&id) {
+            self.by_identity.remove(&context.code.identity());
+        }
+        self.contexts_size -= context.size;
+        self.closed += 1;
     }
 
     /// Keeps `id` open until another is pinned. Made again, it might bind its buffers elsewhere.
