@@ -116,9 +116,10 @@ impl Unmapped {
 
     /// Whether the recording gives the process of `space` no code of its own.
     fn is_unknown_process(&self, space: &CodeSpace) -> bool {
-        let mut starts = space.mappings().map(|mapping| *mapping.addresses.start());
-        self.format != InputFormat::Raw
-            && starts.all(|start| start >= KERNEL_START || self.extra.locate(start).is_some())
+        let starts = space.mappings().map(|mapping| *mapping.addresses.start());
+        // A patched kernel has very many mappings.
+        let mut of_user = starts.take_while(|&start| start < KERNEL_START);
+        self.format != InputFormat::Raw && of_user.all(|start| self.extra.locate(start).is_some())
     }
 
     fn add_outside_files(&mut self, ip: u64, space: &CodeSpace, pid: Option<u32>) {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::code::Code;
 use rustc_hash::FxHashMap;
-use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// About how many blocks can be filed under another region in the time that learning one takes.
 const COST_OF_LEARNING: usize = 16;
@@ -33,7 +33,8 @@ pub(super) struct Layout {
     cost_of_fitting: usize,
     is_contested: bool,
     /// The position of the region that an image was last found to lack. The next mostly lacks it too.
-    last_misfit: Cell<Option<u64>>,
+    /// A `Cell` would keep a decoder from being `Sync`.
+    last_misfit: AtomicU64,
 }
 
 /// A region, and the blocks that were read from it.
@@ -155,8 +156,8 @@ impl Layout {
     pub(super) fn fits(&self, code: &Code, bias: u64, checked: usize) -> bool {
         let is_misfit = |position: &u64| self.is_misfit(*position, code, bias);
         let search = || self.suspects(code, bias, checked).into_iter().find(is_misfit);
-        let misfit = self.last_misfit.get().filter(is_misfit).or_else(search);
-        misfit.inspect(|&position| self.last_misfit.set(Some(position))).is_none()
+        let misfit = Some(self.last_misfit.load(Relaxed)).filter(is_misfit).or_else(search);
+        misfit.inspect(|&position| self.last_misfit.store(position, Relaxed)).is_none()
     }
 
     fn is_misfit(&self, position: u64, code: &Code, bias: u64) -> bool {
