@@ -18,6 +18,9 @@ pub struct CodeFile {
     pub(crate) naming: Naming,
 }
 
+/// A file, and something that is wrong with it.
+pub(crate) type Finding = (Arc<CodeFile>, Problem);
+
 /// What names the functions in a file.
 #[derive(Clone, Debug)]
 pub(crate) enum Naming {
@@ -60,6 +63,11 @@ impl CodeFile {
     /// The local file that the code is read from. It may derive from an untrusted name.
     pub fn path(&self) -> Option<&Path> {
         self.path.as_deref()
+    }
+
+    /// The same, with control characters escaped.
+    pub(crate) fn printable_path(&self) -> Option<String> {
+        self.path().map(|path| printable(path.as_os_str().as_encoded_bytes()))
     }
 
     /// The build id of the local file, or else the recorded one.

@@ -38,6 +38,11 @@ pub(crate) fn path_of(name: &[u8]) -> PathBuf {
     return String::from_utf8_lossy(name).into_owned().into();
 }
 
+/// The name of a file without its directory.
+pub(crate) fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
+}
+
 /// Keeps a pass over a large mapped file from filling memory: call it with each range read.
 pub(crate) fn evict_passed(bytes: &Bytes, read: std::ops::Range<usize>) {
     const STEP: usize = 4 << 20;

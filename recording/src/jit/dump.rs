@@ -1,7 +1,7 @@
 //! A whole jitdump: which of its code lay at which address, from when on.
 
 use super::records::{self, Body, Header, Record, Stop};
-use crate::{CodeFile, CodeSpace, Problem};
+use crate::{CodeFile, CodeSpace, Problem, code_file::Finding};
 use foldhash::HashMap;
 use libipt::{
     Bytes,
@@ -40,7 +40,7 @@ impl Dump {
     /// Reads `file`, but no more than `most` loads and moves.
     pub(crate) fn read(file: Arc<CodeFile>, most: usize) -> Result<Self, Problem> {
         let bytes = file.content.clone()?;
-        let header = Header::read(&bytes).map_err(|reason| Problem::Unused(reason.into()))?;
+        let header = Header::of(&file)?;
         let (placements, problems) = (Vec::new(), Vec::new());
         let mut dump = Self { file, header, first_time: 0, placements, problems, reuse: None };
         dump.read_records(&bytes, most);
@@ -127,7 +127,7 @@ impl Dump {
 pub(crate) fn map_timeless(
     files: impl IntoIterator<Item = Arc<CodeFile>>,
     space: &mut CodeSpace,
-) -> Vec<(Arc<CodeFile>, Problem)> {
+) -> Vec<Finding> {
     let (mut problems, mut left) = (Vec::new(), MAX_PLACEMENTS);
     for file in files {
         let found = match Dump::read(Arc::clone(&file), left) {

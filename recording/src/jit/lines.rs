@@ -64,8 +64,9 @@ pub(crate) fn read(
 fn is_garbled(rest: &[u8], size: usize) -> bool {
     let is_text = |name| str::from_utf8(name).is_ok_and(|it| !it.contains(char::is_control));
     // Freed memory starts with a pointer, which has a NUL by its seventh byte.
-    let is_whole_name = |name: &[u8]| name.len() > 6 && is_text(until_nul(rest));
-    rest.get(size) == Some(&0) && !is_text(&rest[..size]) && !is_whole_name(until_nul(rest))
+    let name = until_nul(rest);
+    let is_whole_name = name.len() > 6 && is_text(name);
+    rest.get(size) == Some(&0) && !is_text(&rest[..size]) && !is_whole_name
 }
 
 /// Where the script is in a name of V8's, such as `JS:*main /srv/app.js:12:3`.

@@ -15,12 +15,7 @@ pub(crate) mod records;
 pub(crate) use dump::{Dump, MAX_PLACEMENTS, map_timeless};
 pub use records::check_header;
 
-use crate::CodeFile;
-
-/// The name of a file without its directory.
-pub(crate) fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
-}
+use crate::{CodeFile, files::base_name};
 
 /// Whether a process that maps `path` announces its jitdump, `jit-PID.dump`.
 pub(crate) fn is_dump_name(path: &[u8]) -> bool {

@@ -1,6 +1,7 @@
 //! The header and the records of a jitdump.
 
 use crate::{
+    CodeFile, Problem,
     fields::{Fields, index, until_nul},
     files::evict_passed,
 };
@@ -30,6 +31,11 @@ pub fn check_header(bytes: &[u8]) -> Result<(), &'static str> {
 }
 
 impl Header {
+    /// That of `file`, or why it cannot be used.
+    pub(crate) fn of(file: &CodeFile) -> Result<Self, Problem> {
+        Self::read(&file.content.clone()?).map_err(|reason| Problem::Unused(reason.into()))
+    }
+
     pub(crate) fn read(bytes: &[u8]) -> Result<Self, &'static str> {
         /// ELF's numbers for no machine, the 80386 and x86-64.
         const MACHINES: [u32; 3] = [0, 3, 62];

@@ -8,9 +8,10 @@ use super::{
 };
 use crate::{
     CodeFile, Error, Problem,
-    files::path_of,
+    code_file::Finding,
+    files::{base_name, path_of},
     jit::{
-        Dump, MAX_PLACEMENTS, base_name,
+        Dump, MAX_PLACEMENTS,
         records::{self, Header},
     },
     map_file,
@@ -22,9 +23,6 @@ use std::{
     path::Path,
     sync::Arc,
 };
-
-/// A file, and something that is wrong with it.
-pub(crate) type Finding = (Arc<CodeFile>, Problem);
 
 #[derive(Default)]
 pub(super) struct Dumps {
@@ -179,9 +177,7 @@ fn owners_of_given(
     announced: &mut BTreeMap<FileId, Vec<Owner>>,
     data: &Contents,
 ) -> Result<Vec<Owner>, Problem> {
-    let unused = |reason: String| Problem::Unused(reason);
-    let header = Header::read(&file.content.clone()?).map_err(|reason| unused(reason.into()))?;
-    let (pid, history) = (header.pid, &data.history);
+    let (pid, history) = (Header::of(file)?.pid, &data.history);
     let called = |name: &[u8]| -> Vec<FileId> {
         let ids = announced.keys().copied();
         ids.filter(|&id| base_name(history.files[id].path()) == name).collect()
@@ -194,7 +190,9 @@ fn owners_of_given(
     if ids.len() > 1 {
         ids.retain(|id| announced[id].iter().any(|owner| owner.pid == pid));
         if ids.len() != 1 {
-            return Err(unused(format!("several processes wrote a jitdump as process {pid}")));
+            return Err(Problem::Unused(format!(
+                "several processes wrote a jitdump as process {pid}"
+            )));
         }
     }
     if let Some(owners) = ids.first().and_then(|id| announced.remove(id)) {
@@ -203,7 +201,9 @@ fn owners_of_given(
     let known = Some(pid).filter(|&pid| !history.process(pid, 0).is_empty());
     let only = history.only_process().filter(|_| history.dump_mappings.is_empty());
     let pid = known.or(only).ok_or_else(|| {
-        unused(format!("it is the jitdump of process {pid}, which is not in the recording"))
+        Problem::Unused(format!(
+            "it is the jitdump of process {pid}, which is not in the recording"
+        ))
     })?;
     Ok(vec![Owner { pid, mapped_at: None }])
 }

@@ -22,7 +22,7 @@
 
 pub(crate) mod clock;
 mod compressed;
-pub(crate) mod dumps;
+mod dumps;
 mod event;
 pub(crate) mod features;
 mod header;

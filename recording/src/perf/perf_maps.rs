@@ -17,6 +17,9 @@ pub(super) fn named_extra(
     data: &Contents,
     caveats: &mut Vec<Caveat>,
 ) -> FxHashMap<u32, CodeSpace> {
+    if search.extra.mappings().len() == 0 {
+        return FxHashMap::default();
+    }
     let in_memory = extra_in_memory(&search.extra, data).into_iter();
     let named = in_memory.filter_map(|(pid, supplied)| {
         let file = find(pid, search, data)?;

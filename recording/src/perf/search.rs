@@ -153,9 +153,8 @@ fn find_by_name(recorded: &RecordedFile, search: &CodeSearch, data: &Contents) -
 /// A loader may have moved the file's code to huge pages. But the file may as well have been
 /// unloaded, which no record tells, and its addresses given to a JIT compiler. So the user decides.
 fn covering(memory: CodeFile, covered: &CodeFile, address: u64, offset: u64) -> CodeFile {
-    let local = covered.path().map(|path| printable(path.as_os_str().as_encoded_bytes()));
     let problem = Problem::Covered {
-        file: local.unwrap_or_else(|| covered.name.clone()),
+        file: covered.printable_path().unwrap_or_else(|| covered.name.clone()),
         base: Elf::parse(covered.clone()).ok().and_then(|elf| elf.base_for(address, offset)),
     };
     CodeFile { content: Err(problem), ..memory }

@@ -2,7 +2,7 @@
 
 use super::{
     CodeSearch, PerfData,
-    dumps::{Dumps, Finding},
+    dumps::Dumps,
     history::{FileId, GenerationId},
     kernel::{self, Kernel},
     mapped_files::MappedFiles,
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Caveat, CodeFile, CodeSpace, Problem,
     bundle::modules,
+    code_file::Finding,
     jit,
     space::{FileTable, MappedFile},
 };

@@ -2,7 +2,9 @@
 
 use super::Context;
 use crate::{
-    CodeFile, CodeSpace, Problem, jit,
+    CodeSpace,
+    code_file::Finding,
+    jit,
     perf::{CodeSearch, PerfData, Piece, Source, spaces::Spaces},
     sideband::Sideband,
 };
@@ -16,7 +18,7 @@ pub struct Input {
     pub(super) config: Config,
     pub(super) kind: Kind,
     /// Those that are known without decoding.
-    pub(super) problems: Vec<(Arc<CodeFile>, Problem)>,
+    pub(super) problems: Vec<Finding>,
 }
 
 #[derive(Clone)]

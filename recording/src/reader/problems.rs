@@ -3,10 +3,9 @@
 use super::{Context, causes::Cause, processes::View};
 use crate::{
     CodeFile, Location, Problem,
-    code_file::Naming,
+    code_file::{Finding, Naming},
     jit,
     perf::{
-        dumps::Finding,
         history::{FileId, GenerationId},
         spaces::Spaces,
     },

@@ -1,7 +1,7 @@
 //! Time and memory as the number of changes to the code grows.
 
 use super::{
-    measure::{self, on_cores},
+    measure::{self, MEMORY_GOAL, on_cores, verdict},
     programs::Programs,
 };
 use anyhow::ensure;
@@ -11,7 +11,6 @@ use std::{path::Path, process::Stdio};
 const FEW: usize = 10_000;
 const MANY: usize = 100_000;
 const GROWTH_GOAL: f64 = 12.0;
-const MEMORY_GOAL: f64 = 256.0;
 
 const JOBS: [&str; 3] = ["ptxed -q --stat:insn", "ptxed --symbols", "ptstat top"];
 
@@ -47,7 +46,6 @@ pub(super) fn report(programs: &Programs, work: &Path, rounds: usize) -> anyhow:
         }
         println!();
     }
-    let verdict = |is_met: bool| if is_met { "met" } else { "MISSED" };
     println!("\nAt most {GROWTH_GOAL} times as long: {}.", verdict(worst_growth <= GROWTH_GOAL));
     println!("At most {MEMORY_GOAL} MB resident: {}.", verdict(worst_peak <= MEMORY_GOAL));
     Ok(())

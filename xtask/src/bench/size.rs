@@ -1,7 +1,7 @@
 //! Memory and time as traces grow.
 
 use super::{
-    measure::{self, on_cores},
+    measure::{self, MEMORY_GOAL, on_cores, verdict},
     programs::Programs,
     workload::Workload,
 };
@@ -15,7 +15,6 @@ use std::{
 };
 
 const LARGE: usize = 2_000_000_000;
-const MEMORY_GOAL: f64 = 256.0;
 
 pub(super) fn report(
     workloads: &[Workload],
@@ -76,7 +75,6 @@ pub(super) fn report(
         ensure!(output == format!("insn: {instructions}.\n"), "wrong count: {output}");
     }
 
-    let verdict = |is_met: bool| if is_met { "met" } else { "MISSED" };
     println!("\nAt most {MEMORY_GOAL} MB resident: {}.", verdict(peak <= MEMORY_GOAL));
     println!("Ten times the trace takes {growth:.1} times as long: {}.", verdict(growth <= 10.0));
     Ok(())

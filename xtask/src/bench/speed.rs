@@ -1,7 +1,7 @@
 //! The speed of each job, beside that of libipt and iptr.
 
 use super::{
-    measure::{self, median, on_cores},
+    measure::{self, median, on_cores, verdict},
     programs::Programs,
     workload::Workload,
 };
@@ -63,7 +63,6 @@ pub(super) fn report(
         let cells = times.iter().map(|times| cell(times).unwrap_or_else(|| "-".to_owned()));
         cells.collect::<Vec<String>>().join(" | ")
     };
-    let verdict = |is_met: bool| if is_met { "met" } else { "MISSED" };
 
     header("Job", &["Geometric mean", "Goal: mean, worst"]);
     let baseline = cells(&|times| Some(format!("{:.2} s", times.get(&Job::Baseline)?)));

@@ -450,11 +450,14 @@ impl Contexts {
         if bytes.buffer_id() != footprint.region.buffer {
             return false;
         }
+        let is_in_annex = footprint.region.offset >= bytes.len() as u64;
         let before = layout.log_len();
         layout.add(node, footprint, needs_bounds, bias);
         if layout.log_len() != before {
-            // A branch may have led into the annex.
-            self.buffer_at(id, footprint.lowest);
+            // A branch may have led there, with no lookup that would have found the annex.
+            if is_in_annex {
+                self.buffer_at(id, footprint.lowest);
+            }
             self.note_growth(id, buffer);
             self.note_fit(id, buffer);
         }

@@ -35,7 +35,7 @@ pub(in crate::flow) struct Graph {
     changed_pages: Vec<Page>,
     blocks_read: u64,
     blocks_replaced: u64,
-    /// How many of `nodes` are.
+    /// The blocks that were replaced since the graph was last cleared.
     replaced_nodes: usize,
     scratch: Vec<u64>,
 }

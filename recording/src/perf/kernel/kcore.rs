@@ -3,8 +3,7 @@
 use super::KERNEL;
 use crate::{
     CodeFile, Elf, Problem,
-    files::resolve_within,
-    jit::base_name,
+    files::{base_name, resolve_within},
     map_file,
     perf::{
         CodeSearch, Contents,
@@ -59,8 +58,8 @@ pub(super) fn in_cache(
         Elf::parse(kcore.clone()).ok()?;
         // Another boot of the same build had its code at other addresses.
         let anchor = kallsyms::address_of(&recorded.name[KERNEL.len()..], &kcore)?;
-        let lacking = lacking_modules(&time.path(), data);
-        (Some(anchor) == super::anchor_address(main)).then(|| (time.file_name(), kcore, lacking))
+        (Some(anchor) == super::anchor_address(main))
+            .then(|| (time.file_name(), kcore, lacking_modules(&time.path(), data)))
     });
     let best = copies.max_by(|a, b| b.2.len().cmp(&a.2.len()).then_with(|| a.0.cmp(&b.0)))?;
     Some((best.1, best.2))

@@ -10,7 +10,7 @@ use super::{
     history::{FileId, FileKind, RecordedFile},
     search::Candidates,
 };
-use crate::{Caveat, CodeFile, CodeSpace, Elf, Problem, symbols::kallsyms, text::printable};
+use crate::{Caveat, CodeFile, CodeSpace, Elf, Problem, symbols::kallsyms};
 use libipt::image::Span;
 use std::{path::Path, sync::Arc};
 use versions::Version;
@@ -106,8 +106,7 @@ fn find(main: Option<&Span<FileId>>, search: &CodeSearch, data: &Contents) -> So
     }
     let cached = main.filter(|_| search.vmlinux.is_none() && data.settings.kernel);
     if let Some((file, lacking_modules)) = cached.and_then(|it| kcore::in_cache(it, search, data)) {
-        let path = file.path().map(|path| printable(path.as_os_str().as_encoded_bytes()));
-        let caveat = path.map(|file| Caveat::CachedKcore { file });
+        let caveat = file.printable_path().map(|file| Caveat::CachedKcore { file });
         return Source { file, is_kcore: true, lacking_modules, caveat };
     }
     let build_id = main.and_then(|span| data.history.files[span.file].build_id);
