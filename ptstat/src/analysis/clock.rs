@@ -83,12 +83,22 @@ impl Clock {
         self.owed_time != 0 || self.owed_cycles != 0
     }
 
+    fn now(&self, scale: Scale) -> Option<(u64, TimeUnit)> {
+        self.tsc.map(|tsc| (scale.time(tsc), scale.unit()))
+    }
+
+    /// The time now, and the time and cycles that are owed.
+    pub(crate) fn take(&mut self, scale: Scale) -> (Option<(u64, TimeUnit)>, u64, u64) {
+        let (time, cycles) = (&mut self.owed_time, &mut self.owed_cycles);
+        let (time, cycles) = (std::mem::take(time), std::mem::take(cycles));
+        (self.now(scale), time, cycles)
+    }
+
     /// The time now, with what is owed if there is an instruction to charge.
     pub(crate) fn collect(&mut self, scale: Scale) -> Elapsed {
-        let now = self.tsc.map(|tsc| (scale.time(tsc), scale.unit()));
-        let (time, cycles) = match self.last {
-            Some(_) => (std::mem::take(&mut self.owed_time), std::mem::take(&mut self.owed_cycles)),
-            None => (0, 0),
+        let (now, time, cycles) = match self.last {
+            Some(_) => self.take(scale),
+            None => (self.now(scale), 0, 0),
         };
         Elapsed { now, time, cycles, last: self.last }
     }

@@ -1,7 +1,7 @@
 //! Showing a recording to an [`Analysis`]: its code, thread by thread, with clocks and gaps.
 
 use crate::analysis::{
-    Analysis, Env,
+    Analysis, Charge, Env,
     advice::Advice,
     clock::{Clock, Scale},
     code::Code,
@@ -174,15 +174,15 @@ impl Driver {
     }
 
     #[inline]
-    fn run<A: Analysis>(&mut self, mut transitions: &[Transition], consumer: &mut Consumer<'_, A>) {
+    fn run<A: Analysis>(&mut self, transitions: &[Transition], consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
-        while self.stream.clock.is_owed()
-            && let Some((&first, rest)) = transitions.split_first()
-        {
-            decoder.blocks(first).for_each(|block| self.block(&block, consumer));
-            transitions = rest;
-        }
-        self.with_env(consumer, |analysis, env| analysis.run(transitions, env));
+        let charge = self.scale.filter(|_| self.stream.clock.is_owed()).map(|scale| {
+            let (now, time, cycles) = self.stream.clock.take(scale);
+            Charge { transition: 0, block: 0, now, time, cycles }
+        });
+        self.with_env(consumer, |analysis, env| {
+            analysis.timed_run(transitions, charge.as_slice(), env);
+        });
         if self.scale.is_some() {
             let last = transitions.iter().rev().find_map(|&it| decoder.blocks(it).last());
             last.inspect(|block| self.note_last(block, consumer.reader));

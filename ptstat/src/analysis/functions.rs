@@ -1,6 +1,6 @@
 //! Which function an address belongs to.
 
-use crate::analysis::{homes::Homes, profile::Function};
+use crate::analysis::{homes::Homes, profile::Function, stacks::Role};
 use libipt_recording::{CodeSpace, Location, symbols::Symbolizer};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -41,32 +41,6 @@ struct Nameless {
     id: FunctionId,
     /// No instruction has run yet at the address that it is named after.
     is_pending: bool,
-}
-
-/// What a function does to the stack, as far as its name tells.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Ordinary,
-    /// A later jump may come back to where it was called from.
-    SetJump,
-    /// It jumps into a function further up the stack.
-    Unwind,
-    /// The same, but never into its caller, which has finished cleaning up.
-    ResumeUnwind,
-    /// It replaces the program.
-    Exec,
-}
-
-impl Role {
-    fn of(name: &str) -> Self {
-        match name.trim_end_matches("@plt").trim_start_matches('_') {
-            "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Self::SetJump,
-            "Unwind_Resume" => Self::ResumeUnwind,
-            "execve" | "execveat" | "fexecve" => Self::Exec,
-            name if name.starts_with("Unwind_") || name.contains("longjmp") => Self::Unwind,
-            _ => Self::Ordinary,
-        }
-    }
 }
 
 struct FunctionInfo {

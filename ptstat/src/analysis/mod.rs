@@ -51,20 +51,54 @@ pub(crate) struct Elapsed {
     pub(crate) last: Option<Op>,
 }
 
+/// Time and cycles that passed inside a run. They are charged to the last instruction of a block.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Charge {
+    /// The index of a transition in the run, and of the block in that.
+    pub(crate) transition: usize,
+    pub(crate) block: usize,
+    pub(crate) now: Option<(u64, TimeUnit)>,
+    pub(crate) time: u64,
+    pub(crate) cycles: u64,
+}
+
 /// Is shown all that ran, in order. Which blocks come singly and which in runs is arbitrary.
 pub(crate) trait Analysis {
     fn block(&mut self, block: &Block, env: &mut Env<'_>);
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>);
 
+    /// A run in which the clocks moved. The `charges` are in order, at most one for a block.
+    ///
+    /// This takes apart each transition that is charged. With CYC packets that is most of them, so
+    /// an analysis that can do better should.
+    fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
+        let mut shown = 0;
+        for charges in charges.chunk_by(|a, b| a.transition == b.transition) {
+            let charged = charges[0].transition;
+            self.run(&transitions[shown..charged], env);
+            for (index, block) in env.decoder.blocks(transitions[charged]).enumerate() {
+                self.block(&block, env);
+                if let Some(&Charge { now, time, cycles, .. }) =
+                    charges.iter().find(|charge| charge.block == index)
+                {
+                    let last = env.code.ops(&block, env.decoder).0.last().copied();
+                    self.elapse(Elapsed { now, time, cycles, last }, env);
+                }
+            }
+            shown = charged + 1;
+        }
+        self.run(&transitions[shown..], env);
+    }
+
     /// Something happened that is neither a status update nor an overflow.
-    fn event(&mut self, _event: &Event, _scene: &mut Env<'_>) {}
+    fn event(&mut self, _event: &Event, _env: &mut Env<'_>) {}
 
     /// Only called if the [driver](driver::Driver::new) has clocks.
-    fn elapse(&mut self, _elapsed: Elapsed, _scene: &mut Env<'_>) {}
+    fn elapse(&mut self, _elapsed: Elapsed, _env: &mut Env<'_>) {}
 
     /// Some of what the thread did next is lost.
-    fn gap(&mut self, _reason: &str, _scene: &mut Env<'_>) {}
+    fn gap(&mut self, _reason: &str, _env: &mut Env<'_>) {}
 
     /// The decoder is about to forget its blocks and transitions, or the recording has ended: the
     /// last chance to look into those that were only counted.
@@ -86,6 +120,11 @@ impl<A: Analysis, B: Analysis> Analysis for (A, B) {
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
         self.0.run(transitions, env);
         self.1.run(transitions, env);
+    }
+
+    fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
+        self.0.timed_run(transitions, charges, env);
+        self.1.timed_run(transitions, charges, env);
     }
 
     fn event(&mut self, event: &Event, env: &mut Env<'_>) {

@@ -1,7 +1,7 @@
 //! The frames of one thread, and the ways to change and search them.
 
-use super::{Callee, Watcher, fragment::Exit};
-use crate::analysis::functions::{FunctionId, Functions, Place, Role};
+use super::{Callee, Role, Watcher, fragment::Exit};
+use crate::analysis::functions::{FunctionId, Functions, Place};
 use rustc_hash::FxHashMap;
 
 /// A deeper stack starts afresh. Its callers are found again as it returns to them.

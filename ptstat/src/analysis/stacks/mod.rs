@@ -6,6 +6,7 @@
 
 mod fragment;
 mod frames;
+mod role;
 mod rules;
 mod scope;
 mod timeline;
@@ -13,6 +14,7 @@ mod tree;
 mod trees;
 
 pub(crate) use fragment::Fragment;
+pub(crate) use role::Role;
 pub(crate) use scope::{Scope, Work};
 pub(crate) use timeline::TimelineFeed;
 pub(crate) use trees::{BuiltTrees, Trees};

@@ -4,11 +4,11 @@
 //! of a frame, at the entry of a function, or in the middle of one that is on the stack.
 
 use super::{
-    Watcher,
+    Role, Watcher,
     fragment::Exit,
     frames::{Frame, Frames, Kind},
 };
-use crate::analysis::functions::{Place, Role};
+use crate::analysis::functions::Place;
 
 /// To restart a system call, the kernel goes back by the size of the instruction.
 const SYSCALL_SIZE: u64 = 2;
