@@ -126,21 +126,8 @@ impl Decoder {
         hops.map(|hop| self.cache.graph().block(self.context, hop.node(), hop.taken()))
     }
 
-    /// Yields the instructions that ran, and the errors between them, without events.
-    pub fn into_instructions(mut self) -> impl Iterator<Item = Result<Instruction, Error>> {
+    pub(super) fn list_only_blocks(&mut self) {
         self.cache.list_only_blocks();
-        let mut pending: Vec<Instruction> = Vec::new();
-        std::iter::from_fn(move || {
-            while pending.is_empty() {
-                match self.next()? {
-                    Ok(Step::Block(block)) => pending.extend(self.instructions(&block)),
-                    Ok(_) => {}
-                    Err(error) => return Some(Err(error)),
-                }
-                pending.reverse();
-            }
-            pending.pop().map(Ok)
-        })
     }
 
     #[inline]

@@ -73,6 +73,8 @@
 //! of threads. Only which blocks are grouped into runs, and the indices, differ.
 
 // Each module uses only those in the groups below its own.
+mod instructions;
+
 mod memo;
 
 mod decoder;

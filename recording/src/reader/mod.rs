@@ -4,6 +4,7 @@ mod accounts;
 mod causes;
 mod holes;
 mod input;
+mod instructions;
 mod item;
 mod losses;
 mod merge;
@@ -19,7 +20,6 @@ pub use losses::{ErrorGroup, Losses, Padding};
 
 use crate::{Caveat, CodeFile, CodeSpace, Error, Problem, perf::Source};
 use libipt::{
-    code::Instruction,
     event::EventKind,
     flow::{Decoder, Options, Step},
 };
@@ -179,26 +179,6 @@ impl Reader {
     /// What makes the result so far less sure, without being a [loss](Self::losses).
     pub fn caveats(&self) -> Vec<Caveat> {
         self.merge.accounts().caveats()
-    }
-
-    /// The instructions that ran in `input`, and the errors between them, without anything else.
-    pub fn instructions(
-        input: &Input,
-        selection: &Selection,
-    ) -> impl Iterator<Item = Result<Instruction, libipt::Error>> + use<> {
-        let mut options = Options::default();
-        options.share_code = true;
-        let mut reader = Self::new(input, options, selection);
-        let next_items = move || {
-            Some(match reader.next()? {
-                Item::Step(Step::Block(block)) => {
-                    reader.decoder().instructions(&block).map(Ok).collect()
-                }
-                Item::Error(error) => vec![Err(error)],
-                _ => Vec::new(),
-            })
-        };
-        std::iter::from_fn(next_items).flatten()
     }
 
     /// Holds `item` ready if it is selected, after its context if that is new.
