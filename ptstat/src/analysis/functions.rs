@@ -1,9 +1,12 @@
 //! Which function an address belongs to.
 
 use crate::analysis::{homes::Homes, profile::Function, stacks::Role};
-use libipt_recording::{CodeSpace, Location, symbols::Symbolizer};
+use libipt_recording::{
+    CodeSpace, Location,
+    symbols::{Region, Symbolizer},
+};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// An index into [`Functions`]. It depends on how the trace was decoded, so output must not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +46,18 @@ struct Nameless {
     is_pending: bool,
 }
 
+/// A stretch of a file in which all addresses have the same function.
+#[derive(Clone, Default)]
+struct Stretch {
+    /// The address of the file, which the symbolizer keeps alive.
+    file: usize,
+    offsets: Range<u64>,
+    function: FunctionId,
+    /// The offset at which calls enter the function.
+    entry: Option<u64>,
+    has_symbol: bool,
+}
+
 struct FunctionInfo {
     function: Function,
     /// The function that this is the cold part of, or else itself.
@@ -55,6 +70,8 @@ struct FunctionInfo {
 pub(crate) struct Functions {
     symbolizer: Symbolizer,
     homes: Homes,
+    /// The one that was looked up last. The next address is mostly in it too.
+    last: Stretch,
     is_one_process: bool,
     is_per_thread: bool,
     /// The name that the user asked about.
@@ -75,6 +92,7 @@ impl Functions {
         Self {
             symbolizer,
             homes: Homes::default(),
+            last: Stretch::default(),
             is_one_process: true,
             is_per_thread: false,
             wanted: None,
@@ -132,28 +150,51 @@ impl Functions {
     }
 
     /// Like [`place`](Self::place), for a caller who knows that `space` has `location` at `ip`.
+    #[inline]
     pub(crate) fn place_at(
         &mut self,
         space: &CodeSpace,
         ip: u64,
         location: Option<Location<'_>>,
     ) -> Place {
-        let symbol = location.and_then(|location| self.symbolizer.symbol(location));
-        let file = location.map_or(0, |location| Arc::as_ptr(location.file).addr());
+        let Some(location) = location else {
+            return Place { ip, home: ip, function: self.named(NO_SYMBOL, ""), ..Place::default() };
+        };
+        let file = Arc::as_ptr(location.file).addr();
+        if self.last.file != file || !self.last.offsets.contains(&location.offset) {
+            self.last = self.look_up(location);
+        }
+        let Stretch { function, entry, has_symbol, .. } = self.last;
+        let is_entry = entry == Some(location.offset);
+        let home = self.homes.of(space, ip, location);
+        Place { ip, home, function, is_entry, has_symbol, is_pending: false }
+    }
+
+    fn look_up(&mut self, location: Location<'_>) -> Stretch {
+        let Region { offsets, symbol, .. } = self.symbolizer.region(location);
+        let file = Arc::as_ptr(location.file).addr();
         let key = (file, symbol.as_ref().map(|symbol| symbol.start()));
         let function = self.by_symbol.get(&key).copied().unwrap_or_else(|| {
-            let file = location.map_or("", |location| location.file.name());
-            let id = self.named(symbol.as_ref().map_or(NO_SYMBOL, |symbol| symbol.name()), file);
+            let name = symbol.as_ref().map_or(NO_SYMBOL, |symbol| symbol.name());
+            let id = self.named(name, location.file.name());
             if let (Some(symbol), Some(wanted)) = (&symbol, &self.wanted) {
                 self.entries[id.index()].is_wanted |= symbol.is_called(wanted);
             }
             self.by_symbol.insert(key, id);
             id
         });
-        let is_start = symbol.as_ref().is_some_and(|symbol| symbol.offset() == 0);
-        let is_entry = is_start && self.whole(function) == function;
-        let home = location.map_or(ip, |location| self.homes.of(space, ip, location));
-        Place { ip, home, function, is_entry, has_symbol: symbol.is_some(), is_pending: false }
+        let start = symbol.as_ref().map(|symbol| location.offset.wrapping_sub(symbol.offset()));
+        let entry = start.filter(|_| self.whole(function) == function);
+        Stretch { file, offsets, function, entry, has_symbol: symbol.is_some() }
+    }
+
+    /// Where an exception lands that passes through the call that returns to `return_address`, by
+    /// the exception table of the calling function.
+    #[allow(dead_code)]
+    pub(crate) fn landing_pad(&mut self, space: &CodeSpace, return_address: u64) -> Option<u64> {
+        // A call that never returns may be the last instruction of its function.
+        let call = return_address.checked_sub(1)?;
+        Some(call.wrapping_add(self.symbolizer.distance_to_landing_pad(space.locate(call)?)?))
     }
 
     /// The function that a call to `place` enters. Without a symbol it is named after the address

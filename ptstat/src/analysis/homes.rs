@@ -29,15 +29,20 @@ struct Extent {
 
 impl Homes {
     /// The home of `location`, which `space` has at `ip`.
+    #[inline]
     pub(crate) fn of(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> u64 {
+        if let Some((file, offsets, shift)) = &self.last
+            && *file == Arc::as_ptr(location.file).addr()
+            && offsets.contains(&location.offset)
+        {
+            return location.offset.wrapping_add(*shift);
+        }
+        self.look_up(space, ip, location)
+    }
+
+    fn look_up(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> u64 {
         let Location { file, offset, .. } = location;
         let id = Arc::as_ptr(file).addr();
-        if let Some((last_id, offsets, shift)) = &self.last
-            && *last_id == id
-            && offsets.contains(&offset)
-        {
-            return offset.wrapping_add(*shift);
-        }
         let lowest = match self.extents.range((id, 0)..=(id, offset)).next_back() {
             Some((&(_, first), it)) if offset <= it.last_offset => {
                 self.last = Some((id, first..=it.last_offset, it.shift));

@@ -7,8 +7,9 @@ use super::{
 use crate::{CodeFile, Segment, fields::index};
 use libipt::Bytes;
 use object::{
-    File, Object, ObjectKind, ObjectSection, ObjectSymbol, Section, SectionKind, SymbolIndex, elf,
-    read::elf::{ElfFile, ElfSymbol, FileHeader, SectionHeader, Sym, SymbolTable},
+    Endianness, File, FileKind, Object, ObjectKind, ObjectSection, ObjectSymbol, Section,
+    SectionKind, SymbolIndex, elf,
+    read::elf::{ElfFile, ElfSymbol, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable},
 };
 
 /// `None` if `file` is no ELF file, or its tables are damaged. This only reads the headers.
@@ -21,6 +22,27 @@ pub(super) fn parse(file: &CodeFile) -> Option<File<'_>> {
         budget.checked_sub(section.name_bytes().map_or(bytes.len(), <[u8]>::len))
     })?;
     Some(parsed)
+}
+
+/// The size of a pointer in `file`.
+pub(super) fn address_size(file: &CodeFile) -> u8 {
+    match file.bytes().map(|bytes| FileKind::parse(&bytes[..])) {
+        Some(Ok(FileKind::Elf32)) => 4,
+        _ => 8,
+    }
+}
+
+/// The address of the first segment of the given `kind`.
+pub(super) fn segment_address(file: &CodeFile, kind: elf::ProgramType) -> Option<u64> {
+    fn find<H: FileHeader>(data: &[u8], kind: elf::ProgramType) -> Option<u64> {
+        let header = H::parse(data).ok()?;
+        let endian = header.endian().ok()?;
+        let mut segments = header.program_headers(endian, data).ok()?.iter();
+        Some(segments.find(|segment| segment.p_type(endian) == kind)?.p_vaddr(endian).into())
+    }
+    let data = file.bytes()?;
+    find::<elf::FileHeader64<Endianness>>(data, kind)
+        .or_else(|| find::<elf::FileHeader32<Endianness>>(data, kind))
 }
 
 /// The sections with code, for a file without segments such as older versions of `perf inject --jit`

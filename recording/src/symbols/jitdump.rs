@@ -1,6 +1,6 @@
 //! The functions and source lines in a jitdump, by their offsets in it.
 
-use super::{SourceLine, Symbol};
+use super::{Region, SourceLine, Symbol};
 use crate::{
     fields::index,
     jit::{
@@ -73,9 +73,12 @@ impl Jitdump {
         Some((function, load, distance as u64))
     }
 
-    pub(super) fn symbol(&self, offset: u64) -> Option<Symbol> {
-        let (_, load, distance) = self.function_at(offset)?;
-        Symbol::generated(self.bytes.slice(load.name), offset, distance)
+    pub(super) fn region(&self, offset: u64) -> Region {
+        let Some((_, load, distance)) = self.function_at(offset) else {
+            return Region { offsets: offset..offset.saturating_add(1), symbol: None };
+        };
+        let symbol = Symbol::generated(self.bytes.slice(load.name), offset, distance);
+        Region { offsets: load.code.start as u64..load.code.end as u64, symbol }
     }
 
     pub(super) fn source_line(&self, offset: u64) -> Option<SourceLine> {

@@ -20,17 +20,21 @@
 
 mod debug_file;
 mod elf_file;
+mod exception_table;
 mod jitdump;
 pub(crate) mod kallsyms;
+mod layout;
 mod lines;
 mod name;
 mod plt;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unwind;
 
-use crate::{CodeFile, Elf, Location, Segment, code_file::Naming, code_search::CodeSearch};
+use crate::{CodeFile, Location, code_file::Naming, code_search::CodeSearch};
 use jitdump::Jitdump;
+use layout::Layout;
 use libipt::Bytes;
 use lines::Lines;
 use name::Name;
@@ -38,9 +42,11 @@ use object::{Object, ObjectKind};
 use rustc_hash::FxHashMap;
 use std::{
     fmt,
+    ops::Range,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 use table::{Function, Kind, Table};
+use unwind::UnwindTable;
 
 /// Looks up functions and source lines. Threads can share one.
 ///
@@ -61,17 +67,44 @@ impl Symbolizer {
 
     /// The function that holds `location`.
     pub fn symbol(&self, location: Location<'_>) -> Option<Symbol> {
+        self.region(location).symbol
+    }
+
+    /// Like [`symbol`](Self::symbol), and how far the answer holds.
+    #[doc(hidden)]
+    pub fn region(&self, location: Location<'_>) -> Region {
         let Location { file, offset } = location;
-        let own = || self.index(file).symbol(offset, &self.search);
+        let index = self.index(file);
         match &file.naming {
-            Naming::Content => own(),
-            Naming::KernelSymbol => Symbol::generated(file.name.as_bytes().into(), offset, offset),
-            Naming::PerfMap { map, shift } => own().or_else(|| {
+            Naming::Content => index.region(offset, &self.search),
+            Naming::KernelSymbol => Region {
+                offsets: 0..u64::MAX,
+                symbol: Symbol::generated(file.name.as_bytes().into(), offset, offset),
+            },
+            Naming::PerfMap { map, shift } => {
+                let own = index.region(offset, &self.search);
+                if own.symbol.is_some() {
+                    return own;
+                }
                 let address = offset.wrapping_add(*shift);
-                let (name, distance) = map.find(address)?;
-                Symbol::generated(name, address, distance)
-            }),
+                let found = map.find(address);
+                let symbol = found.and_then(|(name, into)| Symbol::generated(name, address, into));
+                Region { offsets: offset..offset.saturating_add(1), symbol }
+            }
         }
+    }
+
+    /// How far from `call`, which is any byte of a call instruction, an exception lands that
+    /// passes through that call. The distance wraps around.
+    #[doc(hidden)]
+    pub fn distance_to_landing_pad(&self, call: Location<'_>) -> Option<u64> {
+        let index = self.index(call.file);
+        let address = index.layout.address_of(call.offset)?;
+        let unwind = index.unwind();
+        let function = unwind.find(address)?;
+        let pad =
+            exception_table::landing_pad(function, address, &index.layout, unwind.address_size)?;
+        Some(pad.wrapping_sub(address))
     }
 
     /// The line that `location` was compiled from. For inlined code it is the innermost one.
@@ -79,7 +112,7 @@ impl Symbolizer {
         let index = self.index(location.file);
         match &index.jitdump {
             Some(dump) => dump.source_line(location.offset),
-            None => index.lines(&self.search)?.find(index.address_of(location.offset)?),
+            None => index.lines(&self.search)?.find(index.layout.address_of(location.offset)?),
         }
     }
 
@@ -88,6 +121,16 @@ impl Symbolizer {
         let entry = files.entry(Arc::as_ptr(file).addr());
         Arc::clone(entry.or_insert_with(|| Arc::new(FileIndex::new(file))))
     }
+}
+
+/// A stretch of a file that lies in one function, or between two.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Region {
+    pub offsets: Range<u64>,
+    /// For the place that was asked about.
+    pub symbol: Option<Symbol>,
 }
 
 /// A place in a function. It displays as `name+0x1f`.
@@ -171,49 +214,43 @@ impl fmt::Display for SourceLine {
 #[derive(Debug)]
 struct FileIndex {
     file: Arc<CodeFile>,
-    /// In order of offset.
-    segments: Vec<Segment>,
+    layout: Layout,
     jitdump: Option<Jitdump>,
     separate: OnceLock<Option<CodeFile>>,
     table: OnceLock<Table>,
+    unwind: OnceLock<UnwindTable>,
     lines: OnceLock<Option<Lines>>,
 }
 
 impl FileIndex {
     fn new(file: &Arc<CodeFile>) -> Self {
-        let elf = Elf::parse(Arc::clone(file));
-        let mut segments = elf.map(|elf| elf.segments().to_vec()).unwrap_or_default();
-        if segments.is_empty() {
-            segments = elf_file::code_sections(file);
-        }
-        segments.sort_by_key(|segment| segment.offset);
         Self {
             file: Arc::clone(file),
-            segments,
+            layout: Layout::new(file),
             jitdump: file.bytes().and_then(Jitdump::read),
             separate: OnceLock::new(),
             table: OnceLock::new(),
+            unwind: OnceLock::new(),
             lines: OnceLock::new(),
         }
     }
 
-    fn symbol(&self, offset: u64, search: &CodeSearch) -> Option<Symbol> {
+    fn region(&self, offset: u64, search: &CodeSearch) -> Region {
         if let Some(dump) = &self.jitdump {
-            return dump.symbol(offset);
+            return dump.region(offset);
         }
-        let address = self.address_of(offset)?;
-        let function = self.table(search).find(address)?;
-        Some(Symbol { offset: address - function.address, function: Arc::clone(function) })
+        let (offsets, address) = self.layout.stretch_at(offset);
+        let Some(address) = address else { return Region { offsets, symbol: None } };
+        let (addresses, function) = self.table(search).find(address);
+        let start = offset.saturating_sub(address - addresses.start);
+        let end = offset.saturating_add(addresses.end - address);
+        let symbol =
+            function.map(|it| Symbol { offset: address - it.address, function: Arc::clone(it) });
+        Region { offsets: offsets.start.max(start)..offsets.end.min(end), symbol }
     }
 
-    /// The address that the byte at `offset` was linked for.
-    fn address_of(&self, offset: u64) -> Option<u64> {
-        /// Segments seldom share bytes, and never many at once.
-        const MAX_OVERLAP: usize = 8;
-        let before = &self.segments[..self.segments.partition_point(|it| it.offset <= offset)];
-        let mut nearest = before.iter().rev().take(MAX_OVERLAP);
-        let segment = nearest.find(|segment| offset - segment.offset < segment.size)?;
-        Some(segment.address.wrapping_add(offset - segment.offset))
+    fn unwind(&self) -> &UnwindTable {
+        self.unwind.get_or_init(|| UnwindTable::read(&self.file, &self.layout))
     }
 
     /// The separate debug file.

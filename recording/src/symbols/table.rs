@@ -1,7 +1,7 @@
 //! Which function an address belongs to, when symbols alias, nest or have no size.
 
 use super::name::Name;
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, ops::Range, sync::Arc};
 
 #[derive(Clone, Debug)]
 pub(super) struct Function {
@@ -78,8 +78,13 @@ impl Table {
         self.functions.push(function.cloned());
     }
 
-    pub(super) fn find(&self, address: u64) -> Option<&Arc<Function>> {
-        let index = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
-        self.functions[index].as_ref()
+    /// The function at `address`, and the addresses around it that have the same answer.
+    pub(super) fn find(&self, address: u64) -> (Range<u64>, Option<&Arc<Function>>) {
+        let next = self.starts.partition_point(|&start| start <= address);
+        let end = self.starts.get(next).copied().unwrap_or(u64::MAX);
+        match next.checked_sub(1) {
+            Some(index) => (self.starts[index]..end, self.functions[index].as_ref()),
+            None => (0..end, None),
+        }
     }
 }

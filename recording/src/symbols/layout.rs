@@ -1,0 +1,60 @@
+//! Where a file has the bytes that it was linked to have at an address.
+
+use super::elf_file;
+use crate::{CodeFile, Elf, Segment, fields::index};
+use libipt::Bytes;
+use std::sync::Arc;
+
+/// Segments seldom share bytes or addresses, and never many at once.
+const MAX_OVERLAP: usize = 8;
+
+#[derive(Debug)]
+pub(super) struct Layout {
+    bytes: Bytes,
+    by_offset: Vec<Segment>,
+    by_address: Vec<Segment>,
+}
+
+impl Layout {
+    pub(super) fn new(file: &Arc<CodeFile>) -> Self {
+        let elf = Elf::parse(Arc::clone(file));
+        let mut by_offset = elf.map(|elf| elf.segments().to_vec()).unwrap_or_default();
+        if by_offset.is_empty() {
+            by_offset = elf_file::code_sections(file);
+        }
+        by_offset.sort_by_key(|segment| segment.offset);
+        let mut by_address = by_offset.clone();
+        by_address.sort_by_key(|segment| segment.address);
+        Self { bytes: file.bytes().cloned().unwrap_or_default(), by_offset, by_address }
+    }
+
+    /// The address that the byte at `offset` was linked for.
+    pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
+        self.stretch_at(offset).1
+    }
+
+    /// The offsets around `offset` that lie in the same segment, or in none, and its address.
+    pub(super) fn stretch_at(&self, offset: u64) -> (std::ops::Range<u64>, Option<u64>) {
+        let (before, after) =
+            self.by_offset.split_at(self.by_offset.partition_point(|it| it.offset <= offset));
+        let (mut start, end) = (0, after.first().map_or(u64::MAX, |next| next.offset));
+        for segment in before.iter().rev().take(MAX_OVERLAP) {
+            let segment_end = segment.offset.saturating_add(segment.size);
+            if offset < segment_end {
+                let address = segment.address.wrapping_add(offset - segment.offset);
+                return (start.max(segment.offset)..end.min(segment_end), Some(address));
+            }
+            start = start.max(segment_end);
+        }
+        (start..end, None)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub(super) fn bytes_at(&self, address: u64) -> Option<Bytes> {
+        let before = self.by_address.partition_point(|it| it.address <= address);
+        let mut nearest = self.by_address[..before].iter().rev().take(MAX_OVERLAP);
+        let segment = nearest.find(|segment| address - segment.address < segment.size)?;
+        let inside = index(address - segment.address)..index(segment.size);
+        Some(self.bytes.slice(index(segment.offset)..).slice(inside))
+    }
+}
