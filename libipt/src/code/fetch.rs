@@ -75,6 +75,7 @@ impl<'a> Fetcher<'a> {
         (count > 0).then_some((count, last_ip, Shape { size: last_size, ..Shape::default() }))
     }
 
+    #[inline]
     pub(crate) fn instruction(&mut self, ip: u64) -> Result<Instruction, ErrorKind> {
         Instruction::decode(self.bytes_at(ip), ip, self.code.mode)
             .or_else(|_| self.across_regions(ip))

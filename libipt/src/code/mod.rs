@@ -139,12 +139,10 @@ impl Instruction {
     ///
     /// # Errors
     /// [`ErrorKind::BadInstruction`] if it is cut off, too long, or in a reserved opcode map.
+    #[inline]
     pub fn decode(bytes: &[u8], ip: u64, mode: Mode) -> Result<Self, ErrorKind> {
         let shape = Shape::decode(bytes, mode).ok_or(ErrorKind::BadInstruction { ip })?;
-        let mut instruction = Self { ip, shape, bytes: [0; MAX_INSTRUCTION_SIZE], mode };
-        let size = usize::from(shape.size);
-        instruction.bytes[..size].copy_from_slice(&bytes[..size]);
-        Ok(instruction)
+        Ok(Self { ip, shape, bytes: padded(bytes, shape.size.into()), mode })
     }
 
     /// Its address.
@@ -183,7 +181,29 @@ impl Instruction {
             .then(|| self.shape.target(self.ip))
     }
 
+    #[inline]
     pub(crate) fn shape(&self) -> Shape {
         self.shape
     }
+
+    /// Adds `distance` to its address, wrapping around.
+    #[inline]
+    pub(crate) fn relocate(&mut self, distance: u64) {
+        self.ip = self.ip.wrapping_add(distance);
+    }
+}
+
+/// The first `size` of `bytes`, and then zeros.
+#[inline(always)]
+fn padded(bytes: &[u8], size: usize) -> [u8; MAX_INSTRUCTION_SIZE] {
+    let mut padded = [0; MAX_INSTRUCTION_SIZE];
+    match bytes.first_chunk() {
+        // A copy of varying length would be a call, with branches that cannot be predicted.
+        Some(&chunk) => {
+            let masked = u128::from_le_bytes(chunk) & ((1 << (8 * size)) - 1);
+            padded.copy_from_slice(&masked.to_le_bytes()[..MAX_INSTRUCTION_SIZE]);
+        }
+        None => padded[..size].copy_from_slice(&bytes[..size]),
+    }
+    padded
 }

@@ -126,8 +126,11 @@ impl Decoder {
         hops.map(|hop| self.cache.graph().block(self.context, hop.node(), hop.taken()))
     }
 
-    pub(super) fn list_only_blocks(&mut self) {
-        self.cache.list_only_blocks();
+    /// Goes on from the same place with another detail. A cache is made for one detail, so the code
+    /// is learnt again.
+    pub(super) fn with_detail(self, detail: super::Detail) -> Self {
+        let options = Options { detail, ..*self.cache.options() };
+        Self::new(self.stream, options)
     }
 
     #[inline]

@@ -3,27 +3,28 @@
 use super::{Input, Item, Reader, Selection};
 use libipt::{
     code::Instruction,
-    flow::{Options, Step},
+    flow::{Decoder, Detail, Options, Step},
 };
 
 impl Reader {
     /// The instructions that ran in `input`, and the errors between them, without anything else.
+    /// See [`Decoder::into_instructions`] for its speed and memory.
     pub fn instructions(
         input: &Input,
         selection: &Selection,
     ) -> impl Iterator<Item = Result<Instruction, libipt::Error>> + use<> {
         let mut options = Options::default();
+        options.detail = Detail::Transitions;
         options.share_code = true;
-        let mut reader = Self::new(input, options, selection);
-        let next_items = move || {
-            Some(match reader.next()? {
-                Item::Step(Step::Block(block)) => {
-                    reader.decoder().instructions(&block).map(Ok).collect()
-                }
-                Item::Error(error) => vec![Err(error)],
-                _ => Vec::new(),
-            })
-        };
-        std::iter::from_fn(next_items).flatten()
+        let reader = Self::new(input, options, selection);
+        Decoder::instructions_from(reader, Self::next_step, Self::decoder)
+    }
+
+    fn next_step(&mut self) -> Option<Result<Step, libipt::Error>> {
+        self.find_map(|item| match item {
+            Item::Step(step) => Some(Ok(step)),
+            Item::Error(error) => Some(Err(error)),
+            _ => None,
+        })
     }
 }

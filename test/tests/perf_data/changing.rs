@@ -1,6 +1,10 @@
 //! Long recordings in which the code keeps changing.
 
-use crate::support::run;
+use crate::support::{assert_instructions_agree, run};
+use libipt_recording::{
+    Input, Reader, Selection,
+    perf::{CodeSearch, PerfData},
+};
 use libipt_tests::changing::Shape;
 
 #[test]
@@ -24,5 +28,16 @@ fn every_shape_decodes_as_it_ran_on_any_number_of_threads() {
         for command in ["ptxed --symbols --last 300000", "ptstat top --flat --json", "ptstat mix"] {
             assert!(output(command, 1) == output(command, 4), "{shape:?}: {command}");
         }
+    }
+}
+
+#[test]
+fn every_shape_has_the_same_instructions_one_by_one() {
+    for shape in Shape::ALL {
+        let folder = tempfile::tempdir().unwrap();
+        shape.write(2500, folder.path()).unwrap();
+        let input = Input::perf(&PerfData::open(folder.path()).unwrap(), CodeSearch::default());
+        assert_instructions_agree(&input, &Selection::default());
+        assert!(Reader::instructions(&input, &Selection::default()).all(|it| it.is_ok()));
     }
 }

@@ -112,8 +112,31 @@ pub(crate) fn visits(list: &[(u64, u64)]) -> Vec<u8> {
     list.iter().flat_map(visit).collect()
 }
 
+/// Checks that [`Reader::instructions`] gives what the walker's blocks hold, unless `input` can be
+/// read only once.
+pub(crate) fn assert_instructions_agree(input: &Input, selection: &Selection) {
+    if input.size().is_none() {
+        return;
+    }
+    let mut found = Reader::instructions(input, selection);
+    let mut walker = Reader::new(input, Options::default(), selection);
+    while let Some(item) = walker.next() {
+        match item {
+            Item::Step(Step::Block(block)) => {
+                for instruction in walker.decoder().instructions(&block) {
+                    assert_eq!(found.next(), Some(Ok(instruction)));
+                }
+            }
+            Item::Error(error) => assert_eq!(found.next(), Some(Err(error))),
+            _ => {}
+        }
+    }
+    assert_eq!(found.next(), None);
+}
+
 /// Each block as `address*instructions`, between contexts, gaps, errors and PTWRITEs.
 pub(crate) fn list(input: &Input, selection: &Selection) -> String {
+    assert_instructions_agree(input, selection);
     let words = Reader::new(input, Options::default(), selection).filter_map(|item| match item {
         Item::Step(Step::Block(block)) if block.instruction_count() != 0 => {
             Some(format!("{:x}*{}", block.ip(), block.instruction_count()))
@@ -134,6 +157,7 @@ pub(crate) fn list(input: &Input, selection: &Selection) -> String {
 /// Like [`list`], with each block's function in place of its address, and no contexts. Blocks that
 /// follow each other in one function are joined.
 pub(crate) fn functions(input: &Input, search: &CodeSearch) -> String {
+    assert_instructions_agree(input, &Selection::default());
     let symbolizer = Symbolizer::new(search);
     let mut options = Options::default();
     options.share_code = true;

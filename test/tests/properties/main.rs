@@ -4,6 +4,7 @@
 
 mod code;
 mod flow;
+mod instructions;
 mod packets;
 mod sharing;
 

@@ -31,7 +31,7 @@ fn buffers(run: &Generated, is_one_file: bool) -> Vec<Bytes> {
 }
 
 /// A run of a program, and the image that it has.
-struct Process {
+pub(crate) struct Process {
     run: Generated,
     image: Image,
 }
@@ -45,6 +45,10 @@ impl Process {
             image.map(section.address, buffer.clone());
         }
         Self { run, image }
+    }
+
+    pub(crate) fn stream(&self) -> Stream {
+        Stream::new(self.run.trace.clone(), &self.run.config, self.image.clone())
     }
 
     fn read(&self, address: u64, size: usize) -> Vec<u8> {
@@ -71,8 +75,7 @@ fn options(detail: Detail, threads: usize) -> Options {
 /// Lets one decoder take turns on `processes`, of up to `turn` steps each, and checks that each
 /// gets the instructions that it ran. Like a user, it looks into a block once for each index.
 fn decode(processes: &[Process], options: Options, turn: usize, rng: &mut Rng) -> Stats {
-    let stream = |it: &Process| Stream::new(it.run.trace.clone(), &it.run.config, it.image.clone());
-    let mut waiting: Vec<_> = processes.iter().map(|it| (it, stream(it), 0)).collect();
+    let mut waiting: Vec<_> = processes.iter().map(|it| (it, it.stream(), 0)).collect();
     let mut decoder = Decoder::new(Stream::new([], &Config::default(), Image::new()), options);
     let mut memo = Memo::<Block, Vec<(u64, Vec<u8>)>>::new();
     let mut buffer = [0; 15];
@@ -145,7 +148,7 @@ fn a_file_at_several_bases_is_learnt_once() {
 }
 
 /// Two programs at the same addresses, each at several bases, some of them patched.
-fn any_processes(rng: &mut Rng, knobs: &Knobs, bases: u8) -> Vec<Process> {
+pub(crate) fn any_processes(rng: &mut Rng, knobs: &Knobs, bases: u8) -> Vec<Process> {
     let programs = [(rng.u64(..), rng.bool()), (rng.u64(..), rng.bool())];
     let runs = programs.map(|(seed, is_one_file)| at_bases(seed, knobs, bases, is_one_file));
     let mut processes: Vec<_> = runs.into_iter().flatten().collect();

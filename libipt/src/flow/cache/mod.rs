@@ -82,11 +82,6 @@ impl Cache {
         &self.options
     }
 
-    /// Keeps the fast loop from being used from here on.
-    pub(super) fn list_only_blocks(&mut self) {
-        self.options.detail = Detail::Blocks;
-    }
-
     #[inline]
     pub(super) fn graph(&self) -> &Graph {
         &self.graph
