@@ -47,7 +47,6 @@ pub(crate) struct Code {
     space_changes: u64,
     forms: Forms,
     ops: Lists<Block, Op>,
-    instructions: Vec<Instruction>,
 }
 
 impl Code {
@@ -58,7 +57,6 @@ impl Code {
             space_changes: 0,
             forms: Forms::default(),
             ops: Lists::default(),
-            instructions: Vec::new(),
         }
     }
 
@@ -97,19 +95,11 @@ impl Code {
     ) -> (&[Op], &Forms) {
         let make = |ops: &mut Vec<Op>| {
             let space = space.unwrap_or(&self.space);
-            // A block never leaves its mapping, so one search serves all its instructions.
-            let start = space.locate(block.ip());
-            self.instructions.clear();
-            self.instructions.extend(decoder.instructions(block));
-            self.forms.identify(&self.instructions, |instruction, form| {
+            let mut place = placer(&mut self.functions, space, block);
+            self.forms.identify(decoder.instructions(block), |instruction, form| {
                 let class = instruction.class();
-                let location = start.map(|mut location| {
-                    let distance = instruction.ip().wrapping_sub(block.ip());
-                    location.offset = location.offset.wrapping_add(distance);
-                    location
-                });
                 ops.push(Op {
-                    place: self.functions.place_at(space, instruction.ip(), location),
+                    place: place(instruction.ip()),
                     form,
                     size: instruction.bytes().len() as u8,
                     class,
@@ -121,11 +111,47 @@ impl Code {
         (self.ops.get(decoder, block, block.ip(), || block.ip(), make), &self.forms)
     }
 
+    /// Hands over each instruction of `block`, which ran in `space`, and keeps nothing. For a block
+    /// that is asked about once, this costs less than its ops.
+    #[inline]
+    pub(crate) fn for_each_place(
+        &mut self,
+        space: &CodeSpace,
+        block: &Block,
+        decoder: &Decoder,
+        mut visit: impl FnMut(&Instruction, Place),
+    ) {
+        let mut place = placer(&mut self.functions, space, block);
+        for instruction in decoder.instructions(block) {
+            visit(&instruction, place(instruction.ip()));
+        }
+    }
+
+    /// Spares the disassembler for an analysis that looks at no form. All ops then have the same.
+    pub(crate) fn ignore_forms(&mut self) {
+        self.forms = Forms::ignored();
+        self.ops = Lists::default();
+    }
+
     pub(crate) fn forms(&self) -> &Forms {
         &self.forms
     }
 
     pub(crate) fn place(&mut self, ip: u64) -> Place {
         self.functions.place(&self.space, ip)
+    }
+}
+
+/// Gives the place of each address in `block`, which ran in `space`.
+#[inline]
+fn placer(functions: &mut Functions, space: &CodeSpace, block: &Block) -> impl FnMut(u64) -> Place {
+    // A block never leaves its mapping, so one search serves all its instructions.
+    let start = space.locate(block.ip());
+    move |ip| {
+        let location = start.map(|mut location| {
+            location.offset = location.offset.wrapping_add(ip.wrapping_sub(block.ip()));
+            location
+        });
+        functions.place_at(space, ip, location)
     }
 }

@@ -87,14 +87,25 @@ impl LocatedExecutions {
         env: &mut Env<'_>,
         mut take: impl FnMut(&[Op], &Forms, ExecutionCount),
     ) {
-        self.expand_transitions(env.decoder);
+        self.drain_blocks(env.decoder, |space, block, count| {
+            let (ops, forms) = env.code.ops_in(Some(space), block, env.decoder);
+            take(ops, forms, count);
+        });
+    }
+
+    /// Like [`drain`](Self::drain), with each block itself and the mappings that it ran in.
+    pub(crate) fn drain_blocks(
+        &mut self,
+        decoder: &Decoder,
+        mut take: impl FnMut(&CodeSpace, &Block, ExecutionCount),
+    ) {
+        self.expand_transitions(decoder);
         let Rows { rows, spaces, current, copies } = &mut self.rows;
         for (number, (first, space)) in spaces.iter().enumerate() {
             let end = spaces.get(number + 1).map_or(rows.len(), |next| next.0);
             for (block, count) in &rows[*first..end] {
                 current[block.index()] = None;
-                let (ops, forms) = env.code.ops_in(Some(space), block, env.decoder);
-                take(ops, forms, *count);
+                take(space, block, *count);
             }
         }
         rows.clear();

@@ -69,13 +69,10 @@ impl Tally {
 
     /// Turns the executions of blocks into those of instruction forms.
     pub(crate) fn expand(&mut self, decoder: &Decoder) {
-        let mut instructions = Vec::new();
         self.executions.drain(decoder, |block, runs| {
             runs.count_outcomes(&mut self.outcomes);
-            instructions.clear();
-            instructions.extend(decoder.instructions(block));
             let times = runs.total();
-            self.forms.identify(&instructions, |_, form| {
+            self.forms.identify(decoder.instructions(block), |_, form| {
                 let form = form.index();
                 if form >= self.by_form.len() {
                     self.by_form.resize(form + 1, 0);

@@ -43,17 +43,31 @@ pub(crate) struct Forms {
     by_code: Vec<[Option<FormId>; 3]>,
     /// Those that the disassembler cannot read as they are.
     others: FxHashMap<(Option<apx::Key>, Class), FormId>,
+    is_ignored: bool,
+    /// The instructions that are being identified, and their bytes.
+    instructions: Vec<Instruction>,
     bytes: Vec<u8>,
 }
 
 impl Default for Forms {
     fn default() -> Self {
-        let by_code = vec![[None; 3]; iced_x86::Code::values().len()];
-        Self { forms: Vec::new(), by_code, others: FxHashMap::default(), bytes: Vec::new() }
+        Self {
+            forms: Vec::new(),
+            by_code: vec![[None; 3]; iced_x86::Code::values().len()],
+            others: FxHashMap::default(),
+            is_ignored: false,
+            instructions: Vec::new(),
+            bytes: Vec::new(),
+        }
     }
 }
 
 impl Forms {
+    /// Forms that take every instruction for an unknown one, at no cost.
+    pub(crate) fn ignored() -> Self {
+        Self { forms: vec![Form::unknown(Class::Other)], is_ignored: true, ..Self::default() }
+    }
+
     pub(crate) fn get(&self, id: FormId) -> &Form {
         &self.forms[id.index()]
     }
@@ -72,7 +86,23 @@ impl Forms {
     }
 
     /// Calls `found` with each of `instructions`, which share a mode, and its form.
+    #[inline]
     pub(crate) fn identify(
+        &mut self,
+        instructions: impl IntoIterator<Item = Instruction>,
+        mut found: impl FnMut(&Instruction, FormId),
+    ) {
+        if self.is_ignored {
+            return instructions.into_iter().for_each(|it| found(&it, FormId::default()));
+        }
+        let mut list = std::mem::take(&mut self.instructions);
+        list.clear();
+        list.extend(instructions);
+        self.disassemble(&list, found);
+        self.instructions = list;
+    }
+
+    fn disassemble(
         &mut self,
         instructions: &[Instruction],
         mut found: impl FnMut(&Instruction, FormId),

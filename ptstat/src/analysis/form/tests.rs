@@ -8,7 +8,7 @@ fn form(hex: &str) -> Form {
     assert_eq!(instruction.bytes(), bytes);
     let mut forms = Forms::default();
     let mut id = super::FormId::default();
-    forms.identify(&[instruction], |_, found| id = found);
+    forms.identify([instruction], |_, found| id = found);
     forms.get(id).clone()
 }
 
@@ -133,7 +133,7 @@ fn an_unreadable_instruction_does_not_shift_the_next() {
         .map(|bytes| Instruction::decode(bytes, 0, Mode::Bits64).unwrap());
     let mut forms = Forms::default();
     let mut ids = Vec::new();
-    forms.identify(&block, |_, id| ids.push(id));
+    forms.identify(block, |_, id| ids.push(id));
     let forms = ids.iter().map(|&id| forms.get(id));
     let found: Vec<_> = forms.map(|form| (&*form.mnemonic, form.counts.get(Loads))).collect();
     assert_eq!(found, [("add", 1), ("unknown", 0), ("mov", 1), ("mov", 0)]);

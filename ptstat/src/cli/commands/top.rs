@@ -3,7 +3,7 @@
 use crate::{
     analysis::{
         functions::Functions,
-        hot_spots::HotSpots,
+        hot_spots::{HotSpots, Site},
         inclusive::{Cost, depth_first, inclusive_costs},
         profile::Profile,
         stacks::{Stacks, Trees},
@@ -51,7 +51,8 @@ enum Sort {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let job = Job::open(&flags.input, !flags.flat, output, report)?;
+    let mut job = Job::open(&flags.input, !flags.flat, output, report)?;
+    job.driver.code.ignore_forms();
     let limit = flags.format.limit();
     let mut both = (HotSpots::default(), Stacks::new(Trees::new(false)));
     let (code, findings) = if flags.flat { job.run(&mut both.0)? } else { job.run(&mut both)? };
@@ -64,7 +65,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let [blocks, branches] = site_tables(&mut hot_spots, &code.functions, limit);
 
     let mut answer = Answer::new(flags.format.format, output, report);
-    answer.json("instructions", || hot_spots.own.values().sum::<u64>().into());
+    answer.json("instructions", || hot_spots.own().values().sum::<u64>().into());
     answer.table("functions", Some("Functions"), &functions);
     answer.table("blocks", Some("Blocks"), &blocks);
     answer.table("branches", Some("Conditional branches"), &branches);
@@ -74,9 +75,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
 }
 
 fn flat_table(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> Table {
-    let total = hot_spots.own.values().sum();
+    let total = hot_spots.own().values().sum();
     let mut rows: Vec<_> =
-        hot_spots.own.iter().map(|(&id, &own)| (own, functions.get(id))).collect();
+        hot_spots.own().iter().map(|(&id, &own)| (own, functions.get(id))).collect();
     rows.sort_by_key(|&(own, function)| (Reverse(own), function));
     let table = Table::new(["own", "own_percent"].into_iter().chain(Cell::FUNCTION_COLUMNS));
     table.with_rows(rows, limit, |(own, function)| {
@@ -146,54 +147,110 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
     })
 }
 
-/// The tables of the hottest blocks and of the hottest conditional branches.
-fn site_tables(hot_spots: &mut HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
-    let total = hot_spots.own.values().sum();
-    let mut sites = hot_spots.take_sites(functions);
-    let address = |at, site| hot_spots.address(at, &site, functions);
-
-    // The decoder's blocks overlap, and events cut them. These are the basic blocks: as long
-    // as no branch leaves or enters.
-    let mut blocks: Vec<_> = sites
-        .chunk_by(|&(id, at, site), &(next_id, next_at, next)| {
-            let goes_on = matches!(site.class, Class::Other | Class::PtWrite);
-            let end = at.wrapping_add(site.size.into());
-            goes_on && (id, end, site.runs) == (next_id, next_at, next.runs)
-        })
-        .map(|sites| (sites[0], sites.len() as u64))
-        .collect();
-    sort_first(&mut blocks, limit, |&((id, at, site), size)| {
-        (Reverse(site.runs * size), address(at, site), functions.get(id), at)
-    });
-    let columns = ["instructions", "percent", "runs", "length", "address"];
-    let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
-    let blocks = table.with_rows(blocks, limit, |((id, at, site), length)| {
-        let ip = address(at, site);
-        let sum = site.runs * length;
-        let runs = Cell::Count(site.runs);
-        let length = Cell::Count(length);
-        let cells = [Cell::Count(sum), Cell::Share(sum, total), runs, length, Cell::Address(ip)];
-        cells.into_iter().chain(Cell::of_function(functions.get(id)))
-    });
-
-    sites.retain(|(_, _, site)| site.class == Class::Conditional);
-    sort_first(&mut sites, limit, |&(id, at, site)| {
-        (Reverse(site.runs), address(at, site), functions.get(id), at)
-    });
-    let columns = ["runs", "taken", "taken_percent", "not_taken", "address"];
-    let table = Table::new(columns.into_iter().chain(Cell::FUNCTION_COLUMNS));
-    let branches = table.with_rows(sites, limit, |(id, at, site)| {
-        let rate = Cell::Share(site.taken, site.taken + site.not_taken);
-        let [runs, taken, not_taken] = [site.runs, site.taken, site.not_taken].map(Cell::Count);
-        let cells = [runs, taken, rate, not_taken, Cell::Address(address(at, site))];
-        cells.into_iter().chain(Cell::of_function(functions.get(id)))
-    });
-    [blocks, branches]
+/// Instructions that no branch leaves or enters, or a single branch.
+#[derive(Clone, Copy)]
+struct Spot {
+    first: Site,
+    address: u64,
+    length: u64,
 }
 
-/// Puts the `count` items with the least keys first, in order. No two keys may be equal.
-fn sort_first<T, K: Ord>(items: &mut [T], count: usize, key: impl Fn(&T) -> K) {
-    let sorted =
-        if count < items.len() { items.select_nth_unstable_by_key(count, &key).0 } else { items };
-    sorted.sort_unstable_by_key(key);
+impl Spot {
+    fn instructions(&self) -> u64 {
+        self.first.runs * self.length
+    }
+}
+
+/// The spots with the most instructions, among any number of them.
+struct Hottest<'a> {
+    spots: Vec<Spot>,
+    limit: usize,
+    offered: usize,
+    /// A spot with fewer instructions is known not to be among them.
+    least: u64,
+    functions: &'a Functions,
+}
+
+impl<'a> Hottest<'a> {
+    fn new(limit: usize, functions: &'a Functions) -> Self {
+        Self { spots: Vec::new(), limit, offered: 0, least: 0, functions }
+    }
+
+    #[inline]
+    fn offer(&mut self, spot: Spot) {
+        self.offered += 1;
+        if spot.instructions() >= self.least {
+            self.spots.push(spot);
+            if self.spots.len() / 2 > self.limit {
+                self.trim();
+            }
+        }
+    }
+
+    /// Leaves the hottest, in order.
+    fn trim(&mut self) {
+        self.spots.sort_unstable_by_key(|spot| {
+            let function = self.functions.get(spot.first.function);
+            (Reverse(spot.instructions()), spot.address, function, spot.first.position)
+        });
+        self.least = self.spots.get(self.limit).map_or(self.least, Spot::instructions);
+        self.spots.truncate(self.limit);
+    }
+
+    /// A row for each: its `cells` under these `columns`, and then where it is.
+    fn into_table<const N: usize>(
+        mut self,
+        columns: [&'static str; N],
+        cells: impl Fn(&Spot) -> [Cell; N],
+    ) -> Table {
+        self.trim();
+        let columns = columns.into_iter().chain(["address"]).chain(Cell::FUNCTION_COLUMNS);
+        Table::new(columns).with_rows(0..self.offered, self.limit, |rank| {
+            let spot = &self.spots[rank];
+            let function = Cell::of_function(self.functions.get(spot.first.function));
+            cells(spot).into_iter().chain([Cell::Address(spot.address)]).chain(function)
+        })
+    }
+}
+
+/// The tables of the hottest blocks and of the hottest conditional branches.
+fn site_tables(hot_spots: &mut HotSpots, functions: &Functions, limit: usize) -> [Table; 2] {
+    let total = hot_spots.own().values().sum();
+    let mut blocks = Hottest::new(limit, functions);
+    let mut branches = Hottest::new(limit, functions);
+
+    // The decoder's blocks overlap, and events cut them. These are the basic blocks, each with its
+    // last site while it is open.
+    let mut open: Option<(Spot, Site)> = None;
+    hot_spots.take_sites(functions, |site, address| {
+        let spot = Spot { first: site, address, length: 1 };
+        if site.class == Class::Conditional {
+            branches.offer(spot);
+        }
+        match &mut open {
+            Some((block, last))
+                if matches!(last.class, Class::Other | Class::PtWrite)
+                    && last.is_followed_by(&site) =>
+            {
+                block.length += 1;
+                *last = site;
+            }
+            _ => open.replace((spot, site)).into_iter().for_each(|(block, _)| blocks.offer(block)),
+        }
+    });
+    open.into_iter().for_each(|(block, _)| blocks.offer(block));
+
+    let columns = ["instructions", "percent", "runs", "length"];
+    let blocks = blocks.into_table(columns, |block| {
+        let sum = block.instructions();
+        let [runs, length] = [block.first.runs, block.length].map(Cell::Count);
+        [Cell::Count(sum), Cell::Share(sum, total), runs, length]
+    });
+    let columns = ["runs", "taken", "taken_percent", "not_taken"];
+    let branches = branches.into_table(columns, |&Spot { first: site, .. }| {
+        let rate = Cell::Share(site.taken, site.taken + site.not_taken);
+        let [runs, taken, not_taken] = [site.runs, site.taken, site.not_taken].map(Cell::Count);
+        [runs, taken, rate, not_taken]
+    });
+    [blocks, branches]
 }
