@@ -130,7 +130,8 @@ impl Code {
     /// Spares the disassembler for an analysis that looks at no form. All ops then have the same.
     pub(crate) fn ignore_forms(&mut self) {
         self.forms = Forms::ignored();
-        self.ops = Lists::default();
+        // Such ops cost less to make again than the memory to keep them all.
+        self.ops = Lists::of_at_most(1 << 17);
     }
 
     pub(crate) fn forms(&self) -> &Forms {

@@ -3,10 +3,6 @@
 use libipt::flow::{Decoder, Indexed, Memo};
 use std::num::NonZeroU32;
 
-/// With more items than this, the lists are made afresh. That also frees those whose indices the
-/// decoder has forgotten.
-const MOST_ITEMS: usize = 1 << 20;
-
 /// An item of a list, with run-time addresses.
 pub(crate) trait Relocate {
     fn ip(&self) -> u64;
@@ -21,6 +17,7 @@ pub(crate) trait Relocate {
 pub(crate) struct Lists<K, T> {
     lists: Memo<K, List>,
     items: Vec<T>,
+    most_items: usize,
 }
 
 /// A range of the items.
@@ -34,7 +31,15 @@ struct List {
 
 impl<K, T> Default for Lists<K, T> {
     fn default() -> Self {
-        Self { lists: Memo::default(), items: Vec::new() }
+        Self::of_at_most(1 << 20)
+    }
+}
+
+impl<K, T> Lists<K, T> {
+    /// With more than `most_items`, the lists are made afresh. That also frees those whose indices
+    /// the decoder has forgotten.
+    pub(crate) fn of_at_most(most_items: usize) -> Self {
+        Self { lists: Memo::default(), items: Vec::new(), most_items }
     }
 }
 
@@ -83,7 +88,7 @@ impl<K: Indexed, T: Relocate> Lists<K, T> {
         stamp: u64,
         make: impl FnOnce(&mut Vec<T>),
     ) -> &[T] {
-        if self.items.len() > MOST_ITEMS {
+        if self.items.len() > self.most_items {
             self.lists.clear();
             self.items.clear();
         }

@@ -9,6 +9,7 @@ use crate::analysis::{
 use libipt::flow::{Block, Decoder, Transition};
 use libipt_recording::CodeSpace;
 use rustc_hash::FxHashMap;
+use std::num::NonZeroU32;
 
 /// With more rows than this, it is time to drain them.
 const MOST_ROWS: usize = 1 << 19;
@@ -36,9 +37,26 @@ struct Rows {
     /// Each with the first row that was made in it.
     spaces: Vec<(usize, CodeSpace)>,
     /// By block index: the row that it last ran as.
-    current: Vec<Option<u32>>,
+    current: Vec<Option<RowId>>,
     /// By block index and address: the rows of blocks that have more than one.
-    copies: FxHashMap<(usize, u64), u32>,
+    copies: FxHashMap<(usize, u64), RowId>,
+    /// The rows from this one on were made since the mappings of the only process last changed.
+    first_recent: usize,
+}
+
+/// One more than the index of a row, so that `None` takes no room.
+#[derive(Clone, Copy, Debug)]
+struct RowId(NonZeroU32);
+
+impl RowId {
+    fn new(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    #[inline]
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
 }
 
 impl LocatedExecutions {
@@ -56,7 +74,11 @@ impl LocatedExecutions {
         }
         // After this run, the decoder may give these blocks the addresses of another process.
         for &new in self.transitions.add(transitions, env.decoder) {
-            env.decoder.blocks(new).for_each(|block| self.rows.select(&block, env));
+            for block in env.decoder.blocks(new) {
+                if !self.rows.is_recent(&block) {
+                    self.rows.select(&block, env);
+                }
+            }
         }
     }
 
@@ -66,6 +88,7 @@ impl LocatedExecutions {
     fn follow_space(&mut self, env: &Env<'_>) {
         if self.space_changes != env.code.space_changes() && env.code.functions.is_one_process() {
             self.space_changes = env.code.space_changes();
+            self.rows.first_recent = self.rows.rows.len();
             self.expand_transitions(env.decoder);
         }
     }
@@ -100,7 +123,7 @@ impl LocatedExecutions {
         mut take: impl FnMut(&CodeSpace, &Block, ExecutionCount),
     ) {
         self.expand_transitions(decoder);
-        let Rows { rows, spaces, current, copies } = &mut self.rows;
+        let Rows { rows, spaces, current, copies, first_recent } = &mut self.rows;
         for (number, (first, space)) in spaces.iter().enumerate() {
             let end = spaces.get(number + 1).map_or(rows.len(), |next| next.0);
             for (block, count) in &rows[*first..end] {
@@ -111,10 +134,22 @@ impl LocatedExecutions {
         rows.clear();
         spaces.clear();
         copies.clear();
+        *first_recent = 0;
     }
 }
 
 impl Rows {
+    /// Whether `block`, which is in a run, is known to have its row. In one version of the mappings
+    /// it has one address, so this need not read the row, which is seldom in the processor's cache.
+    #[inline]
+    fn is_recent(&self, block: &Block) -> bool {
+        self.current
+            .get(block.index())
+            .copied()
+            .flatten()
+            .is_some_and(|row| row.index() >= self.first_recent)
+    }
+
     /// Finds or makes the row for `block`, which is running now.
     #[inline]
     fn select(&mut self, block: &Block, env: &Env<'_>) {
@@ -124,7 +159,7 @@ impl Rows {
         if !env.code.functions.is_one_process() {
             return;
         }
-        let last_ip = self.rows[row as usize].0.ip();
+        let last_ip = self.rows[row.index()].0.ip();
         if last_ip != block.ip() {
             self.copies.insert((block.index(), last_ip), row);
             match self.copies.get(&(block.index(), block.ip())) {
@@ -141,13 +176,13 @@ impl Rows {
         if block.index() >= self.current.len() {
             self.current.resize(block.index() + 1024, None);
         }
-        self.current[block.index()] = Some(self.rows.len() as u32);
+        self.current[block.index()] = Some(RowId::new(self.rows.len()));
         self.rows.push((*block, ExecutionCount::default()));
     }
 
     #[inline]
     fn add(&mut self, block: &Block, times: u64) {
         let row = self.current[block.index()].expect("a block is selected before it is counted");
-        self.rows[row as usize].1.add(block, times);
+        self.rows[row.index()].1.add(block, times);
     }
 }

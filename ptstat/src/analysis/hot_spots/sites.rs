@@ -4,10 +4,12 @@ use crate::analysis::functions::FunctionId;
 use libipt::code::Class;
 use std::cmp::Reverse;
 
-/// With more different stretches than this, the colder half is forgotten.
-pub(super) const MOST_STRETCHES: usize = 1_500_000;
-/// Those that have not been merged yet fill the rest. This many take about 100 MB.
-const CAPACITY: usize = 1_800_000;
+/// With more different stretches than this, the colder half is forgotten. GCC's cc1 runs a sixth
+/// as many, of four instructions on average.
+pub(super) const MOST_STRETCHES: usize = 1 << 20;
+/// Those that have not been merged yet fill the rest. This many take 70 MiB, which is what a decoder
+/// with a full cache leaves of 256 MB.
+const CAPACITY: usize = 5 << 18;
 /// Merging fewer is not worth its time before the end.
 const FEW: usize = 1 << 19;
 
@@ -153,8 +155,8 @@ impl Sites {
         sweep(std::mem::take(&mut self.stretches), group, |site| self.push(site));
         self.open_end = None;
         while self.stretches.len() > most {
-            let mut counts: Vec<u64> = self.stretches.iter().map(|it| it.runs).collect();
-            let median = *counts.select_nth_unstable(self.stretches.len() / 2).1;
+            let middle = self.stretches.len() / 2;
+            let median = self.stretches.select_nth_unstable_by_key(middle, |it| it.runs).1.runs;
             self.stretches.retain(|stretch| stretch.runs > median);
             self.has_forgotten = true;
         }
