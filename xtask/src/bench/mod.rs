@@ -1,13 +1,14 @@
 //! Speed and memory, measured on whole processes and given as ratios within one run.
 
 mod changing;
+mod jobs;
 mod measure;
 mod programs;
 mod size;
 mod speed;
 mod workload;
 
-use programs::Programs;
+use programs::{Contenders, Programs, RELEASE};
 use std::path::PathBuf;
 use workload::Workload;
 
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// How often each command runs; the median counts
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// The commit whose ptxed counting is compared with; the default is the last release
+    #[arg(long, value_name = "COMMIT", default_value = RELEASE)]
+    against: String,
     /// Measure only one part
     #[arg(long, value_enum)]
     only: Option<Part>,
@@ -29,7 +33,7 @@ pub(crate) struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Part {
-    /// The tools beside libipt and iptr
+    /// The tools beside libipt, iptr and an earlier commit
     Speed,
     /// Memory and time on a trace of 2 GB, and on one that keeps reaching new code
     Size,
@@ -41,11 +45,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     std::fs::create_dir_all(&args.work)?;
     let work = args.work.canonicalize()?;
     let workloads = Workload::unpack_all(&args.workloads, &work)?;
-    let programs = Programs::build(&args.workloads, &work)?;
+    let programs = Programs::build()?;
     println!("{}\n", measure::machine());
     let is_wanted = |part| args.only.is_none_or(|only| only == part);
     if is_wanted(Part::Speed) {
-        speed::report(&workloads, &programs, args.rounds.into())?;
+        let contenders = Contenders::build(&args.workloads, &work, &args.against)?;
+        speed::report(&workloads, &programs, &contenders, &args.against, args.rounds.into())?;
     }
     if is_wanted(Part::Size) {
         size::report(&workloads, &programs, &work)?;

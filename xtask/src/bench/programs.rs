@@ -2,42 +2,109 @@
 
 use anyhow::{Context, ensure};
 use std::{
+    fs,
     path::{Path, PathBuf},
     process::Command,
 };
 
+/// The commit of the last release.
+pub(super) const RELEASE: &str = include_str!("../../../.ci/release").trim_ascii();
+
+/// Our tools as they are now.
 pub(super) struct Programs {
-    /// The folder with our tools.
     tools: PathBuf,
-    /// libipt's block decoder, counting instructions.
-    pub(super) baseline: PathBuf,
-    /// iptr's cached edge analyzer.
-    pub(super) iptr: PathBuf,
 }
 
 impl Programs {
-    pub(super) fn build(workloads: &Path, work: &Path) -> anyhow::Result<Self> {
-        let baseline = work.join("baseline");
-        let mut cc = Command::new("cc");
-        cc.arg("-O2").arg(workloads.join("baseline.c")).arg("-lipt").arg("-o").arg(&baseline);
-        let compiled = cc.output().context("cannot run cc, which builds the baseline")?;
-        ensure!(
-            compiled.status.success(),
-            "the baseline needs Intel's libipt: apt-get install libipt-dev\n{}",
-            String::from_utf8_lossy(&compiled.stderr)
-        );
-
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-        let target = root.join("target");
-        cargo_build(&root, &target, &["-p", "ptdump", "-p", "ptxed", "-p", "ptstat"])?;
-        cargo_build(&root.join("xtask/iptr"), &target.join("iptr"), &[])?;
-        let iptr = target.join("iptr/release/iptr-driver");
-        Ok(Self { tools: target.join("release"), baseline, iptr })
+    pub(super) fn build() -> anyhow::Result<Self> {
+        let target = root().join("target");
+        cargo_build(&root(), &target, &["-p", "ptdump", "-p", "ptxed", "-p", "ptstat"])?;
+        Ok(Self { tools: target.join("release") })
     }
 
     pub(super) fn tool(&self, name: &str) -> PathBuf {
         self.tools.join(name)
     }
+}
+
+/// What only the comparison of speeds needs.
+pub(super) struct Contenders {
+    /// libipt's block decoder, counting instructions.
+    pub(super) baseline: PathBuf,
+    /// iptr's cached edge analyzer.
+    pub(super) iptr: PathBuf,
+    /// The loop that adds up all addresses, on our iterator and on libipt's instruction decoder.
+    pub(super) sum: PathBuf,
+    pub(super) sum_on_libipt: PathBuf,
+    /// The ptxed of an earlier commit, if the checkout has that.
+    pub(super) earlier_ptxed: Option<PathBuf>,
+}
+
+impl Contenders {
+    pub(super) fn build(workloads: &Path, work: &Path, earlier: &str) -> anyhow::Result<Self> {
+        let target = root().join("target");
+        let baseline = link_with_libipt(&workloads.join("baseline.c"), work)?;
+        let sum_on_libipt =
+            link_with_libipt(&root().join("xtask/src/bench/sum_addresses.c"), work)?;
+        cargo_build(&root(), &target, &["-p", "libipt-decoder", "--example", "sum_addresses"])?;
+        cargo_build(&root().join("xtask/iptr"), &target.join("iptr"), &[])?;
+        Ok(Self {
+            baseline,
+            iptr: target.join("iptr/release/iptr-driver"),
+            sum: target.join("release/examples/sum_addresses"),
+            sum_on_libipt,
+            earlier_ptxed: build_ptxed_of(earlier, work)?,
+        })
+    }
+}
+
+fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Compiles the C program `source` into `work`.
+fn link_with_libipt(source: &Path, work: &Path) -> anyhow::Result<PathBuf> {
+    let program = work.join(source.file_stem().unwrap_or_default());
+    let mut cc = Command::new("cc");
+    cc.arg("-O2").arg(source).arg("-lipt").arg("-o").arg(&program);
+    let compiled = cc.output().context("cannot run cc, which builds the programs on libipt")?;
+    ensure!(
+        compiled.status.success(),
+        "{} needs Intel's libipt: apt-get install libipt-dev\n{}",
+        source.display(),
+        String::from_utf8_lossy(&compiled.stderr)
+    );
+    Ok(program)
+}
+
+/// Builds the ptxed of `commit` in a folder of `work`, which serves later runs too.
+fn build_ptxed_of(commit: &str, work: &Path) -> anyhow::Result<Option<PathBuf>> {
+    let git = |args: &[&str]| {
+        let mut git = Command::new("git");
+        git.current_dir(root()).args(args);
+        git
+    };
+    let name = format!("{commit}^{{commit}}");
+    let found = git(&["rev-parse", "--verify", "--quiet", "--end-of-options", &name]).output();
+    let Some(found) = found.ok().filter(|found| found.status.success()) else {
+        println!("This checkout lacks commit {commit}, so counting is NOT compared with it.\n");
+        return Ok(None);
+    };
+    let hash = String::from_utf8(found.stdout)?.trim().to_owned();
+    let folder = work.join(format!("commit-{hash}"));
+    if !folder.exists() {
+        // A run that is interrupted must not leave half a tree under the final name.
+        let scratch = tempfile::tempdir_in(work)?;
+        let (archive, tree) = (scratch.path().join("tree.tar"), scratch.path().join("tree"));
+        fs::create_dir(&tree)?;
+        let status = git(&["archive", &hash, "--output"]).arg(&archive).status()?;
+        ensure!(status.success(), "cannot archive commit {commit}");
+        let status = Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&tree).status()?;
+        ensure!(status.success(), "cannot unpack commit {commit}");
+        fs::rename(tree, &folder)?;
+    }
+    cargo_build(&folder, &folder.join("target"), &["-p", "ptxed"])?;
+    Ok(Some(folder.join("target/release/ptxed")))
 }
 
 fn cargo_build(folder: &Path, target: &Path, packages: &[&str]) -> anyhow::Result<()> {

@@ -73,6 +73,7 @@ pub(super) fn report(
             format!("counting {} million blocks that each run once", instructions / 1_000_000);
         let output = row(&title, &small, count(&image, &small))?;
         ensure!(output == format!("insn: {instructions}.\n"), "wrong count: {output}");
+        row("`ptstat top` on the same", &small, tool("ptstat", &["top"], &image, &small))?;
     }
 
     println!("\nAt most {MEMORY_GOAL} MB resident: {}.", verdict(peak <= MEMORY_GOAL));

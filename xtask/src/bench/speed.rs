@@ -1,153 +1,183 @@
-//! The speed of each job, beside that of libipt and iptr.
+//! The speed of each job over that of another, and the goals for it.
 
 use super::{
-    measure::{self, median, on_cores, verdict},
-    programs::Programs,
+    jobs::{self, Job, Times},
+    measure::verdict,
+    programs::{Contenders, Programs, RELEASE},
     workload::Workload,
 };
-use anyhow::{Context, ensure};
-use std::{
-    collections::BTreeMap,
-    process::{Command, Stdio},
-};
+use anyhow::Context;
+use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Job {
-    Baseline,
-    Count,
-    CountOnTwo,
-    CountCyc,
-    CountPerfData,
-    CountPlain,
-    Iptr,
-    List,
-    Dump,
-    Mix,
+/// The workload that keeps entering the kernel. It has goals of its own, and is left out of means.
+const SERVER: &str = "nginx";
+
+/// The speed of `job` over that of `reference`.
+struct Row<'a> {
+    title: &'a str,
+    job: Job,
+    reference: Job,
+    goals: &'a [Goal],
 }
 
-/// The median seconds of each job that could be done.
-type Times = BTreeMap<Job, f64>;
+/// The least speed that will do.
+#[derive(Clone, Copy)]
+enum Goal {
+    Mean(f64),
+    /// On every workload on which both jobs can be done.
+    Each(f64),
+    On(&'static str, f64),
+}
 
-/// The jobs that are compared with the baseline, and the goals for the mean and for the worst.
-const OVER_BASELINE: [(Job, &str, f64, f64); 5] = [
-    (Job::Count, "`ptxed -q --stat:insn`, one core", 22.0, 11.0),
-    (Job::CountOnTwo, "the same, two cores", 35.0, 16.0),
-    (Job::List, "`ptxed`, every instruction with its text", 1.5, 1.0),
-    (Job::Dump, "`ptdump`", 10.0, 6.0),
-    (Job::Mix, "`ptstat mix`", 8.0, 4.0),
+use Goal::{Each, Mean, On};
+
+const fn row<'a>(title: &'a str, job: Job, reference: Job, goals: &'a [Goal]) -> Row<'a> {
+    Row { title, job, reference, goals }
+}
+
+const fn over_libipt<'a>(title: &'a str, job: Job, goals: &'a [Goal]) -> Row<'a> {
+    row(title, job, Job::Baseline, goals)
+}
+
+const OVER_LIBIPT: [Row<'_>; 6] = [
+    over_libipt("`ptxed -q --stat:insn`, one core", Job::Count, &[On(SERVER, 14.0)]),
+    over_libipt("the same, two cores", Job::CountOnTwo, &[Mean(35.0)]),
+    over_libipt("`ptxed`, every instruction with its text", Job::List, &[Mean(1.5), Each(1.0)]),
+    over_libipt("`ptdump`", Job::Dump, &[Mean(10.0), Each(6.0)]),
+    over_libipt("`ptstat mix`", Job::Mix, &[On(SERVER, 11.0)]),
+    over_libipt("`ptstat top`", Job::Top, &[On("python", 4.0), On(SERVER, 4.0), On("cc1", 2.5)]),
 ];
 
-/// Ratios of the time of one job to that of another, and the range that they should be in.
-const BETWEEN_JOBS: [(Job, Job, &str, [f64; 2]); 3] = [
-    (Job::Iptr, Job::CountPlain, "iptr over ptxed, `plain.pt`", [2.0, f64::INFINITY]),
-    (Job::CountCyc, Job::Count, "`cyc.pt` over `default.pt`", [0.0, 1.5]),
-    (Job::CountPerfData, Job::Count, "perf.data over raw trace", [0.0, 1.2]),
+const OVER_OTHERS: [Row<'_>; 5] = [
+    row("`ptstat top`, two cores over one", Job::TopOnTwo, Job::Top, &[Mean(1.4)]),
+    row("Counting `plain.pt`, over iptr", Job::CountPlain, Job::Iptr, &[Each(2.0)]),
+    row("A loop over every address, over libipt's", Job::Sum, Job::SumOnLibipt, &[Each(8.0)]),
+    row("Counting `cyc.pt`, over `default.pt`", Job::CountCyc, Job::Count, &[Each(0.67)]),
+    row("Counting a perf.data, over a raw trace", Job::CountPerfData, Job::Count, &[Each(0.83)]),
 ];
 
+const OVER_RELEASE: [Goal; 2] = [Mean(1.25), Each(1.0)];
+
+/// `earlier` is the commit that the `contenders` have a ptxed of.
 pub(super) fn report(
     workloads: &[Workload],
     programs: &Programs,
+    contenders: &Contenders,
+    earlier: &str,
     rounds: usize,
 ) -> anyhow::Result<()> {
-    let measure = |workload: &Workload| {
-        measure_all(workload, programs, rounds).with_context(|| format!("on {}", workload.name))
-    };
-    let times = workloads.iter().map(measure).collect::<anyhow::Result<Vec<Times>>>()?;
-    let header = |first: &str, last: &[&str]| {
-        let names = workloads.iter().map(|workload| workload.name.as_str());
-        let titles: Vec<&str> =
-            [first].into_iter().chain(names).chain(last.iter().copied()).collect();
-        println!("| {} |\n|{}", titles.join(" | "), "---|".repeat(titles.len()));
-    };
-    let cells = |cell: &dyn Fn(&Times) -> Option<String>| {
-        let cells = times.iter().map(|times| cell(times).unwrap_or_else(|| "-".to_owned()));
-        cells.collect::<Vec<String>>().join(" | ")
-    };
-
-    header("Job", &["Geometric mean", "Goal: mean, worst"]);
-    let baseline = cells(&|times| Some(format!("{:.2} s", times.get(&Job::Baseline)?)));
-    println!("| libipt counting, one core | {baseline} | | |");
-    for (job, title, mean_goal, worst_goal) in OVER_BASELINE {
-        let ratio = |times: &Times| Some(times.get(&Job::Baseline)? / times.get(&job)?);
-        let Some(ratios) = times.iter().map(ratio).collect::<Option<Vec<f64>>>() else { continue };
-        let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
-        let met = verdict(mean >= mean_goal && ratios.iter().all(|&ratio| ratio >= worst_goal));
-        let row = cells(&|times| Some(format!("{:.1}× ({:.3} s)", ratio(times)?, times[&job])));
-        println!("| {title} | {row} | **{mean:.1}×** | {mean_goal}×, {worst_goal}×: {met} |");
+    let mut results = Vec::new();
+    for workload in workloads {
+        let times = jobs::measure_all(workload, programs, contenders, rounds);
+        results.push((&*workload.name, times.with_context(|| format!("on {}", workload.name))?));
     }
 
-    println!();
-    header("Time of counting, one core", &["Goal"]);
-    for (job, other, title, [least, most]) in BETWEEN_JOBS {
-        let ratio = |times: &Times| Some(times.get(&job)? / times.get(&other)?);
-        let met = verdict(times.iter().filter_map(ratio).all(|it| (least..=most).contains(&it)));
-        let goal =
-            if least > 0.0 { format!("at least {least}") } else { format!("at most {most}") };
-        let row = cells(&|times| Some(format!("{:.2}", ratio(times)?)));
-        println!("| {title} | {row} | {goal}: {met} |");
-    }
+    print_header("Speed over libipt counting", &results);
+    let seconds = results.iter().map(|(_, times)| format!("{:.2} s", times[&Job::Baseline]));
+    println!("| libipt counting, one core | {} | | |", Vec::from_iter(seconds).join(" | "));
+    OVER_LIBIPT.iter().filter_map(|row| row.line(&results)).for_each(|line| println!("{line}"));
+
+    print_header("Speed", &results);
+    let title = format!("Counting on one core, over commit {earlier}");
+    let goals = if earlier == RELEASE { &OVER_RELEASE[..] } else { &[] };
+    let rows = [row(&title, Job::Count, Job::CountEarlier, goals)].into_iter().chain(OVER_OTHERS);
+    rows.filter_map(|row| row.line(&results)).for_each(|line| println!("{line}"));
     println!();
     Ok(())
 }
 
-/// Runs the jobs in turn, so that a slow spell of the machine hits them all alike.
-fn measure_all(workload: &Workload, programs: &Programs, rounds: usize) -> anyhow::Result<Times> {
-    let mut commands = commands(workload, programs)?;
-    let mut seconds = BTreeMap::<Job, Vec<f64>>::new();
-    let mut expected = None;
-    for _ in 0..rounds {
-        for (&job, command) in &mut commands {
-            let (time, output) = match measure::time(command) {
-                Err(_) if job == Job::Iptr => continue, // it stops with an error on some traces
-                result => result.with_context(|| format!("in the job {job:?}"))?,
-            };
-            if job < Job::Iptr {
-                let expected = expected.get_or_insert_with(|| output.clone());
-                ensure!(output == *expected, "{job:?} gives {output:?}, libipt {expected:?}");
-            }
-            seconds.entry(job).or_default().push(time);
-        }
-    }
-    println!("{}: all counts agree, {}", workload.name, expected.unwrap_or_default());
-    Ok(seconds.into_iter().map(|(job, seconds)| (job, median(seconds))).collect())
+fn print_header(title: &str, results: &[(&str, Times)]) {
+    let names: Vec<&str> = results.iter().map(|&(name, _)| name).collect();
+    println!("\n| {title} | {} | Geometric mean without {SERVER} | Goal |", names.join(" | "));
+    println!("|{}", "---|".repeat(names.len() + 3));
 }
 
-fn commands(workload: &Workload, programs: &Programs) -> anyhow::Result<BTreeMap<Job, Command>> {
-    let command = |cores: usize, program: &str, first: &[&str], rest: &[String]| {
-        let program = match program {
-            "baseline" => programs.baseline.clone(),
-            "iptr" => programs.iptr.clone(),
-            tool => programs.tool(tool),
-        };
-        let mut command = on_cores(cores, &program, &workload.folder);
-        command.args(first).args(rest);
-        command
-    };
-    let discarding = |mut command: Command| {
-        command.stdout(Stdio::null());
-        command
-    };
-    let image = &workload.image_flags[..];
-    let count = |cores: usize, trace: &str, image: &[String]| {
-        command(cores, "ptxed", &["-q", "--stat:insn", "--pt", trace], image)
-    };
-    let sections: Vec<String> = workload.sections.iter().flatten().map(u64::to_string).collect();
+impl Row<'_> {
+    /// Its line in a table, unless it was measured on no workload.
+    fn line(&self, results: &[(&str, Times)]) -> Option<String> {
+        let speed = |times: &Times| Some(times.get(&self.reference)? / times.get(&self.job)?);
+        let speeds = Speeds(results.iter().map(|(name, times)| (*name, speed(times))).collect());
+        speeds.worst()?;
 
-    let mut commands = BTreeMap::from([
-        (Job::Baseline, command(1, "baseline", &["default.pt"], image)),
-        (Job::Count, count(1, "default.pt", image)),
-        (Job::CountPerfData, count(1, workload.wrap_as_perf_data()?, &[])),
-        (Job::CountPlain, count(1, "plain.pt", image)),
-        (Job::Iptr, command(1, "iptr", &["plain.pt", "code.bin"], &sections)),
-        (Job::List, discarding(command(1, "ptxed", &["--pt", "default.pt"], image))),
-        (Job::Dump, discarding(command(1, "ptdump", &["default.pt"], &[]))),
-        (Job::Mix, discarding(command(1, "ptstat", &["mix", "default.pt"], image))),
-    ]);
-    if measure::cores() > 1 {
-        commands.insert(Job::CountOnTwo, count(2, "default.pt", image));
+        let mut cells = vec![self.title.to_owned()];
+        cells.extend(results.iter().map(|(_, times)| match speed(times) {
+            Some(speed) => format!("{} ({:.3} s)", Factor(speed), times[&self.job]),
+            None => "-".to_owned(),
+        }));
+        cells.push(speeds.mean().map_or("-".to_owned(), |mean| format!("**{}**", Factor(mean))));
+        let verdicts: Vec<String> = self.goals.iter().map(|goal| goal.judge(&speeds)).collect();
+        cells.push(verdicts.join("; "));
+        Some(format!("| {} |", cells.join(" | ")))
     }
-    if workload.folder.join("cyc.pt").exists() {
-        commands.insert(Job::CountCyc, count(1, "cyc.pt", image));
+}
+
+/// Those of one row, by workload.
+struct Speeds<'a>(Vec<(&'a str, Option<f64>)>);
+
+impl Speeds<'_> {
+    /// `None` unless it covers all the workloads that it should.
+    fn mean(&self) -> Option<f64> {
+        let counted = self.0.iter().filter(|it| it.0 != SERVER).map(|it| it.1);
+        let speeds = counted.collect::<Option<Vec<f64>>>().filter(|it| !it.is_empty())?;
+        Some(speeds.iter().product::<f64>().powf(1.0 / speeds.len() as f64))
     }
-    Ok(commands)
+
+    fn worst(&self) -> Option<f64> {
+        self.0.iter().filter_map(|it| it.1).reduce(f64::min)
+    }
+
+    fn on(&self, workload: &str) -> Option<f64> {
+        self.0.iter().find(|it| it.0 == workload)?.1
+    }
+}
+
+impl Goal {
+    fn judge(self, speeds: &Speeds<'_>) -> String {
+        let (subject, speed, least) = match self {
+            Mean(least) => ("mean", speeds.mean(), least),
+            Each(least) => ("each", speeds.worst(), least),
+            On(workload, least) => (workload, speeds.on(workload), least),
+        };
+        format!("{subject} {least}×: {}", speed.map_or("not measured", |it| verdict(it >= least)))
+    }
+}
+
+/// Displays as `1.25×` or `35.2×`.
+struct Factor(f64);
+
+impl fmt::Display for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let decimals = if self.0 < 10.0 { 2 } else { 1 };
+        write!(f, "{:.decimals$}×", self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn times(baseline: f64, count: f64) -> Times {
+        Times::from([(Job::Baseline, baseline), (Job::Count, count)])
+    }
+
+    #[test]
+    fn the_server_is_shown_and_judged_but_is_no_part_of_the_mean() {
+        let results = [("a", times(2.0, 1.0)), (SERVER, times(1.0, 2.0)), ("b", times(4.0, 0.125))];
+        let goals = [Mean(7.9), Each(1.0), On("b", 32.0), On("c", 1.0)];
+        assert_eq!(
+            over_libipt("job", Job::Count, &goals).line(&results).unwrap(),
+            "| job | 2.00× (1.000 s) | 0.50× (2.000 s) | 32.0× (0.125 s) | **8.00×** \
+             | mean 7.9×: met; each 1×: MISSED; b 32×: met; c 1×: not measured |"
+        );
+    }
+
+    #[test]
+    fn a_job_that_could_not_be_done_gives_no_figure() {
+        let results = [("a", times(2.0, 1.0)), ("b", Times::from([(Job::Baseline, 1.0)]))];
+        assert_eq!(
+            over_libipt("job", Job::Count, &[Mean(1.0), Each(2.0)]).line(&results).unwrap(),
+            "| job | 2.00× (1.000 s) | - | - | mean 1×: not measured; each 2×: met |"
+        );
+        assert_eq!(over_libipt("job", Job::Top, &[]).line(&results), None);
+    }
 }

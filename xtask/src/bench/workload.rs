@@ -9,6 +9,10 @@ use std::{
     process::Command,
 };
 
+/// The clock with which all workloads were recorded.
+pub(super) const CLOCK_FLAGS: &str =
+    "--mtc-freq 3 --nom-freq 26 --cpuid-0x15.eax 2 --cpuid-0x15.ebx 216";
+
 pub(super) struct Workload {
     pub(super) name: String,
     pub(super) folder: PathBuf,
