@@ -152,7 +152,9 @@ impl Sites {
     fn merge(&mut self, by_shift: bool, most: usize) {
         self.open_end = None;
         let group = |it: &Stretch| (it.function, if by_shift { it.first_run.shift } else { 0 });
-        sweep(std::mem::take(&mut self.stretches), group, |site| self.push(site));
+        // Untouched capacity costs nothing, while growing would leave copies in the allocator's heap.
+        let unmerged = std::mem::replace(&mut self.stretches, Vec::with_capacity(CAPACITY));
+        sweep(unmerged, group, |site| self.push(site));
         self.open_end = None;
         while self.stretches.len() > most {
             let middle = self.stretches.len() / 2;
