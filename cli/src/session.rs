@@ -126,6 +126,12 @@ impl Session {
         Symbolizer::new(&self.search)
     }
 
+    /// See [`Reader::let_code_lead`].
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn let_code_lead(&mut self) {
+        self.reader.let_code_lead();
+    }
+
     /// Under [`Request::last`]: how many instructions of the first step are not among the last.
     pub fn left_out(&self) -> u64 {
         self.left_out

@@ -161,6 +161,7 @@ impl Flags {
             Detail::Counts
         };
         options.share_code = true;
+        options.marks = layout.quiet;
         if decoding.resync_on_error {
             options.set_recovery(Recovery::NextAddress);
         }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use libipt::{
     Bytes, Config, Error, Trace,
     code::{Class, Mode},
-    flow::{Block, Coverage, Decoder, Detail, Memo, Options, Stats, Step, Stream},
+    flow::{Block, Coverage, Decoder, Detail, Mark, MarkKind, Memo, Options, Stats, Step, Stream},
     image::Image,
 };
 use std::{
@@ -30,13 +30,23 @@ pub struct Case {
     pub alarms: Vec<u64>,
     /// Images are also switched after each so many events.
     pub events_per_image: Option<u64>,
+    /// If not, no variant has marks, and images are also switched at events that could be marks.
+    pub has_marks: bool,
 }
 
 impl Case {
     /// One image and the default options.
     pub fn new(trace: impl Into<Bytes>, config: Config, image: Image) -> Self {
         let (trace, images, options) = (trace.into(), vec![image], Options::default());
-        Self { trace, config, images, options, alarms: Vec::new(), events_per_image: None }
+        Self {
+            trace,
+            config,
+            images,
+            options,
+            alarms: Vec::new(),
+            events_per_image: None,
+            has_marks: true,
+        }
     }
 
     /// Chooses options and alarms at random.
@@ -59,6 +69,7 @@ impl Case {
             self.alarms.sort_unstable();
         }
         self.events_per_image = (rng.u8(..4) == 0).then(|| rng.u64(1..200));
+        self.has_marks = self.events_per_image.is_none() || rng.bool();
         self
     }
 }
@@ -76,6 +87,8 @@ pub struct Variant {
     pub share_code: bool,
     /// The fast loop does without AVX2 and BMI2.
     pub portable: bool,
+    /// Runs go on through events and changes of the time.
+    pub marks: bool,
     /// How the trace arrives.
     pub delivery: Delivery,
 }
@@ -101,6 +114,7 @@ impl Variant {
             cache_size,
             share_code: false,
             portable: false,
+            marks: false,
             delivery: Delivery::Whole,
         }
     }
@@ -117,6 +131,7 @@ impl Variant {
                 [rng.usize(..3)],
             portable: rng.bool(),
             share_code: rng.bool(),
+            marks: rng.u8(..3) != 0,
         }
     }
 }
@@ -128,6 +143,10 @@ pub struct Covered {
     pub instructions: u64,
     /// The most of them that one variant decoded on the fast loop.
     pub on_fast_loop: u64,
+    /// The events in the trace that runs could go through.
+    pub events: u64,
+    /// The most events, and the most times, that one variant had as marks.
+    pub marked: (u64, u64),
     /// The errors in the trace.
     pub errors: u64,
     /// How each variant went about it.
@@ -144,8 +163,9 @@ pub fn compare(case: &Case, variants: &[Variant]) -> Result<Covered, String> {
     let mut covered = Covered::default();
     loop {
         let expected = walker.next()?;
+        let cycles = walker.cycles;
         for other in &mut others {
-            other.expect(&expected).map_err(|difference| {
+            other.expect(&expected, cycles).map_err(|difference| {
                 let (offset, count) = (walker.decoder.stream().offset(), covered.instructions);
                 let variant = other.variant;
                 format!("{variant:?}, offset {offset:#x}, after {count} instructions: {difference}")
@@ -153,12 +173,26 @@ pub fn compare(case: &Case, variants: &[Variant]) -> Result<Covered, String> {
         }
         match expected {
             Item::Block(block) => covered.instructions += block.count,
-            Item::Other(Err(_), _) => covered.errors += 1,
+            Item::Other(Err(_), ..) => covered.errors += 1,
+            Item::Other(Ok(Step::Event(event)), ..) => {
+                use libipt::event::EventKind::*;
+                let is_plain = matches!(
+                    event.kind(),
+                    Enabled { .. }
+                        | Disabled
+                        | AsyncDisabled { .. }
+                        | AsyncBranch { .. }
+                        | PtWrite { .. }
+                );
+                covered.events += u64::from(is_plain && !event.is_status_update());
+            }
             Item::End(_) => break,
             _ => {}
         }
     }
     covered.on_fast_loop = others.iter().map(|other| other.on_fast_loop).max().unwrap_or(0);
+    let most = |count: fn(&Session<'_>) -> u64| others.iter().map(count).max().unwrap_or(0);
+    covered.marked = (most(|it| it.marked_events), most(|it| it.marked_times));
     covered.stats = others.iter().map(|other| other.decoder.stats()).collect();
     Ok(covered)
 }
@@ -170,6 +204,8 @@ enum Item {
     /// Instructions that are only counted.
     Count(u64),
     Other(Result<Step, Error>, StreamFacts),
+    /// A step that was a mark, so that the stream's state after it is not known.
+    Marked(Step),
     End(Coverage),
 }
 
@@ -198,15 +234,19 @@ struct Session<'a> {
     case: &'a Case,
     variant: Variant,
     decoder: Decoder,
-    /// The rest of the last run.
-    blocks: VecDeque<BlockFacts>,
-    /// The rest of the last run, if it was only counted.
+    /// The rest of the last run, each with the cycles before it.
+    rest: VecDeque<(Item, Option<u64>)>,
+    /// The rest of the last run, if it was only counted. Its events are in `rest`.
     unmatched: u64,
+    /// The stream's cycles before the last item.
+    cycles: Option<u64>,
     known: Known,
     alarms: &'a [u64],
     events: u64,
     switches: usize,
     on_fast_loop: u64,
+    marked_events: u64,
+    marked_times: u64,
 }
 
 impl<'a> Session<'a> {
@@ -216,6 +256,7 @@ impl<'a> Session<'a> {
         options.cache_size = variant.cache_size;
         options.portable = variant.portable;
         options.share_code = variant.share_code;
+        options.marks = variant.marks && case.has_marks;
         // The hint is wrong once an event has switched images, which must do no harm.
         let (images, alarms) = (case.images.clone(), case.alarms.clone());
         let hint = move |tsc| {
@@ -229,7 +270,10 @@ impl<'a> Session<'a> {
             case,
             variant,
             decoder,
-            blocks: VecDeque::new(),
+            rest: VecDeque::new(),
+            cycles: None,
+            marked_events: 0,
+            marked_times: 0,
             unmatched: 0,
             known: Known { blocks: Memo::new(), is_shared: variant.share_code },
             alarms: &case.alarms,
@@ -239,16 +283,24 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn expect(&mut self, expected: &Item) -> Result<(), String> {
-        let found = match std::mem::take(&mut self.unmatched) {
-            0 => self.next()?,
-            count => Item::Count(count),
+    /// Before the walker's item `expected`, its stream had counted `cycles`.
+    fn expect(&mut self, expected: &Item, cycles: Option<u64>) -> Result<(), String> {
+        let is_marked = !matches!(expected, Item::Block(_)) && !self.rest.is_empty();
+        let found = match self.unmatched {
+            count if count != 0 && !is_marked => Item::Count(count),
+            _ => self.next()?,
         };
+        // Without `report_time`, the cycles between the branches of a run are not known.
+        let knows_cycles = self.case.options.report_time || !matches!(found, Item::Block(_));
         match (found, expected) {
             (Item::Count(count), Item::Block(block)) if count >= block.count => {
                 self.unmatched = count - block.count;
                 Ok(())
             }
+            _ if knows_cycles && self.cycles != cycles => {
+                Err(format!("before {found:x?} come {:?} cycles, not {cycles:?}", self.cycles))
+            }
+            (Item::Marked(step), Item::Other(expected, _)) if Ok(step) == *expected => Ok(()),
             _ if found == *expected => Ok(()),
             _ => Err(format!("the walker gives {expected:x?}, this gives {found:x?}")),
         }
@@ -256,9 +308,11 @@ impl<'a> Session<'a> {
 
     fn next(&mut self) -> Result<Item, String> {
         loop {
-            if let Some(block) = self.blocks.pop_front() {
-                return Ok(Item::Block(block));
+            if let Some((item, cycles)) = self.rest.pop_front() {
+                self.cycles = cycles;
+                return Ok(item);
             }
+            self.cycles = self.decoder.stream().cycles();
             match self.decoder.next() {
                 None => return Ok(Item::End(self.decoder.stream().coverage())),
                 Some(Ok(Step::CacheFull)) => {}
@@ -267,26 +321,57 @@ impl<'a> Session<'a> {
                 }
                 Some(Ok(Step::Run(run))) => {
                     self.on_fast_loop += run.instruction_count();
+                    let count = self.expand()?;
                     if self.variant.detail == Detail::Counts {
                         return Ok(Item::Count(run.instruction_count()));
+                    } else if count != run.instruction_count() {
+                        return Err(format!("{run:?} has {count} instructions in its blocks"));
                     }
-                    self.expand(run.instruction_count())?;
                 }
                 Some(step) => return Ok(self.react(step)),
             }
         }
     }
 
-    fn expand(&mut self, count: u64) -> Result<(), String> {
-        for &transition in self.decoder.transitions() {
-            for block in self.decoder.blocks(transition) {
-                self.blocks.push_back(self.known.facts(block, &self.decoder)?);
+    /// Queues the blocks and marks of the last run, and returns the instructions in those blocks.
+    fn expand(&mut self) -> Result<u64, String> {
+        let mut marks: VecDeque<Mark> = self.decoder.marks().collect();
+        let (mut cycles, mut count) = (self.cycles, 0);
+        for (number, &transition) in self.decoder.transitions().to_vec().iter().enumerate() {
+            for (index, block) in
+                self.decoder.blocks(transition).collect::<Vec<_>>().iter().enumerate()
+            {
+                while let Some(&mark) =
+                    marks.front().filter(|it| (it.transition, it.block) == (number, index))
+                {
+                    cycles = self.queue_mark(mark);
+                    marks.pop_front();
+                }
+                self.rest
+                    .push_back((Item::Block(self.known.facts(*block, &self.decoder)?), cycles));
+                count += block.instruction_count();
             }
         }
-        match self.blocks.iter().map(|block| block.count).sum::<u64>() {
-            sum if sum == count => Ok(()),
-            sum => Err(format!("a run of {count} instructions has {sum} in its blocks")),
+        for mark in marks {
+            if (mark.transition, mark.block) != (self.decoder.transitions().len(), 0) {
+                return Err(format!("{mark:x?} is out of place"));
+            }
+            self.queue_mark(mark);
         }
+        Ok(count)
+    }
+
+    /// Returns the cycles at `mark`.
+    fn queue_mark(&mut self, mark: Mark) -> Option<u64> {
+        let step = match mark.kind {
+            MarkKind::Event(event) => Step::Event(event),
+            MarkKind::Time(now) => Step::Time(now),
+            _ => return mark.cycles,
+        };
+        self.marked_events += u64::from(matches!(step, Step::Event(_)));
+        self.marked_times += u64::from(matches!(step, Step::Time(_)));
+        self.rest.push_back((Item::Marked(step), mark.cycles));
+        mark.cycles
     }
 
     /// Does what a user who follows sideband would do.
@@ -298,7 +383,8 @@ impl<'a> Session<'a> {
                 self.alarms = &self.alarms[switches..];
                 self.decoder.wake_at(self.alarms.first().copied());
             }
-            Ok(Step::Event(_)) => {
+            // Any of the others may be a mark, after which it is too late to switch.
+            Ok(Step::Event(event)) if event.is_status_update() || !self.case.has_marks => {
                 self.events += 1;
                 let is_due = |period| self.events.is_multiple_of(period);
                 switches = self.case.events_per_image.is_some_and(is_due).into();

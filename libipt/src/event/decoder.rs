@@ -29,7 +29,7 @@ pub struct EventDecoder {
     /// Whether the packets so far say that tracing is on.
     pub(super) is_on: bool,
     /// The mode and interrupt flag of the last MODE.Exec.
-    pub(super) last_exec_mode: Option<(Mode, bool)>,
+    pub(crate) last_exec_mode: Option<(Mode, bool)>,
     pub(super) has_overflowed: bool,
     pub(super) waiting: Vec<Waiting>,
     pub(super) ready: VecDeque<Event>,
@@ -182,8 +182,12 @@ impl EventDecoder {
             Packet::Fup(ip) => self.fup(ip)?,
             Packet::Psb => self.psb()?,
             Packet::Ovf => self.overflow()?,
-            Packet::Tsc(_) | Packet::Tma { .. } | Packet::Mtc(_) | Packet::Cyc(_) => {
-                self.timing.update(&packet, false)?;
+            Packet::Tsc(_) | Packet::Tma { .. } => self.timing.update(&packet, false)?,
+            Packet::Mtc(_) | Packet::Cyc(_) => {
+                self.timing.pass(packet);
+                if !self.is_on {
+                    self.pass_timing_packets();
+                }
             }
             Packet::CorruptTma => self.corrupt_tma()?,
             Packet::Cbr(ratio) => {
@@ -236,6 +240,14 @@ impl EventDecoder {
             Packet::Bep { has_ip: false } => {}
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn pass_timing_packets(&mut self) {
+        match self.timing.is_tracked() {
+            true => self.reader.skip_timing(|packet| self.timing.pass(packet)),
+            false => self.reader.skip_timing(|_| {}),
+        }
     }
 
     /// libipt trips over the stray byte of erratum SKZ84 after an overflow, and so do we, to

@@ -21,9 +21,9 @@ pub(crate) struct Timing {
     calibration: Calibration,
     clock: Clock,
     /// Without this, events have no time, and MTC and CYC packets may be passed over.
-    pub(crate) is_tracked: bool,
+    is_tracked: bool,
     /// The sum of all CYC packets, if there were any.
-    pub(crate) cycles: Option<u64>,
+    cycles: Option<u64>,
 }
 
 impl Timing {
@@ -52,9 +52,30 @@ impl Timing {
         Stamp { ticks: self.clock.now(), is_absolute: self.clock.tsc().is_some() }
     }
 
-    /// Takes a timing packet or an OVF. MTC and CYC packets never fail: missing clock parameters
-    /// make the time coarse, which is no reason to lose instructions.
     #[inline]
+    pub(crate) fn counted_cycles(&self) -> Option<u64> {
+        self.cycles.filter(|_| self.is_tracked)
+    }
+
+    #[inline]
+    pub(crate) fn is_tracked(&self) -> bool {
+        self.is_tracked
+    }
+
+    /// Like [`update`](Self::update) for MTC and CYC packets, which never fail. It ignores others.
+    #[inline(always)]
+    pub(crate) fn pass(&mut self, packet: Packet) {
+        // Naming the kind again lets each arm compile to the code for that alone.
+        let _ = match packet {
+            Packet::Cyc(cycles) => self.update(&Packet::Cyc(cycles), false),
+            Packet::Mtc(mtc) => self.update(&Packet::Mtc(mtc), false),
+            _ => Ok(()),
+        };
+    }
+
+    /// Takes a timing packet or an OVF. Missing clock parameters make the time coarse, which is no
+    /// reason to lose instructions.
+    #[inline(always)]
     pub(crate) fn update(&mut self, packet: &Packet, in_header: bool) -> Result<(), ErrorKind> {
         if let Packet::Cyc(cycles) = *packet {
             self.cycles = Some(self.cycles.unwrap_or(0).saturating_add(cycles));

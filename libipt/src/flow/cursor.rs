@@ -1,9 +1,10 @@
 //! A position among the events of a trace.
 
-use super::Options;
+use super::{Options, batch_event::Boundary};
 use crate::{
     Config, Errata, Error, Trace,
     event::{Event, EventDecoder, EventKind, Next, Timing},
+    mode::Mode,
     packet::{LastIp, PacketReader, Parser, Tnt},
 };
 use std::ops::Range;
@@ -25,7 +26,9 @@ pub(super) struct BranchPosition {
     pub(super) offset: u64,
     pub(super) first: Branches,
     /// What the addresses in later packets are compressed against.
-    pub(super) last_ip: Option<u64>,
+    pub(super) last_ip: u64,
+    /// The mode and interrupt flag that a MODE.Exec may restate without being an event.
+    pub(super) exec_mode: Option<(Mode, bool)>,
 }
 
 /// What is left of a TNT or TIP packet.
@@ -104,7 +107,7 @@ impl Cursor {
     }
 
     pub(super) fn cycles(&self) -> Option<u64> {
-        self.events.timing.cycles.filter(|_| self.events.timing.is_tracked)
+        self.events.timing.counted_cycles()
     }
 
     /// Uses up the next event.
@@ -205,7 +208,8 @@ impl Cursor {
             _ => return None,
         };
         let offset = self.events.reader.offset();
-        Some(BranchPosition { offset, first, last_ip: self.events.last_ip.0 })
+        let (last_ip, exec_mode) = (self.events.last_ip.0?, self.events.last_exec_mode);
+        Some(BranchPosition { offset, first, last_ip, exec_mode })
     }
 
     /// The bytes after the packet of the next event, as far as they are contiguous.
@@ -220,12 +224,12 @@ impl Cursor {
         self.events.timing
     }
 
-    /// Passes `size` bytes of [`packets`](Self::packets), which left this last IP and time. The
-    /// next event, which comes before them, is still to be used up.
+    /// Passes the [`packets`](Self::packets) up to `end`, where the time is `timing`. The next event,
+    /// which comes before them, is still to be used up.
     #[inline]
-    pub(super) fn skip_packets(&mut self, size: usize, last_ip: Option<u64>, timing: Timing) {
-        self.events.reader.advance(size, self.events.reader.parser());
-        self.events.last_ip = LastIp(last_ip);
+    pub(super) fn skip_packets(&mut self, end: Boundary, timing: Timing) {
+        self.events.reader.advance(end.offset.into(), self.events.reader.parser());
+        self.events.last_ip = LastIp(Some(end.last_ip));
         self.events.timing = timing;
     }
 }

@@ -1,14 +1,16 @@
 //! The flow decoder that users hold.
 
 use super::{
-    Block, Options, Run, Stats, Step, Stream, Transition,
+    Block, Detail, Mark, Options, Run, Stats, Step, Stream, Transition,
     ahead::Ahead,
     cache::{Cache, ContextId},
     fast::{self, Track},
+    marks::Marks,
     run::RunStart,
     stream::Turn,
 };
-use crate::{Error, code::Instruction, image::Image};
+use crate::{Error, code::Instruction, event::Event, image::Image};
+use std::ops::Range;
 
 /// Decodes a [`Stream`] into [`Step`]s, and remembers the code that it has met.
 #[derive(Debug)]
@@ -16,6 +18,7 @@ pub struct Decoder {
     stream: Stream,
     cache: Cache,
     track: Box<Track>,
+    marks: Marks,
     ahead: Ahead,
     /// That of the last run, which says where shared blocks lie.
     context: ContextId,
@@ -35,6 +38,7 @@ impl Decoder {
             stream,
             cache,
             track: Box::default(),
+            marks: Marks::default(),
             ahead,
             context: ContextId::default(),
             must_clear: false,
@@ -69,6 +73,14 @@ impl Decoder {
         self.stream.wake_at(tsc);
     }
 
+    /// Makes a step, and no [mark](Self::marks), of each visit to the kernel that ends outside these
+    /// `times`, and of each time before them. An event without a time has the time zero.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[inline]
+    pub fn limit_marks(&mut self, times: Range<u64>) {
+        self.stream.limit_marks(times);
+    }
+
     /// The stream's [offset](Stream::offset) at the start of the last step.
     #[inline]
     pub fn step_offset(&self) -> u64 {
@@ -94,10 +106,32 @@ impl Decoder {
     }
 
     /// The transitions of the last step, in order. Empty unless that was a [`Step::Run`] and the
-    /// detail is [`Detail::Transitions`](super::Detail::Transitions).
+    /// detail is [`Detail::Transitions`].
     #[inline]
     pub fn transitions(&self) -> &[Transition] {
         self.track.transitions()
+    }
+
+    /// The events and times inside the last step, in order. There are none unless that was a
+    /// [`Step::Run`] and [`Options::marks`] is set. With
+    /// [`Detail::Counts`] all have the place zero.
+    #[inline]
+    pub fn marks(&self) -> impl Iterator<Item = Mark> + use<'_> {
+        self.marks.iter(self.transitions(), self.cache.paths())
+    }
+
+    /// The events among the [marks](Self::marks), at less cost.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[inline]
+    pub fn marked_events(&self) -> impl Iterator<Item = Event> + use<'_> {
+        self.marks.events()
+    }
+
+    /// The time after all [marks](Self::marks), if times are marked and no event comes last.
+    #[doc(hidden)] // shared with libipt-recording, and not a stable API
+    #[inline]
+    pub fn marked_time(&self) -> Option<u64> {
+        self.marks.time_of_last_branch()
     }
 
     /// How many transitions the decoder knows; every index is below this.
@@ -126,10 +160,10 @@ impl Decoder {
         hops.map(|hop| self.cache.graph().block(self.context, hop.node(), hop.taken()))
     }
 
-    /// Goes on from the same place with another detail. A cache is made for one detail, so the code
-    /// is learnt again.
-    pub(super) fn with_detail(self, detail: super::Detail) -> Self {
-        let options = Options { detail, ..*self.cache.options() };
+    /// Goes on from the same place in the fastest way that lists transitions. A cache is made for
+    /// one detail, so the code is learnt again.
+    pub(super) fn for_transitions(self) -> Self {
+        let options = Options { detail: Detail::Transitions, marks: true, ..*self.cache.options() };
         Self::new(self.stream, options)
     }
 
@@ -141,9 +175,9 @@ impl Decoder {
     /// Moves the stream over the run from `start`. `None` if the walker must take the next step.
     #[inline]
     fn run(&mut self, start: &RunStart) -> Option<Run> {
-        let Self { stream, cache, track, ahead, stats, .. } = self;
-        let run = ahead.take_run(start, stream, cache, track, stats).or_else(|| {
-            let run = fast::run(stream, start, cache, track)?;
+        let Self { stream, cache, track, marks, ahead, stats, .. } = self;
+        let run = ahead.take_run(start, stream, cache, track, marks, stats).or_else(|| {
+            let run = fast::run(stream, start, ahead.limit(start), cache, track, marks)?;
             stats.runs_replayed += 1;
             Some(run)
         })?;
@@ -160,6 +194,7 @@ impl Iterator for Decoder {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.track.clear_transitions();
+        self.marks.clear();
         if std::mem::take(&mut self.must_clear) {
             self.ahead.stop_own_lanes(&self.cache);
             self.cache.clear();
@@ -171,6 +206,9 @@ impl Iterator for Decoder {
         loop {
             match self.stream.step(&mut self.cache) {
                 Turn::Step(step, offset) => {
+                    if let Ok(Step::Event(event)) = &step {
+                        self.stream.count_event(event);
+                    }
                     self.step_offset = offset;
                     return Some(step);
                 }

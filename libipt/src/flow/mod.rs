@@ -89,11 +89,14 @@ mod recovery;
 
 mod walker;
 
+mod alarm;
+
+mod marks;
 mod run;
 
 mod cache;
 
-mod alarm;
+mod batch_event;
 mod coverage;
 mod cursor;
 mod options;
@@ -103,6 +106,7 @@ mod step;
 
 pub use coverage::Coverage;
 pub use decoder::Decoder;
+pub use marks::{Mark, MarkKind};
 pub use memo::{Indexed, Memo};
 pub use options::{Detail, Options, Recovery};
 pub use stats::Stats;

@@ -26,6 +26,12 @@ pub struct Options {
     pub track_time: bool,
     /// Yield [`Step::Time`](super::Step::Time) before code whenever the time has changed.
     pub report_time: bool,
+    /// Let runs go on through visits to the kernel, PTWRITEs and, with [`Detail::Transitions`],
+    /// changes of the time. Most of those steps then become [marks](super::Decoder::marks) of a run,
+    /// which is several times faster on a real trace. A caller who has no use for them need not look.
+    ///
+    /// A run still ends before the time of [`wake_at`](super::Decoder::wake_at).
+    pub marks: bool,
     /// Yield a [tick](crate::event::EventKind::Tick) after each branch at which the time changes,
     /// as libipt does. This turns the fast loop off; `report_time` does not.
     pub ticks: bool,
@@ -63,6 +69,7 @@ impl Default for Options {
             resync_cautiously: false,
             track_time: true,
             report_time: false,
+            marks: false,
             ticks: false,
             iflags: false,
             emulated_ptwrite: false,
@@ -97,6 +104,18 @@ impl Options {
         self.cache_size = self.cache_size.min(most);
         self.track_time |= self.report_time || self.ticks;
         self
+    }
+
+    /// Whether the times to be reported lie inside runs.
+    #[inline]
+    pub(super) fn marks_time(&self) -> bool {
+        self.marks && self.report_time && self.detail == Detail::Transitions
+    }
+
+    /// Whether a run ends at each timing packet.
+    #[inline]
+    pub(super) fn stops_at_time(&self) -> bool {
+        self.report_time && !self.marks_time()
     }
 
     pub(super) fn uses_fast_loop(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::{
 pub enum Step {
     /// A block ran.
     Block(Block),
-    /// Many blocks ran, with no event between them.
+    /// Many blocks ran, with no event between them but the run's [marks](super::Decoder::marks).
     Run(Run),
     /// Something happened between two instructions.
     Event(Event),

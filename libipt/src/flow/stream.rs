@@ -1,19 +1,21 @@
 //! The state of decoding one trace.
 
 use super::{
-    Coverage, Options, Run, Step,
+    Coverage, Options, Run, Step, Transition,
     alarm::Alarm,
+    batch_event::{BatchEvent, TimingPacket},
     cache::Cache,
     cursor::Cursor,
+    marks::{self, Elapsed, Marks, Timed},
     recovery::RecoveryState,
     return_stack::ReturnStack,
     run::{RunOutcome, RunStart},
-    walker::{Action, Walk, Walker},
+    walker::{self, Action, Walk, Walker},
 };
 use crate::{
     Config, Error, Trace,
     code::Code,
-    event::Timing,
+    event::{Event, EventKind, Timing},
     image::Image,
     packet::{PacketReader, Parser},
 };
@@ -174,6 +176,20 @@ impl Stream {
         self.alarm.set(tsc);
     }
 
+    pub(super) fn limit_marks(&mut self, times: Range<u64>) {
+        self.alarm.limit_marks(times);
+    }
+
+    /// Notes that the caller is given `event` as a step.
+    #[inline]
+    pub(super) fn count_event(&mut self, event: &Event) {
+        if let EventKind::Enabled { .. } | EventKind::AsyncBranch { .. } = event.kind
+            && !event.is_status_update
+        {
+            self.alarm.count_visit(event.time().unwrap_or(0));
+        }
+    }
+
     /// Takes the next step, unless the fast loop can.
     #[inline]
     pub(super) fn step(&mut self, cache: &mut Cache) -> Turn {
@@ -183,6 +199,10 @@ impl Stream {
             step = recovery.recover(cursor, walker, cache.options(), alarm, *event_ticks);
             if step.is_none() && !recovery.is_walking() {
                 return Turn::End;
+            }
+            // A caller who follows the clocks must see where they stand before a run moves them on.
+            if cache.options().report_time && step.is_none() {
+                self.runs_from = self.runs_from.max(self.cursor.consumed() + 1);
             }
         }
         let offset = self.offset();
@@ -253,53 +273,86 @@ impl Stream {
         self.walker.return_stack()
     }
 
-    /// The time after the MTC and CYC packets at these `offsets` in [`packets`](Self::packets).
+    /// Whether a run is likely to get past the next visit to the kernel.
     #[inline]
-    pub(super) fn time_after<'a>(&mut self, offsets: impl IntoIterator<Item = &'a u16>) -> Elapsed {
-        let mut timing = self.cursor.timing();
-        for offset in offsets.into_iter().map(|&offset| usize::from(offset)) {
-            // Splitting has checked the packet, and neither kind can fail.
-            if let Ok((packet, _)) = Parser::default().parse(&self.cursor.packets().0[offset..]) {
-                let _ = timing.update(&packet, false);
-            }
-            if self.alarm.is_due(timing.stamp().ticks) {
-                return Elapsed::AlarmAt(offset);
-            }
-        }
-        Elapsed::Until(timing)
+    pub(super) fn expects_to_pass_visits(&self) -> bool {
+        self.alarm.expects_to_pass_visits()
     }
 
-    /// Moves over what a run followed. `timing` is the time at the end of its batch.
+    #[inline]
+    pub(super) fn has_skl014(&self) -> bool {
+        walker::has_skl014(self.cursor.config())
+    }
+
+    /// Follows the time through `batch`, which lies at the front of [`packets`](Self::packets), and
+    /// begins the `marks` of its run.
+    #[inline]
+    pub(super) fn read_clocks(
+        &mut self,
+        batch: Timed<'_>,
+        options: &Options,
+        marks: &mut Marks,
+    ) -> Elapsed {
+        let (timing, bounds) = (self.cursor.timing(), self.alarm.bounds(options));
+        marks.read_clocks(timing, self.cursor.packets().0, batch, &bounds, options.marks_time())
+    }
+
+    /// The time after these of the [`packets`](Self::packets).
+    #[inline]
+    pub(super) fn time_after<'a>(
+        &mut self,
+        packets: impl IntoIterator<Item = &'a TimingPacket>,
+    ) -> Timing {
+        let (mut timing, bytes) = (self.cursor.timing(), self.cursor.packets().0);
+        packets
+            .into_iter()
+            .for_each(|packet| marks::pass_packet(&mut timing, bytes, packet.offset));
+        timing
+    }
+
+    /// Completes the `marks` of a run from `start` that has used so many `branches`, and takes them
+    /// as yielded.
+    #[inline]
+    pub(super) fn finish_marks(
+        &mut self,
+        marks: &mut Marks,
+        (start, branches): (&RunStart, u16),
+        events: &[BatchEvent],
+        transitions: &[Transition],
+        cache: &Cache,
+    ) {
+        marks.complete(start.position.offset, branches, events, self.alarm.last_reported());
+        self.alarm.set_reported(marks.reported(transitions, cache.paths()));
+        self.alarm.count_marked(events.len());
+        self.event_ticks = marks.event_ticks().unwrap_or(self.event_ticks);
+    }
+
+    /// Moves over what a run followed. `timing` is the time after the bytes that are
+    /// [skipped](RunOutcome::skipped).
     #[inline]
     pub(super) fn finish_run(&mut self, outcome: &RunOutcome, timing: Timing) -> Option<Run> {
-        let followed = match *outcome {
+        match *outcome {
             RunOutcome::Complete(end) => {
-                self.cursor.skip_packets(end.size, end.last_ip, timing);
+                self.cursor.skip_packets(end.at, timing);
                 self.walker.finish_packet(&mut self.cursor);
-                Some(end.followed)
             }
-            RunOutcome::Partial { followed, bits, tips } => {
+            RunOutcome::Partial { last_event, bits, tips, .. } => {
+                if let Some(end) = last_event {
+                    self.cursor.skip_packets(end, timing);
+                    self.walker.finish_event(&mut self.cursor);
+                }
                 self.walker.skip_branches(bits, tips, &mut self.cursor);
-                Some(followed)
             }
-            RunOutcome::NoProgress => None,
-        };
+            RunOutcome::NoProgress => {}
+        }
         if !matches!(outcome, RunOutcome::Complete(_)) {
             // Another run would fail at the same branch.
             self.runs_from = self.cursor.consumed() + 1;
         }
-        let followed = followed?;
+        let followed = outcome.followed()?;
         self.walker.resume_after(followed.last_block, followed.ip);
         Some(Run { count: followed.instructions })
     }
-}
-
-/// How time passes in a batch.
-pub(super) enum Elapsed {
-    /// This is the time at its end.
-    Until(Timing),
-    /// The packet at this offset rings the alarm, so a run must end before it.
-    AlarmAt(usize),
 }
 
 /// For working ahead.
@@ -328,7 +381,7 @@ impl Stream {
         let config = self.cursor.config();
         let reader = PacketReader::new(trace, config.errata).scout();
         let stream = Self::within(reader, config, self.image().clone(), range);
-        Self { image_hint: self.image_hint.clone(), ..stream }
+        Self { image_hint: self.image_hint.clone(), alarm: self.alarm.fork(), ..stream }
     }
 
     /// Turns to the image that the [hint](Self::with_image_hint) gives for the present time.

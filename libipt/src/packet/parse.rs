@@ -36,6 +36,20 @@ impl Parser {
         self.parse_plain(input)
     }
 
+    /// Parses the packet at the front of `input`, which is known to be a whole MTC or CYC.
+    #[inline(always)]
+    pub(crate) fn parse_mtc_or_cyc(input: &[u8]) -> Packet {
+        match *input {
+            [0x59, mtc, ..] => Packet::Mtc(mtc),
+            // Whether a CYC has one byte or two is hard to predict.
+            [first, second, ..] if first >> 2 & second & 1 == 0 => {
+                let high = u64::from(second >> 1) * u64::from(first >> 2 & 1);
+                Packet::Cyc(u64::from(first >> 3) | high << 5)
+            }
+            _ => Self::default().parse_cyc(input).map_or(Packet::Pad, |(packet, _)| packet),
+        }
+    }
+
     pub(crate) fn errata(&self) -> Errata {
         self.errata
     }
@@ -82,7 +96,7 @@ impl Parser {
         Ok((packet, size))
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_cyc(&self, input: &[u8]) -> Parsed {
         let mut cycles = u64::from(input[0] >> 3);
         let mut more = input[0] & 4 != 0;

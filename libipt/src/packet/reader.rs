@@ -121,6 +121,28 @@ impl PacketReader {
         self.offset
     }
 
+    /// Passes MTC, CYC and PAD packets, and shows each to `take`. While tracing is off
+    /// there can be thousands in a row. It may leave the last few of a window.
+    #[inline]
+    pub(crate) fn skip_timing(&mut self, mut take: impl FnMut(Packet)) {
+        let (mut parser, mut size) = (self.parser, 0);
+        let bytes = self.buffered();
+        while let Some(input) = bytes[size..].first_chunk::<MAX_PACKET_SIZE>() {
+            let (packet, more) = match input[0] {
+                0x00 => (Packet::Pad, 1),
+                0x59 => (Packet::Mtc(input[1]), 2),
+                first if first & 3 != 3 => break,
+                _ => match parser.parse(input) {
+                    Ok((packet @ Packet::Cyc(_), size)) => (packet, size),
+                    _ => break,
+                },
+            };
+            take(packet);
+            size += more;
+        }
+        self.offset += size as u64;
+    }
+
     /// The parser's state at the next packet.
     pub fn parser(&self) -> Parser {
         self.parser

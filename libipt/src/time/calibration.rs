@@ -32,7 +32,7 @@ impl Calibration {
     ///
     /// # Errors
     /// The packet could not be used. The calibration is still usable.
-    #[inline]
+    #[inline(always)]
     pub fn update(
         &mut self,
         packet: &Packet,

@@ -50,7 +50,7 @@ impl Clock {
     ///
     /// # Errors
     /// The packet could not be used, and the time stays. The clock is still usable.
-    #[inline]
+    #[inline(always)]
     pub fn update(
         &mut self,
         packet: &Packet,
@@ -116,7 +116,7 @@ impl Clock {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn cyc(
         &mut self,
         mut cycles: u64,

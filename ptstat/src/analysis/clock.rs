@@ -25,10 +25,12 @@ impl Scale {
         }
     }
 
+    #[inline]
     pub(crate) fn unit(self) -> TimeUnit {
         if matches!(self, Self::Unknown) { TimeUnit::Ticks } else { TimeUnit::Nanoseconds }
     }
 
+    #[inline]
     pub(crate) fn time(self, tsc: u64) -> u64 {
         match self {
             Self::Recorded(timebase) => timebase.nanoseconds(tsc),
@@ -45,33 +47,54 @@ impl Scale {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Clock {
     tsc: Option<u64>,
+    /// That on the [`Scale`].
+    now: u64,
     cycles: u64,
     /// Time and cycles count only from a point at which tracing was on.
-    pub(crate) is_running: bool,
+    is_running: bool,
     owed_time: u64,
     owed_cycles: u64,
     pub(crate) last: Option<Op>,
 }
 
 impl Clock {
-    /// Moves on to `tsc`. Returns whether that was a jump, which no code is charged for.
-    pub(crate) fn advance(&mut self, tsc: u64, scale: Scale) -> bool {
-        match self.tsc.filter(|_| self.is_running) {
-            Some(before) if before <= tsc => {
-                let passed = scale.time(tsc).saturating_sub(scale.time(before));
-                self.owed_time = self.owed_time.saturating_add(passed);
-                self.tsc = Some(tsc);
-                false
-            }
-            Some(before) if before - tsc <= LARGEST_CORRECTION => false,
-            _ => {
-                self.tsc = Some(tsc);
-                true
-            }
+    /// Whether `tsc` would be a jump, which no code is charged for.
+    #[inline]
+    pub(crate) fn would_jump(&self, tsc: u64) -> bool {
+        let before = self.tsc.filter(|_| self.is_running);
+        before.is_none_or(|before| before.saturating_sub(tsc) > LARGEST_CORRECTION)
+    }
+
+    /// Moves on to `tsc`, which is the time `now`. Returns whether that was a jump.
+    #[inline]
+    pub(crate) fn advance(&mut self, tsc: u64, now: u64) -> bool {
+        let is_jump = self.would_jump(tsc);
+        if is_jump || Some(tsc) >= self.tsc {
+            let passed = if is_jump { 0 } else { now.saturating_sub(self.now) };
+            self.owed_time = self.owed_time.saturating_add(passed);
+            self.tsc = Some(tsc);
+            self.now = now;
+        }
+        is_jump
+    }
+
+    #[inline]
+    pub(crate) fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// Tracing `is_on` or off after a step.
+    #[inline]
+    pub(crate) fn set_running(&mut self, is_on: bool) {
+        if is_on {
+            self.is_running = true;
+        } else {
+            self.stop();
         }
     }
 
     /// Takes in the stream's sum of cycles.
+    #[inline]
     pub(crate) fn count(&mut self, cycles: u64) {
         let passed = cycles.saturating_sub(std::mem::replace(&mut self.cycles, cycles));
         if self.is_running {
@@ -79,15 +102,18 @@ impl Clock {
         }
     }
 
+    #[inline]
     pub(crate) fn is_owed(&self) -> bool {
         self.owed_time != 0 || self.owed_cycles != 0
     }
 
+    #[inline]
     fn now(&self, scale: Scale) -> Option<(u64, TimeUnit)> {
-        self.tsc.map(|tsc| (scale.time(tsc), scale.unit()))
+        self.tsc.map(|_| (self.now, scale.unit()))
     }
 
     /// The time now, and the time and cycles that are owed.
+    #[inline]
     pub(crate) fn take(&mut self, scale: Scale) -> (Option<(u64, TimeUnit)>, u64, u64) {
         let (time, cycles) = (&mut self.owed_time, &mut self.owed_cycles);
         let (time, cycles) = (std::mem::take(time), std::mem::take(cycles));
@@ -105,6 +131,6 @@ impl Clock {
 
     /// Stops the clocks where tracing stops or trace is missing.
     pub(crate) fn stop(&mut self) {
-        *self = Self { tsc: self.tsc, cycles: self.cycles, ..Self::default() };
+        *self = Self { tsc: self.tsc, now: self.now, cycles: self.cycles, ..Self::default() };
     }
 }

@@ -10,7 +10,7 @@ use crate::analysis::{
 };
 use libipt::{
     event::{Event, EventKind},
-    flow::{Block, Step, Transition},
+    flow::{Block, Mark, MarkKind, Step},
 };
 use libipt_recording::{
     Context, Item, Loss, Reader,
@@ -59,7 +59,16 @@ pub(crate) struct Driver {
     /// The stream and thread of the last item.
     current: Option<(Option<Source>, ThreadKey)>,
     stream: StreamState,
+    /// Those of the part of a run that has not been shown yet.
+    charges: Vec<Charge>,
     other_streams: FxHashMap<Option<Source>, StreamState>,
+}
+
+/// A place in a run: before this block of this transition.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Position {
+    transition: usize,
+    block: usize,
 }
 
 /// The analysis and what it is shown, for the length of one item.
@@ -89,6 +98,7 @@ impl Driver {
             last_names: names.collect(),
             current: None,
             stream: StreamState::default(),
+            charges: Vec::new(),
             other_streams: FxHashMap::default(),
         }
     }
@@ -142,23 +152,22 @@ impl Driver {
         }
         match step {
             Step::Block(block) => self.block(&block, consumer),
-            Step::Run(_) => self.run(decoder.transitions(), consumer),
-            Step::Event(event) => self.event(&event, consumer),
+            Step::Run(_) => self.run(consumer),
+            Step::Event(event) => self.event(&event, decoder.stream().is_enabled(), consumer),
             Step::Time(tsc) => self.pass_time(tsc, consumer),
             _ => self.charge(consumer),
         }
         if self.scale.is_some() {
-            let stream = decoder.stream();
-            let clock = &mut self.stream.clock;
-            if stream.is_enabled() {
-                clock.is_running = true;
-            } else {
-                clock.stop();
-            }
-            if let Some(cycles) = stream.cycles() {
-                self.findings.has_cycles = true;
-                clock.count(cycles);
-            }
+            self.stream.clock.set_running(decoder.stream().is_enabled());
+            self.count_cycles(decoder.stream().cycles());
+        }
+    }
+
+    #[inline]
+    fn count_cycles(&mut self, cycles: Option<u64>) {
+        if let Some(cycles) = cycles {
+            self.findings.has_cycles = true;
+            self.stream.clock.count(cycles);
         }
     }
 
@@ -173,20 +182,116 @@ impl Driver {
         }
     }
 
+    /// Shows the last run in parts, each up to an event.
     #[inline]
-    fn run<A: Analysis>(&mut self, transitions: &[Transition], consumer: &mut Consumer<'_, A>) {
+    fn run<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
-        let charge = self.scale.filter(|_| self.stream.clock.is_owed()).map(|scale| {
-            let (now, time, cycles) = self.stream.clock.take(scale);
-            Charge { transition: 0, block: 0, now, time, cycles }
-        });
-        self.with_env(consumer, |analysis, env| {
-            analysis.timed_run(transitions, charge.as_slice(), env);
-        });
-        if self.scale.is_some() {
-            let last = transitions.iter().rev().find_map(|&it| decoder.blocks(it).last());
-            last.inspect(|block| self.note_last(block, consumer.reader));
+        let mut shown = Position::default();
+        self.note_charge(shown, shown);
+        if self.scale.is_some() || consumer.analysis.wants_events() {
+            decoder.marks().for_each(|mark| self.mark(mark, &mut shown, consumer));
         }
+        let end = Position { transition: decoder.transitions().len(), block: 0 };
+        self.show_up_to(end, &mut shown, consumer);
+    }
+
+    /// Does for a mark what [`step`](Self::step) does for the step that it stands for.
+    #[inline(always)]
+    fn mark<A: Analysis>(
+        &mut self,
+        mark: Mark,
+        shown: &mut Position,
+        consumer: &mut Consumer<'_, A>,
+    ) {
+        let here = Position { transition: mark.transition, block: mark.block };
+        if self.scale.is_some() {
+            self.count_cycles(mark.cycles);
+        }
+        match mark.kind {
+            MarkKind::Time(tsc) if self.stream.clock.would_jump(tsc) => {
+                self.show_up_to(here, shown, consumer);
+                self.pass_time(tsc, consumer);
+            }
+            MarkKind::Time(tsc) => self.pass_time(tsc, consumer),
+            MarkKind::Event(event) => {
+                use EventKind::{AsyncDisabled, Disabled};
+                let is_on = !matches!(event.kind(), Disabled | AsyncDisabled { .. });
+                self.show_up_to(here, shown, consumer);
+                self.event(&event, is_on, consumer);
+                if self.scale.is_some() {
+                    self.stream.clock.set_running(is_on);
+                }
+                return;
+            }
+            _ => {}
+        }
+        self.note_charge(here, *shown);
+    }
+
+    /// Charges what the clock is owed to the block at `place` of a run that is `shown` so far.
+    #[inline(always)]
+    fn note_charge(&mut self, place: Position, shown: Position) {
+        if let Some(scale) = self.scale.filter(|_| self.stream.clock.is_owed()) {
+            let (now, time, cycles) = self.stream.clock.take(scale);
+            let transition = place.transition - shown.transition;
+            self.charges.push(Charge { transition, block: place.block, now, time, cycles });
+        }
+    }
+
+    /// Shows the last run from where it is `shown` to `end`, with the charges that have been noted.
+    #[inline]
+    fn show_up_to<A: Analysis>(
+        &mut self,
+        end: Position,
+        shown: &mut Position,
+        consumer: &mut Consumer<'_, A>,
+    ) {
+        let start = std::mem::replace(shown, end);
+        if start == end {
+            return;
+        }
+        let decoder = consumer.reader.decoder();
+        let transitions = &decoder.transitions()[start.transition..];
+        let mut charges = std::mem::take(&mut self.charges);
+        let last = if start.block == 0 && end.block == 0 {
+            let transitions = &transitions[..end.transition - start.transition];
+            self.with_env(consumer, |analysis, env| match &charges[..] {
+                [] => analysis.run(transitions, env),
+                charges => analysis.timed_run(transitions, charges, env),
+            });
+            let last = transitions.last().filter(|_| self.scale.is_some());
+            last.and_then(|&last| decoder.blocks(last).last())
+        } else {
+            self.show_blocks(start, end, &charges, consumer)
+        };
+        last.inspect(|block| self.note_last(block, consumer.reader));
+        charges.clear();
+        self.charges = charges;
+    }
+
+    /// The same block by block, for where the clock jumps inside a transition. Returns the last.
+    #[cold]
+    fn show_blocks<A: Analysis>(
+        &mut self,
+        start: Position,
+        end: Position,
+        charges: &[Charge],
+        consumer: &mut Consumer<'_, A>,
+    ) -> Option<Block> {
+        let decoder = consumer.reader.decoder();
+        let (mut charges, mut last) = (charges.iter().peekable(), None);
+        let transitions = decoder.transitions().iter().enumerate();
+        for (transition, &id) in transitions.take(end.transition + 1).skip(start.transition) {
+            for (index, block) in decoder.blocks(id).enumerate() {
+                if (start..end).contains(&Position { transition, block: index }) {
+                    let place = (transition - start.transition, index);
+                    let charge = charges.next_if(|it| (it.transition, it.block) == place);
+                    self.with_env(consumer, |it, env| it.timed_block(&block, charge, env));
+                    last = Some(block);
+                }
+            }
+        }
+        last
     }
 
     fn note_last(&mut self, block: &Block, reader: &Reader) {
@@ -195,13 +300,13 @@ impl Driver {
         }
     }
 
-    fn event<A: Analysis>(&mut self, event: &Event, consumer: &mut Consumer<'_, A>) {
+    /// After `event`, tracing `is_on` or off.
+    fn event<A: Analysis>(&mut self, event: &Event, is_on: bool, consumer: &mut Consumer<'_, A>) {
         let is_overflow = event.kind() == EventKind::Overflow;
         if is_overflow {
             self.lose(Loss::Overflow, consumer);
         }
-        let is_traced =
-            self.stream.clock.is_running || consumer.reader.decoder().stream().is_enabled();
+        let is_traced = self.stream.clock.is_running() || is_on;
         if let Some(tsc) = event.time().filter(|_| is_traced) {
             self.pass_time(tsc, consumer);
         }
@@ -211,13 +316,14 @@ impl Driver {
         }
     }
 
+    #[inline(always)]
     fn pass_time<A: Analysis>(&mut self, tsc: u64, consumer: &mut Consumer<'_, A>) {
         let Some(scale) = self.scale else { return };
         let now = scale.time(tsc);
         let (first, last) = self.findings.time_span.unwrap_or((now, now));
         self.findings.time_span = Some((first.min(now), last.max(now)));
         self.findings.time_unit = Some(scale.unit());
-        if self.stream.clock.advance(tsc, scale) {
+        if self.stream.clock.advance(tsc, now) {
             self.tell_time(scale, consumer);
         }
     }

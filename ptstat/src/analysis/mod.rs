@@ -78,17 +78,30 @@ pub(crate) trait Analysis {
             let charged = charges[0].transition;
             self.run(&transitions[shown..charged], env);
             for (index, block) in env.decoder.blocks(transitions[charged]).enumerate() {
-                self.block(&block, env);
-                if let Some(&Charge { now, time, cycles, .. }) =
-                    charges.iter().find(|charge| charge.block == index)
-                {
-                    let last = env.code.ops(&block, env.decoder).0.last().copied();
-                    self.elapse(Elapsed { now, time, cycles, last }, env);
-                }
+                self.timed_block(&block, charges.iter().find(|charge| charge.block == index), env);
             }
             shown = charged + 1;
         }
         self.run(&transitions[shown..], env);
+    }
+
+    /// A block of such a run, and its charge if it has one.
+    fn timed_block(&mut self, block: &Block, charge: Option<&Charge>, env: &mut Env<'_>) {
+        self.block(block, env);
+        if let Some(&Charge { now, time, cycles, .. }) = charge {
+            let last = env.code.ops(block, env.decoder).0.last().copied();
+            self.elapse(Elapsed { now, time, cycles, last }, env);
+        }
+    }
+
+    /// If not, it may be shown a thread's code before earlier code of other threads.
+    fn needs_order(&self) -> bool {
+        true
+    }
+
+    /// If not, it may be spared some events.
+    fn wants_events(&self) -> bool {
+        true
     }
 
     /// Something happened that is neither a status update nor an overflow.
@@ -125,6 +138,10 @@ impl<A: Analysis, B: Analysis> Analysis for (A, B) {
     fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
         self.0.timed_run(transitions, charges, env);
         self.1.timed_run(transitions, charges, env);
+    }
+
+    fn wants_events(&self) -> bool {
+        self.0.wants_events() || self.1.wants_events()
     }
 
     fn event(&mut self, event: &Event, env: &mut Env<'_>) {

@@ -42,6 +42,7 @@ impl<'a> Job<'a> {
         let mut request = Request::default();
         request.options.detail = Detail::Transitions;
         request.options.share_code = true;
+        request.options.marks = true;
         // A stale return address would count instructions that never ran.
         request.options.set_recovery(Recovery::Cautious);
         request.options.track_time = clocks;
@@ -72,6 +73,9 @@ impl<'a> Job<'a> {
     /// Shows the whole input to `analysis`, unless that fails before the end.
     pub(crate) fn run(self, analysis: &mut impl Analysis) -> Result<(Code, Findings), Failure> {
         let Self { mut session, mut driver, output, report } = self;
+        if !analysis.needs_order() {
+            session.let_code_lead();
+        }
         loop {
             let Some(item) = session.next(&mut output.borrow_mut(), report) else { break };
             driver.show(&item, session.reader(), analysis);

@@ -95,6 +95,11 @@ impl Accounts {
         self.holes.take_doubt()
     }
 
+    #[inline]
+    pub(super) fn holes(&self) -> &Holes {
+        &self.holes
+    }
+
     /// Counts `item` of `piece`, which must not be code. Returns the gap that comes before it in
     /// its thread, and counts that too.
     #[inline]

@@ -125,6 +125,12 @@ impl Holes {
         }
     }
 
+    /// The time from which code in `context` comes after a gap.
+    #[inline]
+    pub(super) fn next_absence(&self, context: &Context) -> Option<u64> {
+        self.threads.get(&tid(context)?)?.absences.keys().next().copied()
+    }
+
     /// Notes that code runs in `context` from `tsc` on. Returns the gap that comes before it.
     pub(super) fn pass_code(&mut self, context: &Context, tsc: u64) -> Option<Gap> {
         let thread = self.threads.get_mut(&tid(context)?)?;

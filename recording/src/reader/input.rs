@@ -163,9 +163,18 @@ impl Selection {
             && (self.from.unwrap_or(0)..=self.to.unwrap_or(u64::MAX)).contains(&tsc)
     }
 
-    /// The next time after `tsc` at which the window opens or closes.
+    /// The times at which the window opens and closes.
+    fn edges(&self) -> impl Iterator<Item = u64> {
+        [self.from, self.to.and_then(|to| to.checked_add(1))].into_iter().flatten()
+    }
+
+    /// The first edge of the window after `tsc`.
     pub(super) fn next_edge(&self, tsc: u64) -> Option<u64> {
-        let edges = [self.from, self.to.and_then(|to| to.checked_add(1))];
-        edges.into_iter().flatten().filter(|&edge| edge > tsc).min()
+        self.edges().filter(|&edge| edge > tsc).min()
+    }
+
+    /// The last edge of the window up to `tsc`.
+    pub(super) fn last_edge(&self, tsc: u64) -> Option<u64> {
+        self.edges().filter(|&edge| edge <= tsc).max()
     }
 }

@@ -16,6 +16,7 @@ impl Reader {
         let mut options = Options::default();
         options.detail = Detail::Transitions;
         options.share_code = true;
+        options.marks = true;
         let reader = Self::new(input, options, selection);
         Decoder::instructions_from(reader, Self::next_step, Self::decoder)
     }

@@ -4,6 +4,9 @@
 //! while tracing is off, an overflow, an interrupt or a context switch. There it gives way to any
 //! stream that waits at an earlier time. A thread changes CPU only at such points, so it reads in
 //! order.
+//!
+//! With [marks](Options::marks), a run goes through only those events at which nothing would have
+//! happened here.
 
 use super::{
     Input, Item, Selection,
@@ -20,6 +23,7 @@ use crate::{
 };
 use libipt::{
     Bytes,
+    event::EventKind,
     flow::{Decoder, Options, Recovery, Step, Stream},
     image::Image,
 };
@@ -45,6 +49,10 @@ pub(super) struct Merge {
     effects: Option<Effects>,
     accounts: Accounts,
     last: LastItem,
+    /// Runs may go through points at which their stream should give way. It then does after the run.
+    lets_code_lead: bool,
+    /// The latest time of such a point in the last run.
+    overdue_since: Option<u64>,
 }
 
 /// What is known about the last item.
@@ -89,8 +97,15 @@ impl Merge {
             effects: input.sideband().map(Effects::new),
             accounts: Accounts::new(&input, starts),
             last: LastItem { is_selected: true, ..LastItem::default() },
+            lets_code_lead: false,
+            overdue_since: None,
             input,
         }
+    }
+
+    pub(super) fn let_code_lead(&mut self) {
+        // Where a thread has a gap depends on what the other streams have shown by then.
+        self.lets_code_lead = self.accounts.holes().is_empty();
     }
 
     pub(super) fn input(&self) -> &Input {
@@ -158,8 +173,14 @@ impl Merge {
             {
                 return Some(item);
             }
-            let item = if self.is_running {
+            let item = if let Some(now) = self.overdue_since.take() {
+                self.give_way(now, None)
+            } else if self.is_running {
                 match self.decoder.next() {
+                    Some(Ok(step @ Step::Run(_))) if self.options.marks => {
+                        self.follow_marks();
+                        Some(Item::Step(step))
+                    }
                     Some(Ok(step @ (Step::Block(_) | Step::Run(_)))) => Some(Item::Step(step)),
                     Some(Ok(step)) => self.follow(step),
                     Some(Err(error)) => Some(self.fail(error)),
@@ -167,7 +188,9 @@ impl Merge {
                 }
             } else {
                 let next = self.queue.pop()?;
-                self.turn_to(next).2
+                let item = self.turn_to(next).2;
+                self.catch_up();
+                item
             };
             if item.is_some() {
                 return item;
@@ -193,13 +216,13 @@ impl Merge {
     }
 
     /// Gives the decoder to the `next` stream. Returns the piece and the stream that had it, and
-    /// the step at which the next gave way.
+    /// the step at which the next gave way. The caller must [catch up](Self::catch_up).
     fn turn_to(&mut self, next: Waiting) -> (OpenPiece, Stream, Option<Item>) {
         let (piece, stream, item) = match next {
             Waiting::Parked(parked) => {
-                let Parked { piece, stream, step, step_offset } = *parked;
-                self.last.earlier_step_offset = Some(step_offset);
-                (piece, stream, Some(Item::Step(step)))
+                let Parked { piece, stream, step } = *parked;
+                self.last.earlier_step_offset = step.map(|(_, offset)| offset);
+                (piece, stream, step.map(|(step, _)| Item::Step(step)))
             }
             Waiting::New { stream, start, now } => {
                 let (piece, stream) = self.open(stream, start, now);
@@ -210,7 +233,6 @@ impl Merge {
         self.last.could_give_way = true;
         let last_piece = std::mem::replace(&mut self.piece, piece);
         let last_stream = self.decoder.swap_stream(stream);
-        self.catch_up();
         (last_piece, last_stream, item)
     }
 
@@ -264,17 +286,46 @@ impl Merge {
             _ => return Some(Item::Step(step)),
         };
         self.catch_up();
-        let offset = self.decoder.stream().offset();
-        if self.last.could_give_way
-            && let Some(rank) = self.queue.rank_behind_first(&mut self.piece, offset)
-            && let Some(next) = self.queue.pop()
-        {
-            let step_offset = self.decoder.step_offset();
-            let (piece, stream, item) = self.turn_to(next);
-            self.queue.park(rank, Parked { piece, stream, step, step_offset });
-            return item;
+        if !self.last.could_give_way {
+            return Some(Item::Step(step));
         }
-        Some(Item::Step(step))
+        self.give_way(self.piece.follower.now(), Some(step))
+    }
+
+    /// Follows the time through the marks of a run.
+    #[inline]
+    fn follow_marks(&mut self) {
+        let piece = &mut self.piece;
+        for event in self.decoder.marked_events() {
+            piece.causes.pass(&event, true);
+            let is_visit = match event.kind() {
+                // A disable belongs to the code before it, however late its time stamp.
+                EventKind::Disabled | EventKind::AsyncDisabled { .. } => continue,
+                EventKind::PtWrite { .. } => false,
+                _ => true,
+            };
+            event.time().inspect(|&now| piece.follower.pass_mark(now));
+            if is_visit && self.lets_code_lead {
+                self.overdue_since = self.overdue_since.max(Some(piece.follower.now()));
+            }
+        }
+        self.decoder.marked_time().inspect(|&now| piece.follower.pass_mark(now));
+    }
+
+    /// Turns to another stream if one waits at an earlier time than `now`. Returns the item that
+    /// comes next: without such a stream, the `step` that has been taken and not yet yielded.
+    #[inline]
+    fn give_way(&mut self, now: u64, step: Option<Step>) -> Option<Item> {
+        let offset = self.decoder.stream().offset();
+        let Some(rank) = self.queue.rank_behind_first(&mut self.piece, offset, now) else {
+            return step.map(Item::Step);
+        };
+        let next = self.queue.pop().expect("a stream ranks before this one");
+        let step = step.map(|step| (step, self.decoder.step_offset()));
+        let (piece, stream, item) = self.turn_to(next);
+        self.queue.park(rank, Parked { piece, stream, step });
+        self.catch_up();
+        item
     }
 
     /// Gives the decoder the piece's image, applies the selection to its time, and sets the alarm
@@ -286,7 +337,26 @@ impl Merge {
         let (view, now) = (self.piece.follower.view(), self.piece.follower.now());
         let pid = self.effects.as_ref().and_then(Effects::current).map(|(pid, _)| pid);
         self.last.is_selected = self.selection.includes(&view.context, pid, now);
-        self.decoder.wake_at(view.until.into_iter().chain(self.selection.next_edge(now)).min());
+        let absence = self.options.marks.then(|| self.accounts.holes().next_absence(&view.context));
+        let absence = absence.flatten();
+        // A gap is listed at the first event after it, or at the first time that is reported.
+        let gap = absence.filter(|&tsc| self.options.report_time && tsc > now);
+        let changes = [view.until, self.selection.next_edge(now), gap];
+        self.decoder.wake_at(changes.into_iter().flatten().min());
+        if self.options.marks {
+            self.limit_marks(absence);
+        }
+    }
+
+    /// Keeps the events of runs to the times at which they would change nothing.
+    fn limit_marks(&mut self, next_absence: Option<u64>) {
+        let (steady, now) = (self.piece.follower.steady_times(), self.piece.follower.now());
+        let start = steady.start.max(self.selection.last_edge(now).unwrap_or(0));
+        let turn_ends = self.queue.turn_ends(self.piece.stream).filter(|_| !self.lets_code_lead);
+        let end = [turn_ends, next_absence].into_iter().flatten().fold(steady.end, u64::min);
+        // Sideband records take effect at events.
+        let is_open = now < end && self.effects.is_none();
+        self.decoder.limit_marks(start..if is_open { end } else { 0 });
     }
 
     fn fail(&mut self, error: libipt::Error) -> Item {

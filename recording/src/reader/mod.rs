@@ -89,13 +89,15 @@ impl Reader {
     /// The trace is in a pipe; [`spool`](crate::spool) it first.
     pub fn last(
         input: &Input,
-        options: Options,
+        mut options: Options,
         selection: &Selection,
         count: u64,
     ) -> Result<(Self, u64), Error> {
         if input.size().is_none() {
             return Err(Error::Io(std::io::ErrorKind::NotSeekable.into()));
         }
+        // The search for a start must see every event.
+        options.marks = false;
         let (starts, before) = tail::find(input, options, selection, count);
         let mut reader = Self::at(input, options, selection, &starts);
         let Some(mut before) = before else { return Ok((reader, 0)) };
@@ -109,6 +111,13 @@ impl Reader {
         }
         reader.merge.forget_losses();
         Ok((reader, before))
+    }
+
+    /// For a caller who only adds code up: with [`Options::marks`], a run may come before earlier
+    /// items of other threads. All else keeps its order. To be called before the first item.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn let_code_lead(&mut self) {
+        self.merge.let_code_lead();
     }
 
     /// The decoder, to look into the last step and to ask its [stream](Decoder::stream).

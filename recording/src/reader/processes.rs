@@ -19,7 +19,7 @@ use libipt::{
     event::{Event, EventKind},
     image::Image,
 };
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// The thread and the mappings of one stream, from some time on.
 #[derive(Clone, Default)]
@@ -28,6 +28,8 @@ pub(super) struct View {
     pub(super) space: CodeSpace,
     pub(super) generation: Option<GenerationId>,
     parts: Parts,
+    /// The TSC for which this was worked out.
+    since: u64,
     /// The TSC at which this may change.
     pub(super) until: Option<u64>,
 }
@@ -116,6 +118,7 @@ impl Schedule {
             space,
             parts,
             generation: generations.first().map(|entry| entry.1),
+            since: tsc,
             until: changes.into_iter().flatten().min(),
         }
     }
@@ -168,6 +171,22 @@ impl Follower {
         self.is_on
     }
 
+    /// The times at which neither the time nor a visit to the kernel changes the view, as long as
+    /// tracing starts again in code that it has.
+    #[inline]
+    pub(super) fn steady_times(&self) -> Range<u64> {
+        let Some(schedule) = &self.schedule else { return 0..u64::MAX };
+        let earliest = |turn| schedule.turns().get(turn).map(|it| it.earliest);
+        let end = self.view.until.into_iter().chain(earliest(self.turn + 1)).min();
+        self.view.since.max(earliest(self.turn).unwrap_or(0))..end.unwrap_or(u64::MAX)
+    }
+
+    /// A run has come to `now`, which is one of the [steady times](Self::steady_times).
+    #[inline]
+    pub(super) fn pass_mark(&mut self, now: u64) {
+        self.now = now;
+    }
+
     /// Takes the space that sideband files have led to.
     pub(super) fn set_space(&mut self, space: &CodeSpace) {
         if !space.is_same_version(&self.view.space) {
@@ -211,13 +230,14 @@ impl Follower {
 
     /// Time has passed while tracing is on. Returns whether the thread has changed.
     pub(super) fn pass_time(&mut self, now: u64) -> bool {
-        let (before, turn) = (std::mem::replace(&mut self.now, now), self.turn);
-        let is_outdated = now < before || self.view.until.is_some_and(|until| until <= now);
+        self.now = now;
+        let (is_earlier, turn) = (now < self.view.since, self.turn);
+        let is_outdated = is_earlier || self.view.until.is_some_and(|until| until <= now);
         let Some(turns) = self.schedule.as_ref().filter(|_| is_outdated).map(Schedule::turns)
         else {
             return false;
         };
-        let latest_possible = if now < before { turns.entered_at(now) } else { usize::MAX };
+        let latest_possible = if is_earlier { turns.entered_at(now) } else { usize::MAX };
         self.begin_turn_by_time(turn.max(turns.begun_by(now)).min(latest_possible), now);
         self.look(None);
         turn != self.turn
@@ -241,11 +261,11 @@ impl Follower {
 
     /// Tracing is off or about to start at `entry`, or the page tables change.
     fn enter(&mut self, now: u64, entry: Option<u64>) {
-        let before = std::mem::replace(&mut self.now, now);
+        self.now = now;
         let Some(schedule) = &self.schedule else { return };
         let turn = schedule.turns().entered_at(now);
         let holds = turn == self.turn
-            && (before..self.view.until.unwrap_or(u64::MAX)).contains(&now)
+            && (self.view.since..self.view.until.unwrap_or(u64::MAX)).contains(&now)
             && entry.is_none_or(|ip| self.view.space.maps(ip));
         if !holds {
             self.begin_turn_by_time(turn, 0);

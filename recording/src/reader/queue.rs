@@ -23,12 +23,12 @@ pub(super) struct OpenPiece {
     pub(super) next_psb: Option<(u64, Option<u64>)>,
 }
 
-/// A piece that has given way, with the step at which it did.
+/// A piece that has given way.
 pub(super) struct Parked {
     pub(super) piece: OpenPiece,
     pub(super) stream: Stream,
-    pub(super) step: Step,
-    pub(super) step_offset: u64,
+    /// The step at which it did and the offset of that, unless it has been yielded.
+    pub(super) step: Option<(Step, u64)>,
 }
 
 pub(super) enum Waiting {
@@ -104,10 +104,23 @@ impl Queue {
         next
     }
 
-    /// The rank with which `piece`, read up to `offset`, must wait; `None` if it is still first.
+    /// The time from which `stream` may have to give way.
     #[inline]
-    pub(super) fn rank_behind_first(&self, piece: &mut OpenPiece, offset: u64) -> Option<Rank> {
-        let (Reverse(first), now) = (*self.ranks.peek()?, piece.follower.now());
+    pub(super) fn turn_ends(&self, stream: usize) -> Option<u64> {
+        let &Reverse((time, first)) = self.ranks.peek()?;
+        Some(time.saturating_add((stream < first).into()))
+    }
+
+    /// The rank with which `piece` must wait, read up to `offset` and the time `now`. `None` if it is
+    /// still first.
+    #[inline]
+    pub(super) fn rank_behind_first(
+        &self,
+        piece: &mut OpenPiece,
+        offset: u64,
+        now: u64,
+    ) -> Option<Rank> {
+        let Reverse(first) = *self.ranks.peek()?;
         if (now, piece.stream) < first {
             return None;
         }

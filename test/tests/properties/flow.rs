@@ -98,8 +98,8 @@ fn assert_agreement(case: &Case, variants: &[Variant]) -> Covered {
 fn usual_and_random_variants(rng: &mut Rng) -> [Variant; 4] {
     let [listed, counted] = [Detail::Transitions, Detail::Counts].map(Variant::plain);
     [
-        listed,
-        Variant { portable: rng.bool(), ..counted },
+        Variant { marks: rng.bool(), ..listed },
+        Variant { portable: rng.bool(), marks: rng.bool(), ..counted },
         Variant::random(rng),
         Variant::random(rng),
     ]
@@ -133,6 +133,70 @@ fn fast_loop_and_walker_agree_on_damaged_input() {
         errors += assert_agreement(&case, &usual_and_random_variants(rng)).errors;
     });
     assert!(errors > 0);
+}
+
+/// A run that is full of events and timing packets, and has few that end a run.
+fn eventful_run(rng: &mut Rng, length: usize) -> Generated {
+    let knobs = Knobs {
+        ptwrite: true,
+        interrupts: true,
+        disable: true,
+        tsc: true,
+        mtc: true,
+        mode_switches: false,
+        transactions: false,
+        overflow: false,
+        split_sections: false,
+        psb_period: 16_384,
+        ..Knobs::random(rng, length)
+    };
+    generate(rng.u64(..), &knobs)
+}
+
+#[test]
+fn runs_go_through_events_and_mark_them_where_the_walker_has_them() {
+    let (mut events, mut marked, mut times) = (0, 0, 0);
+    for_seeds(150, |rng| {
+        let run = eventful_run(rng, 20_000);
+        let mut case = Case::new(run.trace.clone(), run.config.clone(), run.image());
+        case.options.report_time = rng.bool();
+        let variants = usual_and_random_variants(rng).map(|it| Variant { marks: true, ..it });
+        let covered = assert_agreement(&case, &variants);
+        assert_eq!((covered.instructions, covered.errors), (run.addresses.len() as u64, 0));
+        events += covered.events;
+        marked += covered.marked.0;
+        times += covered.marked.1;
+    });
+    // One visit in four has a CBR packet, which ends a run.
+    assert!(marked > events / 2 && times > 0, "{marked} of {events} events, {times} times");
+}
+
+#[test]
+fn marks_agree_with_the_walker_on_damaged_input() {
+    let mut errors = 0;
+    for_seeds(300, |rng| {
+        let (run, faults) = (eventful_run(rng, 10_000), rng.usize(..10));
+        let case = Case { has_marks: true, ..case_of(rng, run, faults) };
+        let variants = usual_and_random_variants(rng).map(|it| Variant { marks: true, ..it });
+        errors += assert_agreement(&case, &variants).errors;
+    });
+    assert!(errors > 0);
+}
+
+#[test]
+fn runs_with_marks_are_decoded_ahead() {
+    let mut from_workers = 0;
+    for_seeds(4, |rng| {
+        let run = eventful_run(rng, 1_500_000);
+        let mut case = Case::new(run.trace.clone(), run.config.clone(), run.image());
+        case.options.report_time = true;
+        let alone = Variant { marks: true, ..Variant::plain(Detail::Transitions) };
+        let with_workers = Variant { threads: 3, share_code: rng.bool(), ..alone };
+        let stats = assert_agreement(&case, &[alone, with_workers]).stats;
+        assert!(stats[0].runs_prefetched > 0, "{stats:?}");
+        from_workers += stats[1].runs_from_workers;
+    });
+    assert!(from_workers > 0);
 }
 
 #[test]

@@ -13,8 +13,8 @@ const MAX_OVERRUN: u64 = 1 << 20;
 #[derive(Debug)]
 pub(super) struct Job {
     chunk: u64,
-    /// At the start of the chunk, until a lane takes it.
-    stream: Mutex<Option<Stream>>,
+    /// A stream at the start of the chunk and room for its runs, until a lane takes them.
+    start: Mutex<Option<(Stream, Prefetched)>>,
     result: Mutex<Option<Prefetched>>,
     done: Condvar,
 }
@@ -23,12 +23,12 @@ impl Job {
     /// The job for chunk number `chunk` of `stream`, unless the trace ends before that.
     ///
     /// This waits until a pipe has delivered the chunk, so that no worker ever has to.
-    pub(super) fn new(stream: &Stream, chunk: u64) -> Option<Arc<Self>> {
+    pub(super) fn new(stream: &Stream, chunk: u64, room: Prefetched) -> Option<Arc<Self>> {
         let range = chunk * CHUNK_SIZE..(chunk + 1) * CHUNK_SIZE;
         let trace = stream.trace().received(range.start..range.end + CHUNK_SIZE);
         (trace.size()? > range.start).then(|| {
-            let stream = Mutex::new(Some(stream.fork(trace, range)));
-            Arc::new(Self { chunk, stream, result: Mutex::new(None), done: Condvar::new() })
+            let start = Mutex::new(Some((stream.fork(trace, range), room)));
+            Arc::new(Self { chunk, start, result: Mutex::new(None), done: Condvar::new() })
         })
     }
 
@@ -57,8 +57,8 @@ pub(super) struct Claim {
 impl Claim {
     /// `None` if the job has been claimed before.
     pub(super) fn new(job: Arc<Job>) -> Option<Self> {
-        let stream = lock(&job.stream).take()?;
-        Some(Self { job, stream, prefetched: Prefetched::default() })
+        let (stream, prefetched) = lock(&job.start).take()?;
+        Some(Self { job, stream, prefetched })
     }
 
     /// Whether the stream has left the chunk.

@@ -6,7 +6,7 @@ use crate::flow::{
     cache::Cache,
     fast::{self, Track},
     run::{RunOutcome, RunStart},
-    stream::{Elapsed, Turn},
+    stream::Turn,
 };
 
 /// How many chunks a thread decodes side by side: enough to hide a load from the L3 cache.
@@ -16,7 +16,9 @@ pub(super) const LANES: usize = 4;
 pub(super) struct Lanes {
     /// Each is in the middle of a run.
     lanes: Vec<Lane>,
-    spare_tracks: Vec<Box<Track>>,
+    /// One for each lane, and then spare ones.
+    #[allow(clippy::vec_box, reason = "they are large, and change places")]
+    tracks: Vec<Box<Track>>,
     /// The graph's version when all lanes were last found to fit it.
     checked_at: u64,
     /// Only a worker has one.
@@ -26,7 +28,6 @@ pub(super) struct Lanes {
 #[derive(Debug)]
 struct Lane {
     claim: Claim,
-    track: Box<Track>,
     start: Option<RunStart>,
     /// How many blocks the cache had replaced when the run began.
     blocks_replaced: u64,
@@ -50,25 +51,26 @@ impl Lanes {
             && let Some(mut claim) = claim()
         {
             claim.stream.adopt(cache.options());
-            let track = self.spare_tracks.pop().unwrap_or_default();
-            let mut lane = Lane { claim, track, start: None, blocks_replaced: 0 };
-            if !lane.begin_run(cache) {
-                self.retire(lane, cache);
+            let index = self.lanes.len();
+            if self.tracks.len() == index {
+                self.tracks.push(Box::default());
+            }
+            self.lanes.push(Lane { claim, start: None, blocks_replaced: 0 });
+            if !self.lanes[index].begin_run(&mut self.tracks[index], cache) {
+                self.retire(index, cache);
                 return true;
             }
-            self.lanes.push(lane);
         }
         while !self.lanes.is_empty() {
             if self.retire_outdated(cache) {
                 return true;
             }
             let Some(index) = self.follow(cache) else { continue };
-            self.lanes[index].end_run(cache);
+            self.lanes[index].end_run(&mut self.tracks[index], cache);
             if cache.is_full() {
                 self.stop(cache);
-            } else if !self.lanes[index].begin_run(cache) {
-                let lane = self.lanes.swap_remove(index);
-                self.retire(lane, cache);
+            } else if !self.lanes[index].begin_run(&mut self.tracks[index], cache) {
+                self.retire(index, cache);
                 return true;
             }
         }
@@ -82,26 +84,26 @@ impl Lanes {
         if std::mem::replace(&mut self.checked_at, graph.version()) == graph.version() {
             return false;
         }
-        let is_outdated = |lane: &mut Lane| {
-            lane.blocks_replaced != graph.blocks_replaced() || !graph.fits(lane.track.context())
-        };
-        let outdated: Vec<_> = self.lanes.extract_if(.., is_outdated).collect();
-        let has_any = !outdated.is_empty();
-        outdated.into_iter().for_each(|lane| self.retire(lane, cache));
-        has_any
+        let count = self.lanes.len();
+        for index in (0..count).rev() {
+            let graph = cache.graph_mut();
+            if self.lanes[index].blocks_replaced != graph.blocks_replaced()
+                || !graph.fits(self.tracks[index].context())
+            {
+                self.retire(index, cache);
+            }
+        }
+        self.lanes.len() != count
     }
 
     /// Follows all lanes until one is at the end of its run, and returns that; or until they must
     /// be checked against the cache.
     fn follow(&mut self, cache: &mut Cache) -> Option<usize> {
-        let (mut tracks, mut stacks): (Vec<&mut Track>, Vec<_>) = self
-            .lanes
-            .iter_mut()
-            .map(|lane| (&mut *lane.track, lane.claim.stream.return_stack()))
-            .unzip();
+        let tracks = &mut self.tracks[..self.lanes.len()];
         loop {
-            let index = fast::follow(&mut tracks, cache);
-            if !tracks[index].follow_carefully(cache, stacks[index]) {
+            let index = fast::follow(tracks, cache);
+            if !tracks[index].follow_carefully(cache, self.lanes[index].claim.stream.return_stack())
+            {
                 return Some(index);
             }
             if cache.graph().version() != self.checked_at {
@@ -112,12 +114,12 @@ impl Lanes {
 
     /// Delivers what the lanes have so far.
     pub(super) fn stop(&mut self, cache: &Cache) {
-        while let Some(lane) = self.lanes.pop() {
-            self.retire(lane, cache);
-        }
+        (0..self.lanes.len()).rev().for_each(|index| self.retire(index, cache));
     }
 
-    fn retire(&mut self, mut lane: Lane, cache: &Cache) {
+    fn retire(&mut self, index: usize, cache: &Cache) {
+        let mut lane = self.lanes.swap_remove(index);
+        self.tracks.swap(index, self.lanes.len());
         lane.claim.prefetched.set_origin(match &self.catalogue {
             Some(catalogue) => {
                 if cache.options().detail == Detail::Transitions {
@@ -127,13 +129,12 @@ impl Lanes {
             }
             None => Origin::OwnLane { cache: cache.id() },
         });
-        self.spare_tracks.push(lane.track);
     }
 }
 
 impl Lane {
     /// Walks to the start of the next run and begins it. Returns false at the end of the chunk.
-    fn begin_run(&mut self, cache: &mut Cache) -> bool {
+    fn begin_run(&mut self, track: &mut Track, cache: &mut Cache) -> bool {
         while !self.claim.is_past_chunk()
             && self.claim.prefetched.can_still_pay()
             && !cache.is_full()
@@ -145,7 +146,7 @@ impl Lane {
                 Turn::Step(..) => {}
                 Turn::End => break,
                 Turn::Run(start) => {
-                    fast::begin_run(stream, &start, cache, &mut self.track);
+                    fast::begin_run(stream, &start, cache, track);
                     self.start = Some(start);
                     self.blocks_replaced = cache.graph().blocks_replaced();
                     return true;
@@ -155,17 +156,15 @@ impl Lane {
         false
     }
 
-    fn end_run(&mut self, cache: &mut Cache) {
+    fn end_run(&mut self, track: &mut Track, cache: &mut Cache) {
         let Claim { stream, prefetched, .. } = &mut self.claim;
-        let outcome = fast::end_run(stream, cache, &mut self.track);
+        let outcome = fast::end_run(stream, cache, track);
         if let (RunOutcome::Complete(end), Some(start)) = (outcome, self.start) {
-            prefetched.record(start, end, &self.track, cache);
+            prefetched.record(start, end, track, cache);
         }
         // A lane needs the time only for the image hint, so a few of the packets will do.
-        let samples = self.track.timing_offsets().iter().rev().step_by(16).rev();
-        let Elapsed::Until(timing) = stream.time_after(samples) else {
-            unreachable!("a lane sets no alarm");
-        };
+        let packets = track.timed_before(outcome.skipped()).timing_packets;
+        let timing = stream.time_after(packets.iter().rev().step_by(16).rev());
         stream.finish_run(&outcome, timing);
     }
 }

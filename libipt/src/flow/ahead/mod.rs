@@ -15,7 +15,7 @@ mod pool;
 mod prefetched;
 mod translation;
 
-use super::{Options, Run, Stats, Stream, cache::Cache, fast::Track, run::RunStart};
+use super::{Options, Run, Stats, Stream, cache::Cache, fast::Track, marks::Marks, run::RunStart};
 use job::{CHUNK_SIZE, Job};
 use lanes::{LANES, Lanes};
 use orders::Orders;
@@ -41,7 +41,7 @@ impl Ahead {
     pub(super) fn new(options: &Options) -> Self {
         let pool = Pool::new(options);
         // Runs that end at every timing packet are too short to be worth recording.
-        let reach = if options.report_time { 0 } else { 2 * LANES * (1 + pool.most_workers()) };
+        let reach = if options.stops_at_time() { 0 } else { 2 * LANES * (1 + pool.most_workers()) };
         Self { reach, streams: Vec::new(), lanes: Lanes::default(), pool }
     }
 
@@ -68,6 +68,7 @@ impl Ahead {
         stream: &mut Stream,
         cache: &mut Cache,
         track: &mut Track,
+        marks: &mut Marks,
         stats: &mut Stats,
     ) -> Option<Run> {
         if self.reach == 0 {
@@ -81,10 +82,18 @@ impl Ahead {
             self.enter_chunk(chunk, stream, cache);
         }
         let prefetched = self.streams[0].begin_run()?;
-        let run = prefetched.take_run(start, stream, cache, track)?;
+        let run = prefetched.take_run(start, stream, cache, track, marks)?;
         stats.runs_prefetched += 1;
         stats.runs_from_workers += u64::from(prefetched.is_from_worker());
         Some(run)
+    }
+
+    /// The most bytes that a run from `start` should have, now that none could be
+    /// [taken](Self::take_run), so that the next can be.
+    #[inline]
+    pub(super) fn limit(&self, start: &RunStart) -> usize {
+        let prefetched = self.streams.first().and_then(Orders::prefetched);
+        prefetched.and_then(|it| it.distance_to_end(start)).unwrap_or(usize::MAX)
     }
 
     fn turn_to(&mut self, stream: &Stream) {
@@ -107,7 +116,7 @@ impl Ahead {
         if is_futile {
             self.streams[0].cancel();
         }
-        let job = self.streams[0].enter(chunk, reach);
+        let (job, mut room) = self.streams[0].enter(chunk, reach);
 
         // A pipe may stall, and its first lines should not wait for that.
         let may_order = !is_futile && (!is_first || stream.trace().size().is_some());
@@ -115,7 +124,8 @@ impl Ahead {
         for _ in (held..MAX_CHUNKS).take_while(|_| may_order) {
             let next = self.streams[0].next_to_order();
             let next = Some(next).filter(|&next| next <= chunk + reach);
-            let Some(job) = next.and_then(|next| Job::new(stream, next)) else { break };
+            let job = next.and_then(|next| Job::new(stream, next, std::mem::take(&mut room)));
+            let Some(job) = job else { break };
             self.pool.submit(&job);
             self.streams[0].add(job);
         }

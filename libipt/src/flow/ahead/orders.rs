@@ -72,6 +72,10 @@ impl Orders {
         self.prefetched.as_mut()
     }
 
+    pub(super) fn prefetched(&self) -> Option<&Prefetched> {
+        self.prefetched.as_ref()
+    }
+
     /// How many chunks are ordered or held.
     pub(super) fn len(&self) -> usize {
         self.jobs.len() + usize::from(self.prefetched.is_some())
@@ -104,13 +108,14 @@ impl Orders {
         self.jobs.push_back(job);
     }
 
-    /// Moves on to `chunk`, and returns its job if it was ordered. Chunks are ordered up to `reach`
+    /// Moves on to `chunk`, and returns its job if it was ordered, and room for another's runs. Chunks are ordered up to `reach`
     /// ahead.
-    pub(super) fn enter(&mut self, chunk: u64, reach: u64) -> Option<Arc<Job>> {
+    pub(super) fn enter(&mut self, chunk: u64, reach: u64) -> (Option<Arc<Job>>, Prefetched) {
         self.chunk = Some(chunk);
         self.runs = 0;
         self.next_to_order = self.next_to_order.max(chunk + 1);
-        match self.prefetched.take() {
+        let last = self.prefetched.take();
+        match &last {
             Some(_) if chunk < self.on_trial_from => {}
             Some(last) if last.has_paid() => self.back_off = 0,
             Some(_) => self.back_off_from(chunk + reach),
@@ -118,7 +123,8 @@ impl Orders {
         }
         self.jobs.retain(|job| job.chunk() >= chunk);
         let is_ordered = self.jobs.front().is_some_and(|job| job.chunk() == chunk);
-        if is_ordered { self.jobs.pop_front() } else { None }
+        let job = if is_ordered { self.jobs.pop_front() } else { None };
+        (job, last.map(Prefetched::recycled).unwrap_or_default())
     }
 
     /// Takes the runs of the current chunk.

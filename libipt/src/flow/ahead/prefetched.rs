@@ -3,11 +3,12 @@
 use super::translation::Catalogue;
 use crate::flow::{
     Run, Stream, Transition,
+    batch_event::{BatchEvent, TimingPacket},
     cache::{Bindings, Cache, ContextId},
     fast::Track,
+    marks::{Elapsed, Marks, Timed},
     return_stack::StackChange,
     run::{RunEnd, RunOutcome, RunStart},
-    stream::Elapsed,
 };
 use std::ops::Range;
 
@@ -18,7 +19,8 @@ pub(super) const BYTES_PER_STEP: usize = 32;
 pub(super) struct Prefetched {
     runs: Vec<PrefetchedRun>,
     stack_changes: Vec<StackChange>,
-    timing_offsets: Vec<u16>,
+    timing_packets: Vec<TimingPacket>,
+    events: Vec<BatchEvent>,
     transitions: Vec<Transition>,
     /// `None` until the lane is done.
     origin: Option<Origin>,
@@ -47,7 +49,8 @@ struct PrefetchedRun {
     start: RunStart,
     end: RunEnd,
     stack_changes: Range<usize>,
-    timing_offsets: Range<usize>,
+    timing_packets: Range<usize>,
+    events: Range<usize>,
     transitions: Range<usize>,
     /// The lane's context, and where that had the buffers of those transitions.
     context: ContextId,
@@ -61,6 +64,22 @@ fn append<T: Copy>(all: &mut Vec<T>, new: &[T]) -> Range<usize> {
 
 /// For the lane.
 impl Prefetched {
+    /// An empty one in the same memory, which the next chunk then neither has to grow nor to fault in.
+    pub(super) fn recycled(self) -> Self {
+        fn emptied<T>(mut items: Vec<T>) -> Vec<T> {
+            items.clear();
+            items
+        }
+        Self {
+            runs: emptied(self.runs),
+            stack_changes: emptied(self.stack_changes),
+            timing_packets: emptied(self.timing_packets),
+            events: emptied(self.events),
+            transitions: emptied(self.transitions),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn count_step(&mut self) {
         self.steps += 1;
     }
@@ -73,12 +92,14 @@ impl Prefetched {
     }
 
     pub(super) fn record(&mut self, start: RunStart, end: RunEnd, track: &Track, cache: &Cache) {
-        self.recorded_bytes += end.size;
+        let timed = track.timed_before(end.at.offset);
+        self.recorded_bytes += usize::from(end.at.offset);
         self.runs.push(PrefetchedRun {
             start,
             end,
             stack_changes: append(&mut self.stack_changes, track.stack_changes()),
-            timing_offsets: append(&mut self.timing_offsets, track.timing_offsets()),
+            timing_packets: append(&mut self.timing_packets, timed.timing_packets),
+            events: append(&mut self.events, timed.events),
             transitions: append(&mut self.transitions, track.transitions()),
             context: track.context(),
             bindings: cache.graph().bindings(track.context()).clone(),
@@ -102,6 +123,15 @@ impl Prefetched {
             && self.taken_bytes >= BYTES_PER_STEP * self.steps
     }
 
+    /// How many bytes after `start` a run ends that could not be taken. From there on, the stream
+    /// is likely to be in step with the lane again.
+    pub(super) fn distance_to_end(&self, start: &RunStart) -> Option<usize> {
+        let runs = self.runs[self.passed.saturating_sub(1)..].iter();
+        let mut ends = runs.map(|run| run.start.position.offset + u64::from(run.end.at.offset));
+        let end = ends.find(|&end| end > start.position.offset)?;
+        usize::try_from(end - start.position.offset).ok()
+    }
+
     /// Moves `stream` over the run from `start`, if there is one and it holds for the stream.
     pub(super) fn take_run(
         &mut self,
@@ -109,6 +139,7 @@ impl Prefetched {
         stream: &mut Stream,
         cache: &mut Cache,
         track: &mut Track,
+        marks: &mut Marks,
     ) -> Option<Run> {
         let is_behind = |run: &&PrefetchedRun| run.start.position.offset < start.position.offset;
         self.passed += self.runs[self.passed..].iter().take_while(is_behind).count();
@@ -119,8 +150,10 @@ impl Prefetched {
         if !changes.iter().all(|&change| stack.apply(change)) {
             return None;
         }
-        let timing_offsets = &self.timing_offsets[run.timing_offsets.clone()];
-        let Elapsed::Until(timing) = stream.time_after(timing_offsets) else { return None };
+        let timing_packets = &self.timing_packets[run.timing_packets.clone()];
+        let events = &self.events[run.events.clone()];
+        let elapsed = stream.read_clocks(Timed { timing_packets, events }, cache.options(), marks);
+        let Elapsed::Until(timing) = elapsed else { return None };
 
         let transitions = &self.transitions[run.transitions.clone()];
         match self.origin.as_ref()? {
@@ -148,7 +181,9 @@ impl Prefetched {
             }
         }
         *stream.return_stack() = stack;
-        self.taken_bytes += run.end.size;
+        self.taken_bytes += usize::from(run.end.at.offset);
+        let branches = run.end.followed.branches;
+        stream.finish_marks(marks, (start, branches), events, track.transitions(), cache);
         stream.finish_run(&RunOutcome::Complete(run.end), timing)
     }
 }

@@ -18,8 +18,8 @@ pub(super) struct Catalogue(Arc<Mutex<(Published, Translations)>>);
 #[derive(Debug, Default)]
 struct Published {
     paths: Paths,
-    /// The owner and position of each block.
-    positions: Vec<(OwnerId, u64)>,
+    /// The owner and position of each block, and its length if it is a prefix of the one there.
+    positions: Vec<(OwnerId, u64, Option<u16>)>,
 }
 
 /// The caller's indices for those of the worker that it has learnt.
@@ -46,7 +46,10 @@ impl Catalogue {
         let Published { paths, positions } = &mut lock(&self.0).0;
         paths.catch_up(worker.paths());
         let new_nodes = (positions.len()..worker.graph().len()).map(NodeId::new);
-        positions.extend(new_nodes.map(|id| worker.graph().position(id)));
+        positions.extend(new_nodes.map(|id| {
+            let (owner, position) = worker.graph().position(id);
+            (owner, position, worker.graph().prefix_length(id))
+        }));
     }
 
     /// Sets `own` to the caller's indices for the worker's `transitions`. They ran in the caller's
@@ -120,9 +123,12 @@ impl Translations {
             let known = &mut self.nodes[hop.node().index()];
             let mut node = *known;
             if node == NodeId::NONE {
-                let (owner, position) = published.positions[hop.node().index()];
+                let (owner, position, length) = published.positions[hop.node().index()];
                 let bias = bindings.bias(owner).expect("the run entered the buffers of its blocks");
                 node = cache.graph_mut().read_at(context, position.wrapping_add(bias));
+                if let Some(length) = length {
+                    node = cache.graph_mut().prefix(context, node, length);
+                }
                 // The worker may meet a shared block in other contexts, where a private one is wrong.
                 if !is_shared(owner) || is_shared(cache.graph().position(node).0) {
                     *known = node;
@@ -130,7 +136,7 @@ impl Translations {
                     holds_elsewhere = false;
                 }
             }
-            self.scratch.push(Hop::new(node, hop.taken()));
+            self.scratch.push(hop.through(node));
         }
         if !holds_elsewhere {
             return cache.find_unkeyed(context, &self.scratch);

@@ -155,6 +155,7 @@ impl Builder {
             match node.link {
                 Link::Conditional if has_bit => now.next = graph.successor(id, taken),
                 Link::Static => {
+                    *hop = Hop::unbranched(id);
                     now.next = graph.successor(id, true);
                     continue;
                 }

@@ -5,6 +5,7 @@ use super::{
     build::{Builder, Effect},
     ids::NodeId,
 };
+use crate::flow::Transition;
 use bytemuck::{Pod, Zeroable};
 
 /// The most TNT bits in a key. More make for fewer steps, but for more kinds of them.
@@ -16,7 +17,7 @@ pub(super) const KEY_BITS: u32 = 14;
 pub(in crate::flow) struct Target(u32);
 
 impl Target {
-    const SHIFT: u32 = 5;
+    const SHIFT: u32 = 7;
 
     #[inline(always)]
     pub(in crate::flow) fn new(node: NodeId) -> Self {
@@ -29,27 +30,55 @@ impl Target {
     }
 }
 
+/// Where the bits that a [`Key`] may hold end, and whether a TIP comes there.
+///
+/// Both fields have [`Key::NO_TIP`] added if none does, so the key gets that flag for nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(in crate::flow) struct KeyLimit {
+    end: u32,
+    longest: u32,
+}
+
+impl KeyLimit {
+    #[inline(always)]
+    pub(in crate::flow) fn before_tip(end: u32) -> Self {
+        Self { end, longest: KEY_BITS }
+    }
+
+    #[inline]
+    pub(in crate::flow) fn before_event(end: u32) -> Self {
+        Self { end: end + Key::NO_TIP, longest: KEY_BITS + Key::NO_TIP }
+    }
+
+    #[inline]
+    pub(in crate::flow) fn end(self) -> u32 {
+        self.end - (self.longest & Key::NO_TIP)
+    }
+}
+
 /// A block and the trace that follows: up to [`KEY_BITS`] outcomes. If there are fewer, a TIP
-/// comes after them. From the top: the outcomes, flags, the block, the number of outcomes.
+/// comes after them, unless a flag says that none can be taken. From the top: the outcomes, the
+/// block, that flag, the number of outcomes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(transparent)]
 pub(in crate::flow) struct Key(u64);
 
 impl Key {
-    const NO_TIP: u64 = 1 << 32;
+    /// A shift by the number of outcomes ignores it.
+    const NO_TIP: u32 = u64::BITS;
     /// Marks the key in an entry that cannot hold its transition, so that the hot loop misses it.
-    const UNUSUAL: u64 = 1 << 33;
+    const UNUSUAL: u64 = 1 << 32;
 
-    /// The key for the first `available` of `bits`, the oldest highest.
+    /// The key for `bits`, the oldest highest, which come after so many that are `used`.
     #[inline(always)]
-    pub(in crate::flow) fn new(block: Target, bits: u64, available: u32) -> Self {
-        let len = available.min(KEY_BITS);
-        Self(bits & !(u64::MAX >> len) | u64::from(block.0 | len))
+    pub(in crate::flow) fn new(block: Target, bits: u64, used: u32, limit: KeyLimit) -> Self {
+        let len = (limit.end - used).min(limit.longest);
+        Self(bits & !u64::MAX.wrapping_shr(len) | u64::from(block.0 | len))
     }
 
     /// The same key for a place where no TIP can be taken.
     pub(in crate::flow) fn without_tip(self) -> Self {
-        Self(self.0 | Self::NO_TIP)
+        Self(self.0 | u64::from(Self::NO_TIP))
     }
 
     #[inline(always)]
@@ -63,7 +92,7 @@ impl Key {
 
     #[inline]
     fn len(self) -> u32 {
-        self.0 as u32 % (1 << Target::SHIFT)
+        self.0 as u32 % Self::NO_TIP
     }
 
     /// The outcomes, the oldest highest, and their number.
@@ -74,7 +103,7 @@ impl Key {
 
     #[inline]
     pub(super) fn may_take_tip(self) -> bool {
-        self.0 & Self::NO_TIP == 0
+        self.0 as u32 & Self::NO_TIP == 0
     }
 
     #[inline]
@@ -135,35 +164,27 @@ impl Progress {
 pub(in crate::flow) struct Entry {
     key: Key,
     pub(in crate::flow) progress: Progress,
-    /// The blocks that its open calls return to.
-    pub(in crate::flow) returns: [Target; 2],
-    /// The next block; zero if a TIP or a popped call says.
-    next: Target,
-    /// All ones if the TIP says, and if a popped call says; otherwise zero.
-    tip_mask: i16,
-    pop_mask: i8,
-    /// The most calls that it has open at once.
-    pub(in crate::flow) peak: u8,
+    /// The blocks that its open calls return to, and after them the next block, unless a TIP or a
+    /// popped call says. The last word holds its index and its [peak](Self::peak).
+    pub(in crate::flow) words: [Target; 4],
 }
 
 impl Entry {
-    pub(super) fn new(key: Key, built: &Builder) -> Self {
+    pub(super) fn new(key: Key, built: &Builder, id: Transition) -> Self {
         let Effect { instructions, next, bits, takes_tip, pops, pushes, peak, .. } = built.effect();
+        // The limit on a cache's size keeps the index far below that.
+        debug_assert!(id.0 < 1 << 24);
+        let mut words = [Target::default(); 4];
+        words[3] = Target(id.0 << 8 | u32::from(peak));
         if !built.effect().is_plain() {
-            return Self { key: Key(key.0 | Key::UNUSUAL), ..Self::default() };
+            return Self { key: Key(key.0 | Key::UNUSUAL), words, ..Self::default() };
+        }
+        for (word, &block) in words.iter_mut().zip(built.returns().iter().chain([&next])) {
+            *word = Target::new(block);
         }
         let depth = isize::from(pushes) - isize::from(pops);
-        let returns =
-            |index: usize| Target::new(built.returns().get(index).copied().unwrap_or_default());
-        Self {
-            key,
-            progress: Progress::new(bits.into(), takes_tip.into(), depth, instructions),
-            returns: [returns(0), returns(1)],
-            next: Target::new(if takes_tip || pops { NodeId::NONE } else { next }),
-            tip_mask: -i16::from(takes_tip),
-            pop_mask: -i8::from(pops && !takes_tip),
-            peak,
-        }
+        let progress = Progress::new(bits.into(), takes_tip.into(), depth, instructions);
+        Self { key, progress, words }
     }
 
     /// The reverse of [`new`](Self::new), for an entry that [holds](Self::holds) its transition.
@@ -173,13 +194,13 @@ impl Entry {
         let progress = self.progress.plus(Progress::new(0, 0, 1, 0));
         let mut effect = Effect::default();
         effect.instructions = progress.instructions() as u32;
-        effect.next = self.next.node();
         effect.bits = progress.bits() as u8;
         effect.takes_tip = progress.tips() != 0;
         effect.pops = progress.depth() == 0;
         effect.pushes = progress.depth().saturating_sub(1) as u8;
-        effect.peak = self.peak;
-        built.set(effect, self.returns.map(Target::node));
+        effect.next = self.words[usize::from(effect.pushes)].node();
+        effect.peak = self.peak() as u8;
+        built.set(effect, [self.words[0].node(), self.words[1].node()]);
     }
 
     /// Whether the entry holds the whole transition for `key`.
@@ -198,15 +219,20 @@ impl Entry {
         self.key.0 == 0
     }
 
-    /// `value` if the transition takes a TIP, and otherwise zero.
     #[inline(always)]
-    pub(in crate::flow) fn if_tip(&self, value: u32) -> u32 {
-        value & i32::from(self.tip_mask) as u32
+    pub(in crate::flow) fn takes_tip(&self) -> bool {
+        self.progress.0 & 1 << 16 != 0
     }
 
-    /// The next block, given that of the next TIP and that of the newest call.
+    /// The most calls that it has open at once.
     #[inline(always)]
-    pub(in crate::flow) fn next(&self, tip: Target, call: Target) -> Target {
-        Target(self.next.0 | self.if_tip(tip.0) | call.0 & i32::from(self.pop_mask) as u32)
+    pub(in crate::flow) fn peak(&self) -> usize {
+        (self.words[3].0 as u8).into()
+    }
+
+    /// Its index, if the table [has them](super::Lookup::has_ids).
+    #[inline(always)]
+    pub(in crate::flow) fn transition(&self) -> Transition {
+        Transition(self.words[3].0 >> 8)
     }
 }

@@ -31,6 +31,8 @@ pub(in crate::flow) struct Graph {
     recent_targets: Box<[(u64, ContextId, NodeId); RECENT_TARGETS]>,
     /// Blocks that an event cut short: by owner, address or offset in the buffer, and length.
     partial: FxHashMap<(OwnerId, u64, u16), NodeId>,
+    /// The [prefixes](Link::Prefix) of blocks, by their length.
+    prefixes: FxHashMap<(NodeId, u16), NodeId>,
     /// The pages with blocks that were replaced, until the transitions through them are dropped.
     changed_pages: Vec<Page>,
     blocks_read: u64,
@@ -53,6 +55,7 @@ impl Graph {
             directory: Directory::default(),
             recent_targets: recent_targets.try_into().expect("the same length"),
             partial: FxHashMap::default(),
+            prefixes: FxHashMap::default(),
             changed_pages: Vec::new(),
             blocks_read: 0,
             blocks_replaced: 0,
@@ -72,6 +75,7 @@ impl Graph {
         self.directory.clear();
         self.recent_targets.fill((0, ContextId(u32::MAX), NodeId::NONE));
         self.partial.clear();
+        self.prefixes.clear();
         self.changed_pages.clear();
         self.replaced_nodes = 0;
         // So that no block is `NodeId::NONE`.
@@ -92,7 +96,7 @@ impl Graph {
         const PER_PARTIAL_NODE: usize = 48;
         self.nodes.len() * PER_NODE
             + self.offsets.len() * PER_SHARED_NODE
-            + self.partial.len() * PER_PARTIAL_NODE
+            + (self.partial.len() + self.prefixes.len()) * PER_PARTIAL_NODE
             + size_of_val(&self.calls[..])
             + self.directory.size()
             + self.contexts.size()
@@ -188,6 +192,10 @@ impl Graph {
     pub(in crate::flow) fn position(&self, id: NodeId) -> (OwnerId, u64) {
         let place = &self.places[id.index()];
         (place.owner, place.first)
+    }
+
+    pub(in crate::flow) fn code(&self, context: ContextId) -> &Code {
+        self.contexts.code(context)
     }
 
     pub(in crate::flow) fn bindings(&self, context: ContextId) -> &Bindings {
@@ -311,6 +319,23 @@ impl Graph {
         self.current(context, id)
     }
 
+    /// What stands for the position of `id` in `context`, read and not foreign.
+    #[inline]
+    pub(in crate::flow) fn resolve(&mut self, context: ContextId, id: NodeId) -> NodeId {
+        let id = self.current(context, id);
+        match self.node(id).link {
+            Link::Foreign => self.read_at(context, self.ip(context, id)),
+            _ => id,
+        }
+    }
+
+    /// Whether there is an instruction at the position of `id`.
+    #[inline]
+    pub(in crate::flow) fn has_code(&mut self, context: ContextId, id: NodeId) -> bool {
+        let id = self.resolve(context, id);
+        self.node(id).count != 0
+    }
+
     #[inline(never)]
     fn read(&mut self, context: ContextId, id: NodeId) {
         let (owner, position) = self.position(id);
@@ -395,6 +420,38 @@ impl Graph {
         }
         self.block_at(ip.wrapping_sub(position), id, None)
     }
+
+    /// The block with the first `count` instructions of `whole`. Unlike a
+    /// [partial](Self::partial_block) one it has a position, and so can be part of a transition.
+    pub(in crate::flow) fn prefix(
+        &mut self,
+        context: ContextId,
+        whole: NodeId,
+        count: u16,
+    ) -> NodeId {
+        if let Some(&known) = self.prefixes.get(&(whole, count)) {
+            return known;
+        }
+        let block = self.block(context, whole, None);
+        let is_shorter = (1..block.count).contains(&count);
+        let last = is_shorter.then(|| self.instructions(&block).nth(usize::from(count) - 1));
+        let Some(last) = last.flatten() else { return whole };
+        let (owner, position) = self.position(whole);
+        let id = self.add(owner, position);
+        let extent = Extent { ip: block.ip, last_ip: last.ip(), last: last.shape(), count };
+        self.describe(context, id, &extent, Exit::Event);
+        self.nodes[id.index()].link = Link::Prefix;
+        if let Owner::Buffer(_) = owner.get() {
+            self.set_offset(id, self.offsets[whole.index()]);
+        }
+        self.prefixes.insert((whole, count), id);
+        id
+    }
+
+    /// The length of the block `id`, if it is a [prefix](Self::prefix).
+    pub(in crate::flow) fn prefix_length(&self, id: NodeId) -> Option<u16> {
+        Some(self.node(id)).filter(|node| node.link == Link::Prefix).map(|node| node.count)
+    }
 }
 
 /// Following blocks that have been read.
@@ -431,6 +488,14 @@ impl Graph {
     #[inline]
     pub(super) fn calls(&self, node: &Node) -> &[NodeId] {
         &self.calls[node.first_call as usize..][..node.calls.into()]
+    }
+
+    /// The blocks that the first `count` calls in the block `id` return to, unless it has so many
+    /// that the first are not kept.
+    #[inline]
+    pub(in crate::flow) fn first_calls(&self, id: NodeId, count: u8) -> Option<&[NodeId]> {
+        let calls = self.calls(&self.nodes[id.index()]);
+        calls.get(..count.into()).filter(|_| calls.len() < return_stack::CAPACITY)
     }
 
     /// The addresses that the calls in the block `id` return to, in the order of the calls.

@@ -8,10 +8,10 @@ impl NodeId {
     /// Stands for no block, so that zeroed memory links to none.
     pub(in crate::flow) const NONE: Self = Self(0);
 
-    /// A transition's key has 27 bits for it. The limit on a cache's size keeps it far below that.
+    /// A transition's key has 25 bits for it. The limit on a cache's size keeps it far below that.
     #[inline(always)]
     pub(in crate::flow) fn new(index: usize) -> Self {
-        debug_assert!(index < 1 << 27);
+        debug_assert!(index < 1 << 25);
         Self(index as u32)
     }
 

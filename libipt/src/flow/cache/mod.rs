@@ -8,6 +8,7 @@
 //! | `build.rs` | How a transition is worked out from blocks |
 //! | `table.rs`, `entry.rs`, `slab.rs` | The transitions, as the hot loop reads them |
 //! | `paths.rs` | Their blocks, for callers who ask |
+//! | `prefixes.rs` | The blocks that lead up to events inside runs |
 //! | `dependents.rs` | Which of them a change of code drops |
 
 mod build;
@@ -20,21 +21,24 @@ mod ids;
 mod layout;
 mod node;
 mod paths;
+mod prefixes;
 mod scan;
 mod slab;
 mod table;
 
 pub(super) use build::{Builder, MAX_CALLS};
 pub(super) use contexts::Bindings;
-pub(super) use entry::{Entry, Key, MAX_DEPTH, Progress, Target};
+pub(super) use entry::{Entry, Key, KeyLimit, MAX_DEPTH, Progress, Target};
 pub(super) use graph::Graph;
 pub(super) use ids::{BufferId, ContextId, NodeId, Owner, OwnerId};
 pub(super) use paths::{Hop, Paths};
+pub(super) use prefixes::Reached;
 pub(super) use scan::{Exit, Extent, Goal, LoopGuard, Scanned, scan};
 pub(super) use table::{Learnt, Lookup};
 
 use super::{Detail, Options, Transition};
 use dependents::Dependents;
+use prefixes::Prefixes;
 use rustc_hash::FxHashMap;
 use table::Table;
 
@@ -50,6 +54,7 @@ pub(super) struct Cache {
     /// The transitions that no key stands for, by their hops and the distance of each from the
     /// first.
     unkeyed: FxHashMap<Box<[(Hop, u64)]>, Transition>,
+    prefixes: Prefixes,
     scratch: Vec<(Hop, u64)>,
     transitions_built: u64,
 }
@@ -66,6 +71,7 @@ impl Cache {
             builder: Builder::default(),
             dependents: None,
             unkeyed: FxHashMap::default(),
+            prefixes: Prefixes::default(),
             scratch: Vec::new(),
             transitions_built: 0,
         }
@@ -105,11 +111,13 @@ impl Cache {
     #[inline]
     pub(super) fn size(&self) -> usize {
         const PER_UNKEYED: usize = 128;
+        const PER_PREFIX: usize = 96;
         self.graph.size()
             + self.table.size()
             + self.paths.size()
             + self.dependents.as_ref().map_or(0, Dependents::size)
             + self.unkeyed.len() * PER_UNKEYED
+            + self.prefixes.len() * PER_PREFIX
     }
 
     /// The limit is soft: a step that has begun is finished.
@@ -132,6 +140,7 @@ impl Cache {
         self.paths.clear();
         self.dependents = None;
         self.unkeyed.clear();
+        self.prefixes.clear();
     }
 }
 
@@ -176,7 +185,7 @@ impl Cache {
             return Learnt::Nothing;
         }
         let has_id = self.table.has_ids() && !self.builder.effect().is_foreign;
-        let id = has_id.then(|| self.paths.push(self.builder.hops().iter().copied()));
+        let id = has_id.then(|| self.paths.push(self.builder.hops()));
         self.table.insert(key, &self.builder, id.unwrap_or_default());
         if let Some(dependents) = &mut self.dependents {
             dependents.add(key, &self.builder, &self.graph);
@@ -209,13 +218,13 @@ impl Cache {
         } else if built.effect().is_foreign || learnt == Learnt::Nothing {
             self.find_unkeyed(context, built.hops())
         } else {
-            self.table.lookup().transition(key)
+            self.table.lookup().entry(key).transition()
         })
     }
 
     /// Gives an index to a transition that is not in the table.
     pub(super) fn add_unkeyed(&mut self, hops: &[Hop]) -> Transition {
-        self.paths.push(hops.iter().copied())
+        self.paths.push(hops)
     }
 
     /// Like [`add_unkeyed`](Self::add_unkeyed), with the same index wherever the blocks lie at the

@@ -31,6 +31,8 @@ pub(super) enum Link {
     Indirect,
     /// Only the walker may take it: it ends at an error or an event, or starts at the breakpoint.
     None,
+    /// It is the front of another block at its position, up to an event.
+    Prefix,
     /// This is no block of its owner: the position lies in another buffer or in none, or what is
     /// there depends on the neighbouring regions. Look its address up in the context.
     Foreign,

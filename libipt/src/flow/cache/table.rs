@@ -7,14 +7,16 @@ use super::{
 };
 use crate::flow::Transition;
 
+/// Up to this many entries, a table grows rather than lose one.
+const SMALL: usize = 1 << 12;
+
 /// A key is in its home, or in the other slot of that cache line. The hot loop looks only at the
 /// home; the other slot keeps what was pushed out of there.
 #[derive(Debug)]
 pub(super) struct Table {
     entries: Slab<Entry>,
-    /// The index of each entry's transition; empty unless consumers ask for them.
-    ids: Slab<u32>,
     shift: u32,
+    /// Consumers ask for the indices of transitions.
     has_ids: bool,
     insertions: usize,
     /// At this many entries, the table forgets instead of growing.
@@ -38,33 +40,43 @@ pub(in crate::flow) enum Learnt {
 #[derive(Clone, Copy)]
 pub(in crate::flow) struct Lookup<'a> {
     entries: &'a [Entry],
-    ids: &'a [u32],
     shift: u32,
+    has_ids: bool,
 }
 
 impl<'a> Lookup<'a> {
-    /// The entry in the home of `key`, which may be another key's.
+    /// The slot in which the hot loop looks for `key`. It changes when the table grows.
     #[inline(always)]
-    pub(in crate::flow) fn entry(self, key: Key) -> &'a Entry {
-        &self.entries[Table::home(key, self.shift)]
+    pub(in crate::flow) fn home(self, key: Key) -> usize {
+        Table::home(key, self.shift)
     }
 
-    /// The index of that entry's transition, if the table [has them](Self::has_ids).
     #[inline(always)]
-    pub(in crate::flow) fn transition(self, key: Key) -> Transition {
-        Transition(self.ids[Table::home(key, self.shift)])
+    pub(in crate::flow) fn at(self, slot: usize) -> Option<&'a Entry> {
+        self.entries.get(slot)
+    }
+
+    #[inline(always)]
+    pub(in crate::flow) fn address(self, slot: usize) -> *const Entry {
+        self.entries.as_ptr().wrapping_add(slot)
+    }
+
+    /// The entry in the home of `key`, which may be another key's.
+    #[inline]
+    pub(super) fn entry(self, key: Key) -> &'a Entry {
+        &self.entries[self.home(key)]
     }
 
     #[inline]
     pub(in crate::flow) fn has_ids(self) -> bool {
-        !self.ids.is_empty()
+        self.has_ids
     }
 }
 
 impl Table {
     #[inline]
     pub(super) fn lookup(&self) -> Lookup<'_> {
-        Lookup { entries: &self.entries, ids: &self.ids, shift: self.shift }
+        Lookup { entries: &self.entries, shift: self.shift, has_ids: self.has_ids }
     }
 
     /// An empty table that may grow to about `max_size` bytes.
@@ -82,7 +94,6 @@ impl Table {
     fn with_capacity(capacity: usize, max_capacity: usize, with_ids: bool) -> Self {
         Self {
             entries: Slab::zeroed(capacity),
-            ids: Slab::zeroed(if with_ids { capacity } else { 0 }),
             shift: u64::BITS - capacity.ilog2(),
             has_ids: with_ids,
             insertions: 0,
@@ -97,8 +108,7 @@ impl Table {
 
     #[inline]
     pub(super) fn size(&self) -> usize {
-        let per_entry = size_of::<Entry>() + if self.has_ids { size_of::<u32>() } else { 0 };
-        self.capacity() * per_entry
+        self.capacity() * size_of::<Entry>()
     }
 
     #[inline]
@@ -117,7 +127,7 @@ impl Table {
         let (home, slot) = (Self::home(key, self.shift), self.slot(key)?);
         let entries = &mut *self.entries;
         if slot != home {
-            swap(entries, &mut self.ids, home);
+            entries.swap(home, slot);
         }
         Some(match (entries[home].holds(key), slot == home) {
             (false, _) => Learnt::Unusual,
@@ -146,43 +156,32 @@ impl Table {
     /// Adds the transition that was `built` for `key`, in its home.
     pub(super) fn insert(&mut self, key: Key, built: &Builder, id: Transition) {
         let capacity = self.capacity();
-        if self.insertions > capacity / 8 * 5 && capacity < self.max_capacity {
+        let home = Self::home(key, self.shift);
+        // Three keys of one loop would keep pushing each other out, which a small table can avoid.
+        let would_lose =
+            capacity < SMALL && !self.entries[home].is_free() && !self.entries[home ^ 1].is_free();
+        if (self.insertions > capacity / 8 * 5 || would_lose) && capacity < self.max_capacity {
             // Fresh pages are costly, so the table grows seldom.
             let factor = if capacity < 1 << 18 { 4 } else { 2 };
             self.grow(self.max_capacity.min(factor * capacity));
         }
-        self.put(Entry::new(key, built), id.0);
+        self.put(Entry::new(key, built, id));
     }
 
     #[cold]
     fn grow(&mut self, capacity: usize) {
         let larger = Self::with_capacity(capacity, self.max_capacity, self.has_ids());
         let old = std::mem::replace(self, larger);
-        for (slot, entry) in old.entries.iter().enumerate().filter(|(_, entry)| !entry.is_free()) {
-            self.put(*entry, old.ids.get(slot).copied().unwrap_or(0));
-        }
+        old.entries.iter().filter(|entry| !entry.is_free()).for_each(|&entry| self.put(entry));
     }
 
     #[inline]
-    fn put(&mut self, entry: Entry, id: u32) {
-        let (entries, ids) = (&mut *self.entries, &mut *self.ids);
-        let home = Self::home(entry.key(), self.shift);
+    fn put(&mut self, entry: Entry) {
+        let (entries, home) = (&mut *self.entries, Self::home(entry.key(), self.shift));
         if !entries[home].is_free() {
-            swap(entries, ids, home);
+            entries[home ^ 1] = entries[home];
         }
-        self.insertions += 1;
         entries[home] = entry;
-        if let Some(slot) = ids.get_mut(home) {
-            *slot = id;
-        }
-    }
-}
-
-/// Swaps `slot` with the other one of its cache line.
-#[inline]
-fn swap(entries: &mut [Entry], ids: &mut [u32], slot: usize) {
-    entries.swap(slot, slot ^ 1);
-    if !ids.is_empty() {
-        ids.swap(slot, slot ^ 1);
+        self.insertions += 1;
     }
 }

@@ -1,14 +1,20 @@
 //! The fast loop, for the packets that make up nearly all of a trace: TNT, TIP, PAD, MTC and CYC.
 //!
-//! It takes a few kilobytes at a time, in two passes that have no unpredictable branch:
+//! It takes a few kilobytes at a time, in passes that have no unpredictable branch:
 //!
-//! 1. [`split`] turns the packets into a batch: one string of TNT bits and a list of targets.
-//! 2. [`replay`] looks up `(block, next few bits)` in the cache's table of transitions, each of
+//! 1. [`split`] turns the packets into one string of TNT bits and a list of the others.
+//! 2. [`legs`] turns that list into targets and events, which completes a batch.
+//! 3. [`replay`] looks up `(block, next few bits)` in the cache's table of transitions, each of
 //!    which was worked out once from the walker's blocks.
+//!
+//! With [`Options::marks`](super::Options::marks), [`events`] takes it through visits to the kernel
+//! and PTWRITEs.
 //!
 //! At anything else, errors included, it stops, and the walker goes on from the same state.
 
 mod batch;
+mod events;
+mod legs;
 mod replay;
 mod split;
 #[cfg(target_arch = "x86_64")]
@@ -21,11 +27,10 @@ pub(super) use track::Track;
 use super::{
     Run, Stream,
     cache::Cache,
-    cursor::Branches,
+    marks::{Elapsed, Marks},
     run::{RunOutcome, RunStart},
-    stream::Elapsed,
 };
-use split::TimingPackets;
+use split::{TimingPackets, Wanted};
 
 /// Whether the processor has all that the x86 code here uses, as those since about 2013 do.
 #[cfg(target_arch = "x86_64")]
@@ -42,29 +47,47 @@ fn has_x86_extensions() -> bool {
 }
 
 /// Follows one batch of `stream` from `start`, or as much of it as fits the code, and moves the
-/// stream over it. `None` if not even the first branch fits.
+/// stream over it. It takes at most `limit` bytes. `None` if not even the first branch fits.
 pub(super) fn run(
     stream: &mut Stream,
     start: &RunStart,
+    mut limit: usize,
     cache: &mut Cache,
-    track: &mut Track,
+    track: &mut Box<Track>,
+    marks: &mut Marks,
 ) -> Option<Run> {
-    let mut limit = usize::MAX;
-    let timing = loop {
+    let mut timing = loop {
         fill_batch(stream, start, limit, cache, track);
-        match stream.time_after(track.timing_offsets()) {
+        match stream.read_clocks(track.timed_before(track.batch.end.offset), cache.options(), marks)
+        {
             Elapsed::Until(timing) => break timing,
-            Elapsed::AlarmAt(offset) => limit = offset,
+            Elapsed::OutOfBoundsAt(offset) => limit = offset,
         }
     };
     track.begin(cache, stream.code(), start.ip);
     loop {
-        follow(&mut [track], cache);
+        follow(std::slice::from_mut(track), cache);
         if !track.follow_carefully(cache, stream.return_stack()) {
             break;
         }
     }
     let outcome = end_run(stream, cache, track);
+    let skipped = track.timed_before(outcome.skipped());
+    if outcome.skipped() != track.batch.end.offset {
+        timing = stream.time_after(skipped.timing_packets);
+    }
+    match outcome.followed() {
+        Some(it) => {
+            stream.finish_marks(
+                marks,
+                (start, it.branches),
+                skipped.events,
+                track.transitions(),
+                cache,
+            );
+        }
+        None => marks.clear(),
+    }
     stream.finish_run(&outcome, timing)
 }
 
@@ -93,18 +116,22 @@ fn fill_batch(
     track: &mut Track,
 ) {
     let options = cache.options();
-    let timing_packets = match (options.report_time, options.track_time) {
-        (true, _) => TimingPackets::Stop,
-        (false, true) => TimingPackets::Collect,
-        (false, false) => TimingPackets::Skip,
+    let timing = match options.track_time {
+        _ if options.stops_at_time() => TimingPackets::Stop,
+        _ if options.marks_time() => TimingPackets::Place,
+        true => TimingPackets::Collect,
+        false => TimingPackets::Skip,
     };
-    let batch = &mut track.batch;
-    batch.start(start.position.last_ip);
-    match start.position.first {
-        Branches::Outcomes(tnt) => batch.push_tnt(tnt),
-        Branches::Target(ip) => batch.push_tip(ip),
-    }
+    let wanted = Wanted {
+        timing,
+        events: options.marks && !options.stops_at_time() && stream.expects_to_pass_visits(),
+        disables: !stream.has_skl014(),
+        deferred_tips: track.expects_deferred_tips,
+        portable: options.portable,
+    };
     let (input, parser) = stream.packets();
-    let input = &input[..limit.min(input.len())];
-    split::split(batch, input, track.batch_size, parser, timing_packets, options.portable);
+    let (position, size) = (&start.position, track.batch_size);
+    let limited = &input[..limit.min(input.len())];
+    split::split(&mut track.batch.packets, position.first, limited, size, parser, wanted);
+    legs::make_legs(&mut track.batch, input, position, wanted);
 }

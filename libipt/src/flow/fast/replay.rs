@@ -1,33 +1,29 @@
-//! The second pass, and the hottest loop: from transition to transition.
+//! The last pass, and the hottest loop: from transition to transition.
 //!
 //! Each transition needs the one before it, and a table entry that is seldom in the L1 cache, so
 //! one track leaves the core waiting. Several tracks take turns instead: each asks for its next
 //! entry, which has arrived when its turn comes again.
 
-use super::{
-    batch::MAX_TIPS,
-    track::{MAX_STEPS, Track},
-};
+use super::track::{MAX_STEPS, Track};
 use crate::flow::cache::{Cache, Entry, Lookup};
 
-/// Follows some of `tracks` in turn, and returns the first that needs
-/// [`Track::follow_carefully`].
+/// Follows `tracks` in turn, and returns the first that needs [`Track::follow_carefully`].
 #[allow(unsafe_code)]
 #[inline]
-pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &mut Cache) -> usize {
+pub(in crate::flow) fn follow(tracks: &mut [Box<Track>], cache: &mut Cache) -> usize {
     let portable = cache.options().portable;
     let table = cache.lookup();
     #[cfg(target_arch = "x86_64")]
     if !portable && super::has_x86_extensions() {
         /// The same code with shifts and byte swaps that take fewer instructions.
         #[target_feature(enable = "sse,bmi1,bmi2,movbe")]
-        fn follow_bmi(tracks: &mut [&mut Track], table: Lookup<'_>) -> usize {
+        fn follow_bmi(tracks: &mut [Box<Track>], table: Lookup<'_>) -> usize {
             use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
             follow_some(tracks, table, |entry| {
                 #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
-                // SAFETY: a prefetch is only a hint, and the entry is live.
+                // SAFETY: a prefetch is only a hint, whatever the address.
                 unsafe {
-                    _mm_prefetch::<_MM_HINT_T0>((&raw const *entry).cast());
+                    _mm_prefetch::<_MM_HINT_T0>(entry.cast());
                 }
             })
         }
@@ -38,7 +34,12 @@ pub(in crate::flow) fn follow(tracks: &mut [&mut Track], cache: &mut Cache) -> u
 }
 
 #[inline(always)]
-fn follow_some(tracks: &mut [&mut Track], table: Lookup<'_>, prefetch: impl Fn(&Entry)) -> usize {
+fn follow_some(
+    tracks: &mut [Box<Track>],
+    table: Lookup<'_>,
+    prefetch: impl Fn(*const Entry),
+) -> usize {
+    assert!(!tracks.is_empty(), "there is always a track to follow");
     if table.has_ids() {
         follow_listing::<true>(tracks, table, prefetch)
     } else {
@@ -46,78 +47,53 @@ fn follow_some(tracks: &mut [&mut Track], table: Lookup<'_>, prefetch: impl Fn(&
     }
 }
 
-/// The loops are written out for each number of tracks, so that their runners stay in registers.
 #[inline(always)]
 fn follow_listing<const LIST: bool>(
-    tracks: &mut [&mut Track],
-    lookup: Lookup<'_>,
-    prefetch: impl Fn(&Entry),
+    tracks: &mut [Box<Track>],
+    table: Lookup<'_>,
+    prefetch: impl Fn(*const Entry),
 ) -> usize {
-    macro_rules! in_turn {
-        ($($index:literal $track:ident),+) => {{
-            $(let mut $track = Runner::new($track, lookup);)+
-            let stopped = loop {
-                $(
-                    if !$track.step::<LIST>(lookup) {
-                        break $index;
-                    }
-                    prefetch($track.entry);
-                )+
-            };
-            stopped
-        }};
-    }
-    match tracks {
-        [a, b, c, d, ..] => in_turn!(0 a, 1 b, 2 c, 3 d),
-        [a, b, ..] => in_turn!(0 a, 1 b),
-        [a] => in_turn!(0 a),
-        [] => unreachable!("there is always a track to follow"),
-    }
-}
-
-/// A track and its next entry. The rest of its state stays in memory: with four tracks there are too
-/// few registers for it, and the compiler's spills cost more.
-struct Runner<'a> {
-    track: &'a mut Track,
-    /// The home of its key.
-    entry: &'a Entry,
-}
-
-impl<'a> Runner<'a> {
-    #[inline(always)]
-    fn new(track: &'a mut Track, lookup: Lookup<'a>) -> Self {
-        Self { entry: lookup.entry(track.key), track }
-    }
-
-    /// Follows one transition, unless it is not in its slot, leaves the track's own stack, or
-    /// wants a TIP that is not there.
-    #[inline(always)]
-    fn step<const LIST: bool>(&mut self, lookup: Lookup<'a>) -> bool {
-        let (track, entry) = (&mut *self.track, self.entry);
-        let (key, before) = (track.key, track.progress);
-        if !entry.holds(key) {
-            return false;
+    loop {
+        for (index, track) in tracks.iter_mut().enumerate() {
+            if !track.step::<LIST>(table) {
+                return index;
+            }
+            prefetch(table.address(track.slot));
         }
+    }
+}
+
+impl Track {
+    /// Follows one transition, unless it is not in its slot, leaves the track's own stack, or takes
+    /// a TIP too early.
+    #[inline(always)]
+    fn step<const LIST: bool>(&mut self, table: Lookup<'_>) -> bool {
+        let (key, before) = (self.key, self.progress);
+        let Some(entry) = table.at(self.slot).filter(|entry| entry.holds(key)) else {
+            return false;
+        };
         let after = before.plus(entry.progress);
-        let tip = &track.batch.tips[before.tips() as usize % MAX_TIPS];
-        if after.is_out_of_range() || after.bits() < entry.if_tip(tip.earliest.into()) {
+        let leg = self.batch.leg(after);
+        if after.is_out_of_range() || after.bits() < leg.earliest {
             return false;
         }
 
+        // The entry's words land on the stack so that, whether it calls, returns or does neither,
+        // the next block is the one just above the new top.
         let depth = before.depth();
-        let next = entry.next(tip.target, track.calls[depth]);
-        // Both slots are written whatever the entry pushes; the depth says which count.
-        track.calls[depth + 1..depth + 3].copy_from_slice(&entry.returns);
-        track.depths_reached[depth + usize::from(entry.peak)] = 1;
-        track.last_key = key;
+        self.calls[depth + 1..][..entry.words.len()].copy_from_slice(&entry.words);
+        let above_top = self.calls[after.depth() + 1];
+        let next = std::hint::select_unpredictable(entry.takes_tip(), leg.target, above_top);
+        self.depths_reached[depth + entry.peak()] = 1;
+        self.last_key = key;
         if LIST {
-            debug_assert!(track.steps < MAX_STEPS);
-            track.transitions[track.steps % MAX_STEPS] = lookup.transition(key);
-            track.steps += 1;
+            debug_assert!(self.steps < MAX_STEPS);
+            self.transitions[self.steps % MAX_STEPS] = entry.transition();
+            self.steps += 1;
         }
-        track.progress = after;
-        track.key = track.batch.key(next, after);
-        self.entry = lookup.entry(track.key);
+        self.progress = after;
+        self.key = self.batch.key(next, after);
+        self.slot = table.home(self.key);
         true
     }
 }

@@ -1,6 +1,6 @@
 //! A batch being followed, and the transitions that are too rare for the hot loop.
 
-use super::batch::{self, Batch, Tip};
+use super::batch::{self, Batch};
 use crate::{
     code::Code,
     flow::{
@@ -9,6 +9,7 @@ use crate::{
             Builder, Cache, ContextId, Graph, Key, Learnt, MAX_CALLS, MAX_DEPTH, NodeId, Progress,
             Target,
         },
+        marks::Timed,
         return_stack::{self, ReturnStack, StackChange},
         run::{Followed, RunEnd, RunOutcome},
     },
@@ -18,7 +19,7 @@ use crate::{
 const MAX_PEAK: usize = MAX_DEPTH + MAX_CALLS;
 const _: () = assert!(MAX_PEAK <= return_stack::CAPACITY);
 
-/// Every transition uses a bit or a TIP of the batch.
+/// Every transition uses a bit, a TIP or an event of the batch.
 pub(super) const MAX_STEPS: usize = 1 << 15;
 
 /// Any index that the hot loop forms from bytes is below this, which spares it a check.
@@ -30,12 +31,18 @@ pub(in crate::flow) struct Track {
     /// The bytes of trace for the next batch. A batch that fails early is wasted work, so batches
     /// start small after a failure.
     pub(super) batch_size: usize,
+    /// It has met what looks like a deferred TIP.
+    pub(super) expects_deferred_tips: bool,
     pub(super) progress: Progress,
+    pub(super) events_passed: usize,
     /// The instructions that have been taken out of `progress`.
     instructions: u64,
-    /// The keys of the next transition and of the last.
+    /// The key of the next transition, and where the table had its home.
     pub(super) key: Key,
+    pub(super) slot: usize,
+    /// The key of the last transition, or the default if `last_prefix` came after that.
     pub(super) last_key: Key,
+    pub(super) last_prefix: NodeId,
     /// The blocks that the calls of this run return to, from index 1 on. Older calls are on the
     /// stream's stack.
     pub(super) calls: [Target; UNCHECKED],
@@ -54,10 +61,14 @@ impl Default for Track {
         Self {
             batch: Batch::default(),
             batch_size: batch::MAX_SIZE,
+            expects_deferred_tips: false,
             progress: Progress::default(),
+            events_passed: 0,
             instructions: 0,
             key: Key::default(),
+            slot: 0,
             last_key: Key::default(),
+            last_prefix: NodeId::NONE,
             calls: [Target::default(); UNCHECKED],
             depths_reached: [0; UNCHECKED],
             transitions: transitions.try_into().expect("the same length"),
@@ -102,9 +113,10 @@ impl Track {
         &self.stack_changes
     }
 
-    /// The offsets of the timing packets in the batch, if they are collected.
-    pub(in crate::flow) fn timing_offsets(&self) -> &[u16] {
-        &self.batch.timing_offsets
+    /// The timing packets and events of the batch that lie before the offset `end`.
+    #[inline]
+    pub(in crate::flow) fn timed_before(&self, end: u16) -> Timed<'_> {
+        self.batch.timed_before(end)
     }
 
     fn instructions(&self) -> u64 {
@@ -115,22 +127,26 @@ impl Track {
     pub(super) fn begin(&mut self, cache: &mut Cache, code: &Code, ip: u64) {
         let graph = cache.graph_mut();
         let context = graph.enter(code);
-        let Batch { tips, addresses, end, .. } = &mut self.batch;
-        let count = end.tips as usize;
-        // These lookups do not wait for each other, as they would inside the hot loop.
-        for (tip, &address) in tips.iter_mut().zip(&addresses[..count]) {
-            tip.target = Target::new(graph.target_at(context, address));
+        let Batch { legs, addresses, tips, events, .. } = &mut self.batch;
+        addresses[0] = ip;
+        // A PTWRITE names no target, and any block will do until the track comes to it.
+        for event in events.iter().filter(|event| event.target().is_none()) {
+            addresses[usize::from(event.tips) + 1] = ip;
         }
-        // The end of the batch is a TIP that can never be taken.
-        tips[count] = Tip { position: end.bits as u16, earliest: u16::MAX, ..Tip::default() };
+        // These lookups do not wait for each other, as they would inside the hot loop.
+        for (leg, &address) in legs.iter_mut().zip(&addresses[..=*tips as usize]) {
+            leg.target = Target::new(graph.target_at(context, address));
+        }
 
         self.progress = Progress::default();
         self.instructions = 0;
         self.steps = 0;
-        self.key = self.batch.key(Target::new(graph.target_at(context, ip)), self.progress);
+        self.events_passed = 0;
+        self.key = self.batch.key(self.batch.legs[0].target, self.progress);
         self.context = context;
         self.depths_reached[..=MAX_PEAK].fill(0);
         self.stack_changes.clear();
+        self.slot = cache.lookup().home(self.key);
     }
 
     /// Makes progress where the hot loop has stopped. Returns false at the end of the batch, or at
@@ -144,25 +160,32 @@ impl Track {
         if self.is_at_end() {
             return false;
         }
-        match cache.learn(self.context, self.key) {
-            Learnt::Now => true,
-            Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
-            Learnt::Nothing => false,
-        }
+        let goes_on = if self.is_at_event() {
+            self.pass_event(cache, older_calls)
+        } else {
+            match cache.learn(self.context, self.key) {
+                Learnt::Now => true,
+                Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
+                Learnt::Nothing => false,
+            }
+        };
+        self.slot = cache.lookup().home(self.key);
+        goes_on
     }
 
     #[inline]
     fn is_at_end(&self) -> bool {
-        (self.progress.bits(), self.progress.tips()) == (self.batch.end.bits, self.batch.end.tips)
+        self.progress.tips() == self.batch.tips && self.progress.bits() == self.batch.bits()
     }
 
     #[inline(never)]
     fn follow_one(&mut self, cache: &mut Cache, older_calls: &mut ReturnStack) -> bool {
         let (mut key, bits, tips) = (self.key, self.progress.bits(), self.progress.tips());
-        let tip = self.batch.tips[tips as usize];
+        let next_leg = self.batch.legs[tips as usize + 1];
         let mut transition = cache.describe(self.context, key, &mut self.builder);
         let effect = self.builder.effect();
-        if effect.takes_tip && bits + u32::from(effect.bits) < tip.earliest.into() {
+        if effect.takes_tip && bits + u32::from(effect.bits) < next_leg.earliest {
+            self.expects_deferred_tips |= tips < self.batch.tips;
             key = key.without_tip();
             transition = cache.describe(self.context, key, &mut self.builder);
         }
@@ -171,17 +194,29 @@ impl Track {
             return false;
         };
 
+        self.list(cache, transition);
+        self.last_key = key;
+        let tips = tips + u32::from(effect.takes_tip);
+        let progress = Progress::new(bits + u32::from(effect.bits), tips, depth as isize, 0);
+        let next = if effect.takes_tip { next_leg.target } else { Target::new(next) };
+        self.go_on(effect.instructions, progress, next);
+        true
+    }
+
+    #[inline]
+    pub(super) fn list(&mut self, cache: &Cache, transition: Transition) {
         if cache.options().detail == Detail::Transitions {
             self.transitions[self.steps] = transition;
             self.steps += 1;
         }
-        self.instructions = self.instructions() + u64::from(effect.instructions);
-        let tips = tips + u32::from(effect.takes_tip);
-        self.progress = Progress::new(bits + u32::from(effect.bits), tips, depth as isize, 0);
-        let next = if effect.takes_tip { tip.target } else { Target::new(next) };
-        self.last_key = key;
-        self.key = self.batch.key(next, self.progress);
-        true
+    }
+
+    /// Goes on at the block `next`, after so many more `instructions`. `progress` has none.
+    #[inline]
+    pub(super) fn go_on(&mut self, instructions: u32, progress: Progress, next: Target) {
+        self.instructions = self.instructions() + u64::from(instructions);
+        self.progress = progress;
+        self.key = self.batch.key(next, progress);
     }
 
     /// Does the calls and the return of the transition in the builder. Gives the block after it, unless
@@ -207,15 +242,27 @@ impl Track {
         if effect.pops {
             return Some((self.calls[depth].node(), depth - 1));
         }
-        for (call, &to) in self.calls[depth + 1..].iter_mut().zip(self.builder.returns()) {
-            *call = Target::new(to);
-        }
-        let depth = depth + usize::from(effect.pushes);
+        push_calls(&mut self.calls, depth, self.builder.returns());
+        Some((
+            effect.next,
+            self.limit_depth(depth + usize::from(effect.pushes), graph, older_calls),
+        ))
+    }
+
+    /// Makes room on the track's stack if that is deeper than the hot loop allows, and returns the
+    /// new depth.
+    #[inline]
+    pub(super) fn limit_depth(
+        &mut self,
+        depth: usize,
+        graph: &Graph,
+        older_calls: &mut ReturnStack,
+    ) -> usize {
         if depth <= MAX_DEPTH {
-            return Some((effect.next, depth));
+            return depth;
         }
         self.hand_over_calls(depth, graph, older_calls);
-        Some((effect.next, 0))
+        0
     }
 
     /// Brings the stream's stack up to date, and says how far the run came.
@@ -226,25 +273,43 @@ impl Track {
     ) -> RunOutcome {
         let graph = cache.graph_mut();
         self.hand_over_calls(self.progress.depth(), graph, older_calls);
-        let followed = self.followed(graph);
-        let (bits, tips, end) = (self.progress.bits(), self.progress.tips(), self.batch.end);
-        if let Some(followed) = followed.filter(|_| self.is_at_end()) {
+        let (bits, tips) = (self.progress.bits(), self.progress.tips());
+        let last_event = self.batch.events[..self.events_passed].last();
+        let (bits, tips) = last_event
+            .map_or((bits, tips), |it| (bits - u32::from(it.bits), tips - u32::from(it.tips) - 1));
+        let last_event = last_event.map(|event| event.after());
+        let Some(followed) = self.followed(graph) else {
+            self.batch_size = batch::MIN_SIZE;
+            return RunOutcome::NoProgress;
+        };
+        if self.is_at_end() {
             self.grow_batches();
-            return RunOutcome::Complete(RunEnd { followed, size: end.size, last_ip: end.last_ip });
+            return RunOutcome::Complete(RunEnd { followed, at: self.batch.end });
+        }
+        if self.is_at_event() && (bits, tips) != (0, 0) {
+            // The next event that is left to the walker is likely to be as far off.
+            let at = self.batch.events[self.events_passed].before();
+            self.batch_size = (2 * usize::from(at.offset)).clamp(batch::MIN_SIZE, batch::MAX_SIZE);
+            return RunOutcome::Complete(RunEnd { followed, at });
         }
         self.batch_size = batch::MIN_SIZE;
-        followed.map_or(RunOutcome::NoProgress, |followed| RunOutcome::Partial {
-            followed,
-            bits,
-            tips,
-        })
+        RunOutcome::Partial { followed, last_event, bits, tips }
     }
 
     fn followed(&mut self, graph: &mut Graph) -> Option<Followed> {
         let instructions = Some(self.instructions()).filter(|&count| count > 0)?;
-        self.builder.build(graph, self.context, self.last_key);
-        let last_block = graph.extent(self.context, self.builder.hops().last()?.node()).0;
-        Some(Followed { instructions, last_block, ip: graph.ip(self.context, self.key.node()) })
+        let mut last = self.last_prefix;
+        if self.last_key != Key::default() {
+            self.builder.build(graph, self.context, self.last_key);
+            last = self.builder.hops().last()?.node();
+        }
+        Some(Followed {
+            instructions,
+            branches: (self.progress.bits() + self.progress.tips()) as u16
+                - self.events_passed as u16,
+            last_block: graph.extent(self.context, last).0,
+            ip: graph.ip(self.context, self.key.node()),
+        })
     }
 
     fn grow_batches(&mut self) {
@@ -271,4 +336,10 @@ impl Track {
         older_calls.apply(change);
         self.stack_changes.push(change);
     }
+}
+
+/// Puts calls that return to `blocks` on a track's stack, which has this `depth`.
+#[inline]
+pub(super) fn push_calls(calls: &mut [Target], depth: usize, blocks: &[NodeId]) {
+    calls[depth + 1..].iter_mut().zip(blocks).for_each(|(call, &to)| *call = Target::new(to));
 }

@@ -6,7 +6,7 @@
 
 mod store;
 
-use super::{Decoder, Detail, Step};
+use super::{Decoder, Step};
 use crate::{Error, code::Instruction};
 use store::{Span, Store};
 
@@ -16,14 +16,14 @@ const QUEUED: usize = 2048;
 impl Decoder {
     /// Yields the instructions that ran, and the errors between them, without events.
     ///
-    /// It uses the fast loop whatever the [`Detail`], and takes up to about 100 MiB beyond the
+    /// It uses the fast loop whatever the [`Detail`](super::Detail), and takes up to about 100 MiB beyond the
     /// decoder's cache for the instructions that it has met.
     pub fn into_instructions(self) -> impl Iterator<Item = Result<Instruction, Error>> {
-        Self::instructions_from(self.with_detail(Detail::Transitions), Self::next, |it| it)
+        Self::instructions_from(self.for_transitions(), Self::next, |it| it)
     }
 
     /// Like [`into_instructions`](Self::into_instructions), for a `source` that holds a `decoder`
-    /// with [`Detail::Transitions`]. `next_step` may leave steps out.
+    /// with [`Detail::Transitions`](super::Detail::Transitions). `next_step` may leave steps out.
     #[doc(hidden)] // shared with libipt-recording, and not a stable API
     pub fn instructions_from<S>(
         source: S,

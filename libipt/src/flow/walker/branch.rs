@@ -81,6 +81,12 @@ impl Walker {
         self.pending.has_just_branched = true;
     }
 
+    /// Goes on after an event that the fast loop has followed. The cursor stands behind it.
+    pub(in crate::flow) fn finish_event(&mut self, cursor: &mut Cursor) {
+        self.finish_packet(cursor);
+        self.pending.has_just_branched = false;
+    }
+
     /// Uses up `bits` outcomes and `tips` targets that the fast loop has followed.
     pub(in crate::flow) fn skip_branches(
         &mut self,

@@ -44,7 +44,7 @@ impl Walker {
         let causes = self.pending.causes.take().unwrap_or_default();
         let block = self.last_block.unwrap_or_default();
         let Placement::After(cause, _) = Placement::of(event) else {
-            self.processor.ip = quirks::resume_address(&block);
+            self.processor.ip = quirks::resume_address(&block).unwrap_or(0);
             return self.deliver(event, cursor, options);
         };
         let delivered = self.apply(*event, cursor, options)?;

@@ -15,11 +15,14 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Skl014<'a>(&'a Config);
 
+pub(in crate::flow) fn has_skl014(config: &Config) -> bool {
+    config.errata.contains(Errata::SKL014) && !config.filters.is_empty()
+}
+
 impl<'a> Skl014<'a> {
     /// The workaround, if it applies to an event with this `placement`.
     pub(super) fn of(placement: Placement, config: &'a Config) -> Option<Self> {
-        let has_it = config.errata.contains(Errata::SKL014) && !config.filters.is_empty();
-        (has_it && placement == Placement::Disable(None)).then_some(Self(config))
+        (has_skl014(config) && placement == Placement::Disable(None)).then_some(Self(config))
     }
 
     /// Whether the last instruction of `block` is such a branch. libipt takes any direct branch

@@ -11,6 +11,7 @@
 //! | `deliver.rs` | What an event changes |
 //! | `ptwrite.rs` | What value an emulated PTWRITE has |
 //! | `rejoin.rs` | What an error changes, and at which events the walk can go on |
+//! | `shortcut.rs` | Which events the fast loop can place |
 //! | `errata.rs` | What to do about the errata that only the code reveals |
 //! | `quirks.rs` | What is done only to print the same as libipt |
 
@@ -21,9 +22,12 @@ mod placement;
 mod ptwrite;
 mod quirks;
 mod rejoin;
+mod shortcut;
 mod walk;
 
+pub(super) use errata::has_skl014;
 pub(super) use rejoin::Rejoin;
+pub(super) use shortcut::reach;
 
 use super::{
     Step,

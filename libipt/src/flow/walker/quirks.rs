@@ -15,11 +15,11 @@ pub(super) fn is_walked_to_while_off(event: &Event) -> bool {
 }
 
 /// Where tracing counts as resumed after the last instruction of `block` disabled it.
-pub(super) fn resume_address(block: &Extent) -> u64 {
+pub(super) fn resume_address(block: &Extent) -> Option<u64> {
     match block.last.class {
-        Class::IndirectCall | Class::FarCall => block.last.end(block.last_ip),
-        class if class.needs_trace() => 0,
-        _ => block.last_ip, // a write to CR3, or a direct branch under erratum SKL014
+        Class::IndirectCall | Class::FarCall => Some(block.last.end(block.last_ip)),
+        class if class.needs_trace() => None,
+        _ => Some(block.last_ip), // a write to CR3, or a direct branch under erratum SKL014
     }
 }
 

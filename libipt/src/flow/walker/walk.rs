@@ -15,10 +15,16 @@ use crate::{
 };
 
 /// The event that a bound walk looks for.
-struct EventGoal<'a> {
+pub(super) struct EventGoal<'a> {
     /// A count is that of the instructions still to go.
     placement: Placement,
     skl014: Option<Skl014<'a>>,
+}
+
+impl EventGoal<'_> {
+    pub(super) fn without_errata(placement: Placement) -> Self {
+        Self { placement, skl014: None }
+    }
 }
 
 impl Goal for EventGoal<'_> {

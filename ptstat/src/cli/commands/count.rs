@@ -4,7 +4,7 @@ use super::distinct;
 use crate::{
     Counter, Tally,
     analysis::{
-        Analysis, Elapsed, Env, code::Op, counter::Counts, functions::FunctionId,
+        Analysis, Charge, Elapsed, Env, code::Op, counter::Counts, functions::FunctionId,
         located::LocatedExecutions,
     },
     cli::{
@@ -65,6 +65,22 @@ impl Analysis for Total {
         self.tally.executions().add_run(transitions, env.decoder);
     }
 
+    fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
+        self.run(transitions, env);
+        for charge in charges {
+            self.time = self.time.saturating_add(charge.time);
+            self.cycles = self.cycles.saturating_add(charge.cycles);
+        }
+    }
+
+    fn needs_order(&self) -> bool {
+        false
+    }
+
+    fn wants_events(&self) -> bool {
+        false
+    }
+
     fn elapse(&mut self, elapsed: Elapsed, _: &mut Env<'_>) {
         self.time = self.time.saturating_add(elapsed.time);
         self.cycles = self.cycles.saturating_add(elapsed.cycles);
@@ -122,6 +138,10 @@ impl Analysis for Breakdown {
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
         self.prepare(env);
         self.executions.add_run(transitions, env);
+    }
+
+    fn wants_events(&self) -> bool {
+        false
     }
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
