@@ -189,7 +189,7 @@ fn sweep<K: Ord + Copy>(
     let mut open: Vec<Site> = Vec::new();
     let mut open_group = None;
     while let Some(stretch) = stretches.pop() {
-        if stretches.len() % (1 << 16) == 0 {
+        if stretches.len().is_multiple_of(1 << 16) {
             stretches.shrink_to_fit();
         }
         let is_new_group = open_group.replace(group(&stretch)) != Some(group(&stretch));
