@@ -16,8 +16,8 @@ const QUEUED: usize = 2048;
 impl Decoder {
     /// Yields the instructions that ran, and the errors between them, without events.
     ///
-    /// It uses the fast loop whatever the [`Detail`](super::Detail), and takes up to about 100 MiB beyond the
-    /// decoder's cache for the instructions that it has met.
+    /// It uses the fast loop whatever the [`Detail`](super::Detail), and takes up to about 100 MiB
+    /// beyond the decoder's cache for the instructions that it has met.
     pub fn into_instructions(self) -> impl Iterator<Item = Result<Instruction, Error>> {
         Self::instructions_from(self.for_transitions(), Self::next, |it| it)
     }

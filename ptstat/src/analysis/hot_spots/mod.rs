@@ -76,6 +76,10 @@ impl Analysis for HotSpots {
         self.run(transitions, env);
     }
 
+    fn wants_events(&self) -> bool {
+        false
+    }
+
     fn settle(&mut self, env: &mut Env<'_>) {
         self.executions.drain_blocks(env.decoder, |space, block, count| {
             self.totals.add(space, block, count, env.code, env.decoder);
