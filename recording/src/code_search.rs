@@ -13,6 +13,9 @@ pub struct CodeSearch {
     pub sysroot: Option<PathBuf>,
     /// perf's build-id cache: by default `$PERF_BUILDID_DIR`, or `.debug` in the home directory.
     pub build_id_cache: Option<PathBuf>,
+    /// Where debuginfod's clients, such as gdb, keep the debug files that they have fetched: by
+    /// default `$DEBUGINFOD_CACHE_PATH`, or `debuginfod_client` in the user's cache. It is only read.
+    pub debuginfod_cache: Option<PathBuf>,
     /// The kernel's ELF file. It is moved to where the kernel ran.
     pub vmlinux: Option<PathBuf>,
     /// A copy of `/proc/kcore`. By default it is the one in the recording's `kcore_dir` or in the
@@ -45,10 +48,21 @@ impl Default for CodeSearch {
         Self {
             sysroot: None,
             build_id_cache: cache.or_else(|| Some(env::home_dir()?.join(".debug"))),
+            debuginfod_cache: debuginfod_cache(),
             vmlinux: None,
             kcore: None,
             jitdumps: Vec::new(),
             extra: CodeSpace::new(),
         }
     }
+}
+
+/// As elfutils finds it, which prefers the folder of its first versions if that exists.
+fn debuginfod_cache() -> Option<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let in_home = |name| env::home_dir().map(|home| home.join(name));
+    let user_cache = || variable("XDG_CACHE_HOME").or_else(|| in_home(".cache"));
+    variable("DEBUGINFOD_CACHE_PATH")
+        .or_else(|| in_home(".debuginfod_client_cache").filter(|old| old.is_dir()))
+        .or_else(|| Some(user_cache()?.join("debuginfod_client")))
 }

@@ -103,6 +103,10 @@ impl Elf {
     }
 
     pub(crate) fn build_id_in(data: &[u8]) -> Option<BuildId> {
+        BuildId::new(Self::whole_build_id_in(data)?)
+    }
+
+    pub(crate) fn whole_build_id_in(data: &[u8]) -> Option<&[u8]> {
         match FileKind::parse(data).ok()? {
             FileKind::Elf32 => build_id::<FileHeader32<Endianness>>(data),
             FileKind::Elf64 => build_id::<FileHeader64<Endianness>>(data),
@@ -124,7 +128,7 @@ fn loadable<H: FileHeader>(data: &[u8]) -> Option<Vec<Segment>> {
     Some(segments.collect())
 }
 
-fn build_id<H: FileHeader>(data: &[u8]) -> Option<BuildId> {
+fn build_id<H: FileHeader>(data: &[u8]) -> Option<&[u8]> {
     /// Real files have a handful of notes, but headers can all name the same huge range.
     const MAX_NOTES: usize = 256;
     let header = H::parse(data).ok()?;
@@ -137,5 +141,5 @@ fn build_id<H: FileHeader>(data: &[u8]) -> Option<BuildId> {
     let note = notes.by_ref().take(MAX_NOTES).find(|note| {
         note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID
     })?;
-    BuildId::new(note.desc())
+    Some(note.desc())
 }

@@ -3,7 +3,7 @@
 use crate::analysis::{homes::Homes, profile::Function, stacks::Role};
 use libipt_recording::{
     CodeSpace, Location,
-    symbols::{Region, Symbolizer},
+    symbols::{Region, Symbolizer, Wanted},
 };
 use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::Arc};
@@ -31,14 +31,18 @@ pub(crate) struct Place {
     pub(crate) ip: u64,
     /// The same in every process; see [`homes`](super::homes).
     pub(crate) home: u64,
+    /// For a `.cold` or `.part` piece, the function that it was split off.
     pub(crate) function: FunctionId,
+    /// To get here from another function is to call this one.
     pub(crate) is_entry: bool,
+    /// The function's bounds are known, from a symbol or from `.eh_frame`. If not, `function`
+    /// stands for all such code in the file.
     pub(crate) has_symbol: bool,
     /// The flow was broken off before the instruction here, which may never run.
     pub(crate) is_pending: bool,
 }
 
-/// A function without a symbol.
+/// A function of unknown bounds.
 #[derive(Clone, Copy)]
 struct Nameless {
     id: FunctionId,
@@ -46,27 +50,57 @@ struct Nameless {
     is_pending: bool,
 }
 
-/// A stretch of a file in which all addresses have the same function.
-#[derive(Clone, Default)]
+/// A function's code, or one of several pieces of it.
+#[derive(Clone, Copy, Default)]
+struct Piece {
+    function: FunctionId,
+    /// Calls enter the function at its start.
+    is_entry: bool,
+    has_symbol: bool,
+}
+
+/// A stretch of a file that lies in one piece.
+#[derive(Default)]
 struct Stretch {
     /// The address of the file, which the symbolizer keeps alive.
     file: usize,
     offsets: Range<u64>,
-    function: FunctionId,
-    /// The offset at which calls enter the function.
-    entry: Option<u64>,
-    has_symbol: bool,
+    piece: Piece,
+    /// The offset of the piece's start.
+    start: u64,
 }
 
 struct FunctionInfo {
     function: Function,
-    /// The function that this is the cold part of, or else itself.
-    whole: FunctionId,
     role: Role,
     is_wanted: bool,
 }
 
-/// The functions met so far. Those with the same symbol name in the same file count as one.
+/// The function that the user asked about, such as `init` or `init [parser.c]`.
+struct Request {
+    text: String,
+    /// Without the qualifier.
+    name: Wanted,
+    qualifier: Option<String>,
+}
+
+impl Request {
+    fn new(text: &str) -> Self {
+        let parts = text.strip_suffix(']').and_then(|rest| rest.rsplit_once(" ["));
+        let parts = parts.filter(|(_, qualifier)| !qualifier.starts_with("clone "));
+        Self {
+            text: text.into(),
+            name: Wanted::new(parts.map_or(text, |(name, _)| name)),
+            qualifier: parts.map(|(_, qualifier)| qualifier.into()),
+        }
+    }
+
+    fn admits(&self, function: &Function) -> bool {
+        self.qualifier.as_ref().is_none_or(|it| function.qualifiers().contains(it))
+    }
+}
+
+/// The functions met so far. Each is a place in a file, so several may have one name.
 pub(crate) struct Functions {
     symbolizer: Symbolizer,
     homes: Homes,
@@ -74,13 +108,12 @@ pub(crate) struct Functions {
     last: Stretch,
     is_one_process: bool,
     is_per_thread: bool,
-    /// The name that the user asked about.
-    wanted: Option<String>,
+    request: Option<Request>,
     entries: Vec<FunctionInfo>,
     by_name: FxHashMap<Function, FunctionId>,
-    /// By the address of the file, which the symbolizer keeps alive, and the symbol's start.
-    by_symbol: FxHashMap<(usize, Option<u64>), FunctionId>,
-    /// Those without a symbol, by their file's [`NO_SYMBOL`] and their address or
+    /// By the address of the file, which the symbolizer keeps alive, and the start.
+    pieces: FxHashMap<(usize, Option<u64>), Piece>,
+    /// Those of unknown bounds, by their file's [`NO_SYMBOL`] and their address or
     /// [home](Self::is_by_home).
     by_address: FxHashMap<(FunctionId, u64), Nameless>,
     /// The entries of those in `by_address` that the first process had away from their homes.
@@ -95,10 +128,10 @@ impl Functions {
             last: Stretch::default(),
             is_one_process: true,
             is_per_thread: false,
-            wanted: None,
+            request: None,
             entries: Vec::new(),
             by_name: Default::default(),
-            by_symbol: Default::default(),
+            pieces: Default::default(),
             by_address: Default::default(),
             away: Vec::new(),
         }
@@ -106,7 +139,7 @@ impl Functions {
 
     /// Makes [`is_wanted`](Self::is_wanted) true of the functions called `name`.
     pub(crate) fn want(&mut self, name: &str) {
-        self.wanted = Some(name.into());
+        self.request = Some(Request::new(name));
     }
 
     /// Whether all code so far ran in one process. Its addresses then name code better than homes,
@@ -162,30 +195,49 @@ impl Functions {
         };
         let file = Arc::as_ptr(location.file).addr();
         if self.last.file != file || !self.last.offsets.contains(&location.offset) {
-            self.last = self.look_up(location);
+            self.last = self.look_up(space, ip, location);
         }
-        let Stretch { function, entry, has_symbol, .. } = self.last;
-        let is_entry = entry == Some(location.offset);
+        let Piece { function, is_entry, has_symbol } = self.last.piece;
+        let is_entry = is_entry && location.offset == self.last.start;
         let home = self.homes.of(space, ip, location);
         Place { ip, home, function, is_entry, has_symbol, is_pending: false }
     }
 
-    fn look_up(&mut self, location: Location<'_>) -> Stretch {
-        let Region { offsets, symbol, .. } = self.symbolizer.region(location);
+    fn look_up(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> Stretch {
+        let Region { offsets, start, distance, .. } = self.symbolizer.region(location);
         let file = Arc::as_ptr(location.file).addr();
-        let key = (file, symbol.as_ref().map(|symbol| symbol.start()));
-        let function = self.by_symbol.get(&key).copied().unwrap_or_else(|| {
-            let name = symbol.as_ref().map_or(NO_SYMBOL, |symbol| symbol.name());
-            let id = self.named(name, location.file.name());
-            if let (Some(symbol), Some(wanted)) = (&symbol, &self.wanted) {
-                self.entries[id.index()].is_wanted |= symbol.is_called(wanted);
-            }
-            self.by_symbol.insert(key, id);
-            id
+        let piece = self.pieces.get(&(file, start)).copied().unwrap_or_else(|| {
+            let piece = self.describe(space, ip, location);
+            self.pieces.insert((file, start), piece);
+            piece
         });
-        let start = symbol.as_ref().map(|symbol| location.offset.wrapping_sub(symbol.offset()));
-        let entry = start.filter(|_| self.whole(function) == function);
-        Stretch { file, offsets, function, entry, has_symbol: symbol.is_some() }
+        Stretch { file, offsets, piece, start: location.offset.wrapping_sub(distance) }
+    }
+
+    #[cold]
+    fn describe(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> Piece {
+        let file = location.file.name();
+        let wanted = self.request.as_mut().map(|request| &mut request.name);
+        let Some(routine) = self.symbolizer.routine(space, location, wanted) else {
+            return Piece { function: self.named(NO_SYMBOL, file), ..Piece::default() };
+        };
+        // Without a name, it is called after its start in the first process that ran its file.
+        let home = self.homes.of(space, ip, location).wrapping_sub(routine.distance);
+        let function = Function {
+            name: routine.name.unwrap_or_else(|| format!("{home:#x}")),
+            file: file.into(),
+            address: routine.address,
+            source: routine.source,
+        };
+        let is_wanted =
+            routine.is_wanted && self.request.as_ref().is_some_and(|it| it.admits(&function));
+        let id = self.id_of(function);
+        let info = &mut self.entries[id.index()];
+        info.is_wanted |= is_wanted;
+        if routine.is_setjmp {
+            info.role = Role::SetJump;
+        }
+        Piece { function: id, is_entry: routine.is_entry, has_symbol: true }
     }
 
     /// Where an exception lands that passes through the call that returns to `return_address`, by
@@ -197,8 +249,8 @@ impl Functions {
         Some(call.wrapping_add(self.symbolizer.distance_to_landing_pad(space.locate(call)?)?))
     }
 
-    /// The function that a call to `place` enters. Without a symbol it is named after the address
-    /// at which it first ran.
+    /// The function that a call to `place` enters. One of unknown bounds is named after the
+    /// address at which it first ran.
     #[inline]
     pub(crate) fn entered_at(&mut self, place: Place) -> FunctionId {
         if place.has_symbol {
@@ -233,7 +285,7 @@ impl Functions {
             function.is_pending = false;
             let info = &mut self.entries[function.id.index()];
             info.function.name = format!("{:#x}", place.ip);
-            info.is_wanted |= self.wanted.as_ref() == Some(&info.function.name);
+            info.is_wanted |= self.request.as_ref().is_some_and(|it| it.text == info.function.name);
         }
     }
 
@@ -243,7 +295,7 @@ impl Functions {
         let name = format!("{:#x}", place.ip);
         if self.is_by_home() {
             // Another process may have had another function of this file at this address.
-            return self.add(Function { name, file });
+            return self.add(Function { name, file, ..Function::default() });
         }
         if !self.is_per_thread && place.ip != place.home {
             self.away.push(place);
@@ -252,7 +304,10 @@ impl Functions {
     }
 
     pub(crate) fn named(&mut self, name: &str, file: &str) -> FunctionId {
-        let function = Function { name: name.into(), file: file.into() };
+        self.id_of(Function { name: name.into(), file: file.into(), ..Function::default() })
+    }
+
+    fn id_of(&mut self, function: Function) -> FunctionId {
         if let Some(&id) = self.by_name.get(&function) {
             return id;
         }
@@ -262,17 +317,10 @@ impl Functions {
     }
 
     fn add(&mut self, function: Function) -> FunctionId {
-        let (name, file) = (function.name.as_str(), function.file.as_str());
-        let hot_name = name.split(" [clone .cold").next().and_then(|it| it.split(".cold").next());
-        let whole = hot_name.filter(|&hot| hot != name).map(|hot| self.named(hot, file));
-        // Compilers name their specialised copies like `f.isra.0` and `f(int) [clone .part.0]`.
-        let rest = self.wanted.as_ref().and_then(|wanted| name.strip_prefix(wanted));
-        let is_wanted = rest.is_some_and(|rest| {
-            rest.is_empty() || rest.starts_with('.') || rest.starts_with(" [clone ")
-        });
         let id = FunctionId(self.entries.len() as u32);
-        let role = Role::of(name);
-        self.entries.push(FunctionInfo { function, whole: whole.unwrap_or(id), role, is_wanted });
+        let is_wanted = self.request.as_ref().is_some_and(|it| it.text == function.name);
+        let role = Role::of(&function.name);
+        self.entries.push(FunctionInfo { function, role, is_wanted });
         id
     }
 
@@ -280,9 +328,9 @@ impl Functions {
         &self.entries[id.index()].function
     }
 
-    /// The same for a function and for the cold part that the compiler split off it.
+    /// A [`Place`] has the whole function already.
     pub(crate) fn whole(&self, id: FunctionId) -> FunctionId {
-        self.entries[id.index()].whole
+        id
     }
 
     pub(crate) fn role(&self, id: FunctionId) -> Role {

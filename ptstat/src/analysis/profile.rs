@@ -11,6 +11,26 @@ pub(crate) struct Function {
     pub(crate) name: String,
     /// The path of the program or library that holds it; empty if there is none.
     pub(crate) file: String,
+    /// The address that it was linked for. Stubs, generated code and code of unknown bounds have
+    /// none.
+    pub(crate) address: Option<u64>,
+    /// The name of its source file, if the symbol table tells, as it does for a static function.
+    pub(crate) source: Option<String>,
+}
+
+impl Function {
+    /// The last part of [`file`](Self::file).
+    pub(crate) fn file_name(&self) -> &str {
+        self.file.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// What may tell it from another function of its name, the most readable first.
+    pub(crate) fn qualifiers(&self) -> Vec<String> {
+        let address = self.address.map(|address| format!("{address:#x}"));
+        let in_full = address.as_ref().map(|address| format!("{}+{address}", self.file));
+        let all = [self.source.clone(), Some(self.file_name().into()), address, in_full];
+        all.into_iter().flatten().collect()
+    }
 }
 
 /// A thread, or all the code of a trace that does not tell threads apart.

@@ -2,7 +2,10 @@
 
 use crate::{
     analysis::profile::{Function, Thread, TimeUnit},
-    export::numbers::{duration, with_separators},
+    export::{
+        labels,
+        numbers::{duration, with_separators},
+    },
 };
 use libipt_cli::{Text, printable};
 use serde_json::{Map, Value, json};
@@ -12,8 +15,9 @@ pub(crate) enum Cell {
     Text(String),
     /// Text shows only the last part of the path.
     File(String),
-    /// Text shows it indented by so many levels.
-    Indented(usize, String),
+    /// Text shows the second member, which may be indented or tell the function from a namesake.
+    /// JSON has the plain name, and two more members for that.
+    Function(Box<Function>, String),
     /// A call stack, outermost function first.
     Stack(Vec<String>),
     Count(u64),
@@ -52,7 +56,10 @@ impl Cell {
 
     /// The name comes last, where its length disturbs no other column.
     pub(crate) fn of_function(function: &Function) -> [Self; 2] {
-        [Self::File(function.file.clone()), function.name.as_str().into()]
+        [
+            Self::File(function.file.clone()),
+            Self::Function(function.clone().into(), function.name.clone()),
+        ]
     }
 
     pub(crate) fn of_thread(thread: &Thread) -> [Self; 3] {
@@ -67,10 +74,9 @@ impl Cell {
 
     pub(crate) fn text(&self) -> String {
         match self {
-            Self::Text(text) => printable(text).into(),
+            Self::Text(text) | Self::Function(_, text) => printable(text).into(),
             Self::File(path) if path.is_empty() => "-".into(),
             Self::File(path) => printable(path.rsplit('/').next().unwrap_or(path)).into(),
-            Self::Indented(level, text) => "  ".repeat(*level) + &printable(text),
             Self::Stack(names) => printable(&names.join(" > ")).into(),
             Self::Count(count) => with_separators(*count),
             Self::Id(id) => id.to_string(),
@@ -86,7 +92,8 @@ impl Cell {
     pub(crate) fn json(&self) -> Value {
         match self {
             Self::File(path) if path.is_empty() => Value::Null,
-            Self::Text(text) | Self::File(text) | Self::Indented(_, text) => json!(text),
+            Self::Text(text) | Self::File(text) => json!(text),
+            Self::Function(function, _) => json!(function.name),
             Self::Stack(names) => json!(names),
             Self::Count(number) | Self::Id(number) | Self::Duration(number, _) => json!(number),
             // Many readers of JSON would round a number this large.
@@ -96,6 +103,10 @@ impl Cell {
             Self::Rate(rate) => json!(rate),
             Self::Flag(flag) => json!(flag),
         }
+    }
+
+    fn function(&self) -> Option<&Function> {
+        if let Self::Function(function, _) = self { Some(function) } else { None }
     }
 
     fn is_number(&self) -> bool {
@@ -147,11 +158,22 @@ impl Table {
         self.rows.iter().map(|row| Value::Object(json_row(&self.columns, row))).collect()
     }
 
+    /// The rows, with functions of one name told apart.
+    fn labelled_rows(&self) -> Vec<Vec<Cell>> {
+        let labels = labels::in_table(self.rows.iter().flatten().filter_map(Cell::function));
+        let labelled = |cell: &Cell| match cell.function().and_then(|it| labels.get(it)) {
+            Some(label) => label.as_str().into(),
+            None => cell.clone(),
+        };
+        self.rows.iter().map(|row| row.iter().map(labelled).collect()).collect()
+    }
+
     pub(crate) fn write(&self, text: &mut Text) {
         let mut layout = Layout::new(&self.columns);
-        self.rows.iter().for_each(|row| layout.fit(row));
+        let rows = self.labelled_rows();
+        rows.iter().for_each(|row| layout.fit(row));
         layout.write_headings(text);
-        self.rows.iter().for_each(|row| layout.write_row(row, text));
+        rows.iter().for_each(|row| layout.write_row(row, text));
         if self.left_out != 0 {
             let more = with_separators(self.left_out as u64);
             writeln!(text, "... and {more} more; --limit 0 shows all");
@@ -160,7 +182,16 @@ impl Table {
 }
 
 pub(crate) fn json_row(columns: &[&str], row: &[Cell]) -> Map<String, Value> {
-    columns.iter().zip(row).map(|(&column, cell)| (column.into(), cell.json())).collect()
+    let mut members = Map::new();
+    for (&column, cell) in columns.iter().zip(row) {
+        members.insert(column.into(), cell.json());
+        if let Some(function) = cell.function() {
+            let address = Cell::from(function.address.map(Cell::Address));
+            members.insert("function_address".into(), address.json());
+            members.insert("function_source".into(), json!(function.source));
+        }
+    }
+    members
 }
 
 /// The widths and alignments of columns, for writing rows one at a time.

@@ -1,6 +1,6 @@
-//! The call trees of all threads as one, in which functions are known by their names alone.
+//! The call trees of all threads as one, in which functions are known by their labels alone.
 
-use super::{Measure, plain_text};
+use super::{Measure, labels, plain_text};
 use crate::analysis::profile::{Profile, Thread, TimeUnit};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,8 @@ pub(super) struct MergedFrame {
 impl MergedTree {
     /// With `by_thread`, each thread is an outermost frame.
     pub(crate) fn new(profile: &Profile, measure: Measure, by_thread: bool) -> Self {
-        let functions: Vec<_> = profile.functions.iter().map(|it| plain_text(&it.name)).collect();
+        let functions: Vec<_> =
+            labels::of_profile(profile).iter().map(|it| plain_text(it)).collect();
         let threads: Vec<_> = profile.trees.iter().map(|tree| label(&tree.thread)).collect();
         let names = Vec::from_iter(BTreeSet::from_iter(functions.iter().chain(&threads).cloned()));
         let number = |name: &String| names.partition_point(|other| other < name);

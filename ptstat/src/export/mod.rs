@@ -2,6 +2,7 @@
 
 pub(crate) mod flame_graph;
 pub(crate) mod folded;
+pub(crate) mod labels;
 mod merged;
 pub(crate) mod numbers;
 mod perfetto;

@@ -1,7 +1,7 @@
 //! A timeline for Perfetto: a track for each thread and a slice for each call, written as they
 //! happen.
 
-use super::{Measure, plain_text};
+use super::{Measure, labels::Labeller, plain_text};
 use crate::analysis::profile::{Function, Moment, Thread, Timeline};
 use prost::Message;
 use std::io::{self, Write};
@@ -26,6 +26,7 @@ pub(crate) struct Perfetto<W> {
     /// The position of the last event of any thread.
     latest: u64,
     function_count: u64,
+    labeller: Labeller,
     has_begun: bool,
     buffer: Vec<u8>,
 }
@@ -38,6 +39,7 @@ impl<W: Write> Perfetto<W> {
             positions: Default::default(),
             latest: 0,
             function_count: 0,
+            labeller: Labeller::default(),
             has_begun: false,
             buffer: Default::default(),
         }
@@ -111,7 +113,8 @@ impl<W: Write> Timeline for Perfetto<W> {
 
     fn function(&mut self, function: &Function) -> io::Result<()> {
         self.function_count += 1;
-        let name = Name { id: self.function_count, text: plain_text(&function.name) };
+        let text = plain_text(&self.labeller.label(function));
+        let name = Name { id: self.function_count, text };
         self.write(Packet { names: Some(Names { name: Some(name) }), ..Packet::default() })
     }
 

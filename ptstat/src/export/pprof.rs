@@ -1,6 +1,6 @@
 //! The compressed protocol buffer that pprof reads.
 
-use super::{Measure, plain_text};
+use super::{Measure, labels, plain_text};
 use crate::analysis::profile::{CallTree, Profile, TimeUnit};
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
@@ -29,8 +29,9 @@ pub(crate) fn write(profile: &Profile, measure: Measure, out: &mut impl Write) -
         strings.index(if measure == Measure::Time { "time" } else { "instructions" });
 
     let mut mappings = FxHashMap::default();
-    for (id, function) in (1..).zip(&profile.functions) {
-        let name = strings.index(&function.name);
+    // pprof adds up the functions of one name.
+    for ((id, function), label) in (1..).zip(&profile.functions).zip(labels::of_profile(profile)) {
+        let name = strings.index(&label);
         let file = strings.index(&function.file);
         let mapping = *mappings.entry(file).or_insert_with(|| {
             let id = root.mappings.len() as u64 + 1;

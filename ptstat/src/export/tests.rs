@@ -3,8 +3,11 @@ use crate::analysis::profile::{CallTree, Function, Node, Profile, Thread, TimeUn
 
 /// Each thread is a list of nodes: parent, function and instructions, each of which takes 2 ns.
 fn profile(names: &[&str], threads: &[&[(Option<usize>, usize, u64)]]) -> Profile {
-    let function =
-        |(index, name): (usize, &&str)| Function { name: (*name).into(), file: index.to_string() };
+    let function = |(index, name): (usize, &&str)| Function {
+        name: (*name).into(),
+        file: index.to_string(),
+        ..Function::default()
+    };
     let node = |&(parent, function, instructions): &(_, _, u64)| Node {
         parent,
         function,
@@ -49,6 +52,21 @@ fn stacks_with_the_same_names_are_added_up_and_sorted() {
     assert_eq!(
         folded(&profile, Measure::Time, true),
         "app-7/7;main;read 6\napp-7/7;main;write 10\napp-7/8;main 2\napp-7/8;main;read 8\n"
+    );
+}
+
+#[test]
+fn namesakes_are_kept_apart_if_they_share_a_file_or_a_caller() {
+    let nodes = [(None, 0, 1), (Some(0), 1, 2), (Some(0), 2, 3), (None, 3, 4), (Some(3), 4, 5)];
+    let mut profile = profile(&["main", "init", "init", "main", "init"], &[&nodes]);
+    let files = ["/bin/a", "/lib/x.so", "/lib/y.so", "/bin/b", "/lib/x.so"];
+    for ((function, file), address) in profile.functions.iter_mut().zip(files).zip(1..) {
+        function.file = file.into();
+        function.address = Some(address);
+    }
+    assert_eq!(
+        folded(&profile, Measure::Instructions, false),
+        "main 5\nmain;init [0x2] 2\nmain;init [0x5] 5\nmain;init [y.so] 3\n"
     );
 }
 

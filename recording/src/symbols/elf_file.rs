@@ -2,15 +2,15 @@
 
 use super::{
     name::Name,
-    table::{Function, Kind},
+    table::{Function, Kind, Source},
 };
 use crate::{CodeFile, Segment, fields::index};
 use libipt::Bytes;
 use object::{
-    Endianness, File, FileKind, Object, ObjectKind, ObjectSection, ObjectSymbol, Section,
-    SectionKind, SymbolIndex, elf,
-    read::elf::{ElfFile, ElfSymbol, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable},
+    Endianness, File, FileKind, Object, ObjectKind, ObjectSection, Section, SectionKind, elf,
+    read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable},
 };
+use std::{ops::Range, sync::Arc};
 
 /// `None` if `file` is no ELF file, or its tables are damaged. This only reads the headers.
 pub(super) fn parse(file: &CodeFile) -> Option<File<'_>> {
@@ -22,6 +22,26 @@ pub(super) fn parse(file: &CodeFile) -> Option<File<'_>> {
         budget.checked_sub(section.name_bytes().map_or(bytes.len(), <[u8]>::len))
     })?;
     Some(parsed)
+}
+
+/// Whether `file` has the bytes of a section called `name`.
+pub(super) fn has_section(file: &CodeFile, name: &str) -> bool {
+    let range = || parse(file)?.section_by_name(name)?.file_range();
+    range().is_some_and(|(_, size)| size != 0)
+}
+
+/// The lowest address of a section with code. A debug file has those sections too, though empty.
+pub(super) fn first_code_address(file: &CodeFile) -> Option<u64> {
+    fn find<H: FileHeader>(elf: &ElfFile<'_, H>) -> Option<u64> {
+        let sections = elf.elf_section_table().iter();
+        let code = sections.filter(|it| it.sh_flags(elf.endian()).contains(elf::SHF_EXECINSTR));
+        code.map(|section| section.sh_addr(elf.endian()).into()).min()
+    }
+    match parse(file)? {
+        File::Elf32(elf) => find(&elf),
+        File::Elf64(elf) => find(&elf),
+        _ => None,
+    }
 }
 
 /// The size of a pointer in `file`.
@@ -75,45 +95,71 @@ pub(super) fn functions(file: &CodeFile) -> Vec<Function> {
 }
 
 fn functions_in<H: FileHeader>(elf: &ElfFile<'_, H>, bytes: &Bytes) -> Vec<Function> {
-    let function = |table, symbol: ElfSymbol<'_, '_, H>| {
-        let kind = match symbol.elf_symbol().st_type() {
-            elf::STT_FUNC => Kind::Code,
-            elf::STT_GNU_IFUNC => Kind::Resolver,
-            elf::STT_NOTYPE => Kind::Label,
-            _ => return None,
+    let endian = elf.endian();
+    let mut functions = Vec::new();
+    for table in [elf.elf_symbol_table(), elf.elf_dynamic_symbol_table()] {
+        let Some(strings) = strings(elf, bytes, table) else { continue };
+        let code_around = |symbol, number| {
+            let section = table.symbol_section(endian, symbol, number).ok()??;
+            let section = elf.section_by_index(section).ok()?;
+            let is_code =
+                section.elf_section_header().sh_flags(endian).contains(elf::SHF_EXECINSTR);
+            is_code.then(|| section.address()..section.address().saturating_add(section.size()))
         };
-        let section = elf.section_by_index(symbol.section_index()?).ok()?;
-        let flags = section.elf_section_header().sh_flags(elf.endian());
-        let address = symbol.address();
-        if !flags.contains(elf::SHF_EXECINSTR) || address < section.address() {
-            return None;
+        // The local symbols of each source file follow one that names it.
+        let mut source = None;
+        for (number, symbol) in table.enumerate() {
+            if symbol.st_type() == elf::STT_FILE {
+                let name = Some(name::<H>(symbol, endian, &strings)).filter(|it| !it.is_empty());
+                source = name.map(|name| Arc::new(Source(name)));
+            } else if let Some(code) = code_around(symbol, number)
+                && let Some(function) = function::<H>(symbol, endian, code, &strings)
+            {
+                // Linkers make a hidden function local, and gold lists it under the last file.
+                let is_static = symbol.is_local() && symbol.st_visibility() == elf::STV_DEFAULT;
+                let source = source.as_ref().filter(|_| is_static).cloned();
+                functions.push(Function { source, ..function });
+            }
         }
-        Some(Function {
-            address,
-            end: match symbol.size() {
-                0 => section.address().saturating_add(section.size()),
-                size => address.saturating_add(size),
-            },
-            has_size: symbol.size() != 0,
-            kind,
-            is_local: symbol.is_local(),
-            name: symbol_name(elf, bytes, table, symbol.index())?,
-        })
-    };
-    let full = elf.symbols().map(|symbol| function(elf.elf_symbol_table(), symbol));
-    let dynamic = elf.dynamic_symbols().map(|it| function(elf.elf_dynamic_symbol_table(), it));
-    full.chain(dynamic).flatten().collect()
+    }
+    functions
 }
 
-/// The name of a symbol in `elf`, which was parsed from `bytes`. `object` would search for its end
-/// at once, but most names are never shown, and all could be one huge string.
-pub(super) fn symbol_name<H: FileHeader>(
+/// The function of a `symbol` that lies in a section or segment with the addresses `code`.
+pub(super) fn function<H: FileHeader>(
+    symbol: &H::Sym,
+    endian: H::Endian,
+    code: Range<u64>,
+    strings: &Bytes,
+) -> Option<Function> {
+    let kind = match symbol.st_type() {
+        elf::STT_FUNC => Kind::Code,
+        elf::STT_GNU_IFUNC => Kind::Resolver,
+        elf::STT_NOTYPE => Kind::Label,
+        _ => return None,
+    };
+    let (address, size): (u64, u64) =
+        (symbol.st_value(endian).into(), symbol.st_size(endian).into());
+    let end = if size == 0 { code.end } else { address.saturating_add(size) };
+    (address >= code.start).then(|| Function {
+        has_size: size != 0,
+        is_local: symbol.is_local(),
+        ..Function::new(address..end, kind, name::<H>(symbol, endian, strings))
+    })
+}
+
+/// The names of the symbols in a `table` of `elf`, which was parsed from `bytes`.
+pub(super) fn strings<H: FileHeader>(
     elf: &ElfFile<'_, H>,
     bytes: &Bytes,
     table: &SymbolTable<'_, H>,
-    symbol: SymbolIndex,
-) -> Option<Name> {
-    let start = table.symbol(symbol).ok()?.st_name(elf.endian()) as usize;
+) -> Option<Bytes> {
     let (offset, size) = elf.section_by_index(table.string_section()).ok()?.file_range()?;
-    Some(Name::new(bytes.slice(index(offset)..).slice(start..index(size))))
+    Some(bytes.slice(index(offset)..).slice(..index(size)))
+}
+
+/// `object` would search for the name's end at once, but most names are never shown, and all could
+/// be one huge string.
+pub(super) fn name<H: FileHeader>(symbol: &H::Sym, endian: H::Endian, strings: &Bytes) -> Name {
+    Name::new(strings.slice(symbol.st_name(endian) as usize..))
 }

@@ -75,10 +75,10 @@ impl Jitdump {
 
     pub(super) fn region(&self, offset: u64) -> Region {
         let Some((_, load, distance)) = self.function_at(offset) else {
-            return Region { offsets: offset..offset.saturating_add(1), symbol: None };
+            return Region::new(offset..offset.saturating_add(1), None);
         };
         let symbol = Symbol::generated(self.bytes.slice(load.name), offset, distance);
-        Region { offsets: load.code.start as u64..load.code.end as u64, symbol }
+        Region::new(load.code.start as u64..load.code.end as u64, symbol)
     }
 
     pub(super) fn source_line(&self, offset: u64) -> Option<SourceLine> {

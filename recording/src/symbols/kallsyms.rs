@@ -47,12 +47,9 @@ fn parse(line: &Bytes) -> Option<Function> {
     let (digits, letter, name) = (fields.next()?, fields.next()?, fields.next()?);
     let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
     // A reader without privileges sees every address as 0.
-    (address != 0 && matches!(letter, b"t" | b"T" | b"w" | b"W")).then(|| Function {
-        address,
-        end: address.saturating_add(MAX_FUNCTION_SIZE),
-        has_size: false,
-        kind: Kind::Code,
-        is_local: letter == b"t",
-        name: Name::new(line.slice(digits.len() + " t ".len()..).slice(..name.len())),
+    (address != 0 && matches!(letter, b"t" | b"T" | b"w" | b"W")).then(|| {
+        let name = Name::new(line.slice(digits.len() + " t ".len()..).slice(..name.len()));
+        let addresses = address..address.saturating_add(MAX_FUNCTION_SIZE);
+        Function { is_local: letter == b"t", ..Function::new(addresses, Kind::Code, name) }
     })
 }

@@ -3,16 +3,19 @@
 use super::elf_file;
 use crate::{CodeFile, Elf, Segment, fields::index};
 use libipt::Bytes;
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 /// Segments seldom share bytes or addresses, and never many at once.
 const MAX_OVERLAP: usize = 8;
+/// Linkers make one segment with code, and tools that rewrite a program add a few.
+const MAX_CODE: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Layout {
     bytes: Bytes,
     by_offset: Vec<Segment>,
     by_address: Vec<Segment>,
+    code: Vec<Segment>,
 }
 
 impl Layout {
@@ -25,7 +28,9 @@ impl Layout {
         by_offset.sort_by_key(|segment| segment.offset);
         let mut by_address = by_offset.clone();
         by_address.sort_by_key(|segment| segment.address);
-        Self { bytes: file.bytes().cloned().unwrap_or_default(), by_offset, by_address }
+        let code =
+            by_address.iter().filter(|it| it.is_executable).take(MAX_CODE).copied().collect();
+        Self { bytes: file.bytes().cloned().unwrap_or_default(), by_offset, by_address, code }
     }
 
     /// The address that the byte at `offset` was linked for.
@@ -34,7 +39,7 @@ impl Layout {
     }
 
     /// The offsets around `offset` that lie in the same segment, or in none, and its address.
-    pub(super) fn stretch_at(&self, offset: u64) -> (std::ops::Range<u64>, Option<u64>) {
+    pub(super) fn stretch_at(&self, offset: u64) -> (Range<u64>, Option<u64>) {
         let (before, after) =
             self.by_offset.split_at(self.by_offset.partition_point(|it| it.offset <= offset));
         let (mut start, end) = (0, after.first().map_or(u64::MAX, |next| next.offset));
@@ -47,6 +52,12 @@ impl Layout {
             start = start.max(segment_end);
         }
         (start..end, None)
+    }
+
+    /// The addresses of the segments with code.
+    pub(super) fn code(&self) -> impl Iterator<Item = Range<u64>> {
+        let code = self.code.iter();
+        code.map(|segment| segment.address..segment.address.saturating_add(segment.size))
     }
 
     /// The bytes from `address` to the end of its segment.

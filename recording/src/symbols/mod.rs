@@ -19,50 +19,57 @@
 //! ```
 
 mod debug_file;
+mod dwarf;
+mod dynamic;
 mod elf_file;
 mod exception_table;
+mod file_index;
+mod ifunc;
 mod jitdump;
 pub(crate) mod kallsyms;
 mod layout;
-mod lines;
 mod name;
+mod pieces;
 mod plt;
+mod references;
+mod routine;
+mod setjmp;
+mod suffix;
 mod table;
 #[cfg(test)]
 mod tests;
 mod unwind;
 
+#[doc(hidden)]
+pub use routine::{Region, Routine, Wanted};
+
 use crate::{CodeFile, Location, code_file::Naming, code_search::CodeSearch};
-use jitdump::Jitdump;
-use layout::Layout;
+use file_index::FileIndex;
 use libipt::Bytes;
-use lines::Lines;
 use name::Name;
-use object::{Object, ObjectKind};
 use rustc_hash::FxHashMap;
 use std::{
     fmt,
-    ops::Range,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
-use table::{Function, Kind, Table};
-use unwind::UnwindTable;
+use table::{Function, Kind};
 
 /// Looks up functions and source lines. Threads can share one.
 ///
-/// A file's symbols are read when it is first asked about, and its line tables when a line is.
-/// After that a lookup is a binary search. What is missing or damaged just gives no answer.
+/// A file's symbols are read when it is first asked about, and the line table of a compilation
+/// unit when a line in it is. After that a lookup is a binary search. What is missing or damaged
+/// just gives no answer.
 #[derive(Debug)]
 pub struct Symbolizer {
-    search: CodeSearch,
+    search: Arc<CodeSearch>,
     /// By the address of the `CodeFile`, which the entry keeps alive.
     files: Mutex<FxHashMap<usize, Arc<FileIndex>>>,
 }
 
 impl Symbolizer {
-    /// Separate debug files are looked for in the sysroot and the build-id cache of `search`.
+    /// Separate debug files are looked for in the sysroot and the caches of `search`.
     pub fn new(search: &CodeSearch) -> Self {
-        Self { search: search.clone(), files: Mutex::default() }
+        Self { search: Arc::new(search.clone()), files: Mutex::default() }
     }
 
     /// The function that holds `location`.
@@ -76,20 +83,24 @@ impl Symbolizer {
         let Location { file, offset } = location;
         let index = self.index(file);
         match &file.naming {
-            Naming::Content => index.region(offset, &self.search),
-            Naming::KernelSymbol => Region {
-                offsets: 0..u64::MAX,
-                symbol: Symbol::generated(file.name.as_bytes().into(), offset, offset),
-            },
+            Naming::Content => index.region(offset),
+            Naming::KernelSymbol => {
+                let symbol = Symbol::generated(file.name.as_bytes().into(), offset, offset);
+                Region::new(0..u64::MAX, symbol)
+            }
             Naming::PerfMap { map, shift } => {
-                let own = index.region(offset, &self.search);
+                let own = index.region(offset);
                 if own.symbol.is_some() {
                     return own;
                 }
+                let offsets = offset..offset.saturating_add(1);
                 let address = offset.wrapping_add(*shift);
-                let found = map.find(address);
-                let symbol = found.and_then(|(name, into)| Symbol::generated(name, address, into));
-                Region { offsets: offset..offset.saturating_add(1), symbol }
+                match map.find(address) {
+                    Some((name, into)) => {
+                        Region::new(offsets, Symbol::generated(name, address, into))
+                    }
+                    None => Region { offsets, ..own },
+                }
             }
         }
     }
@@ -101,7 +112,7 @@ impl Symbolizer {
         let index = self.index(call.file);
         let address = index.layout.address_of(call.offset)?;
         let unwind = index.unwind();
-        let function = unwind.find(address)?;
+        let function = unwind.find(address).1?;
         let pad =
             exception_table::landing_pad(function, address, &index.layout, unwind.address_size)?;
         Some(pad.wrapping_sub(address))
@@ -112,25 +123,53 @@ impl Symbolizer {
         let index = self.index(location.file);
         match &index.jitdump {
             Some(dump) => dump.source_line(location.offset),
-            None => index.lines(&self.search)?.find(index.layout.address_of(location.offset)?),
+            None => index.dwarf()?.line(index.layout.address_of(location.offset)?),
         }
+    }
+
+    /// The functions that `location` is in, innermost first: those that were inlined there, and
+    /// last the one that they were inlined into.
+    ///
+    /// Without debug information, that one alone is given, named by its symbol. The list is empty
+    /// if nothing is known.
+    ///
+    /// ```
+    /// use libipt_recording::{CodeSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
+    ///
+    /// # if !cfg!(target_os = "linux") { return Ok(()) }
+    /// let mut space = CodeSpace::new();
+    /// space.map_elf(&Elf::open(std::env::current_exe()?)?, Some(0x40_0000));
+    /// let symbolizer = Symbolizer::new(&CodeSearch::default());
+    ///
+    /// let location = space.locate(0x40_1234).expect("the program is larger than that");
+    /// for frame in symbolizer.inline_frames(location) {
+    ///     let line = frame.source_line().map_or("?".into(), ToString::to_string);
+    ///     // square at /src/math.h:3, then main at /src/main.c:12
+    ///     println!("{} at {line}", frame.name().unwrap_or("?"));
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn inline_frames(&self, location: Location<'_>) -> Vec<InlineFrame> {
+        let index = self.index(location.file);
+        let described = || Some(index.dwarf()?.frames(index.layout.address_of(location.offset)?));
+        let mut frames = described().unwrap_or_default();
+        if frames.is_empty() {
+            frames.push(InlineFrame { name: None, line: self.source_line(location) });
+        }
+        if let Some(outermost) = frames.last_mut().filter(|frame| frame.name.is_none()) {
+            outermost.name = self.symbol(location).map(|symbol| symbol.function.name.clone());
+        }
+        if let [InlineFrame { name: None, line: None }] = frames[..] {
+            frames.clear();
+        }
+        frames
     }
 
     fn index(&self, file: &Arc<CodeFile>) -> Arc<FileIndex> {
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         let entry = files.entry(Arc::as_ptr(file).addr());
-        Arc::clone(entry.or_insert_with(|| Arc::new(FileIndex::new(file))))
+        Arc::clone(entry.or_insert_with(|| Arc::new(FileIndex::new(file, &self.search))))
     }
-}
-
-/// A stretch of a file that lies in one function, or between two.
-#[doc(hidden)]
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Region {
-    pub offsets: Range<u64>,
-    /// For the place that was asked about.
-    pub symbol: Option<Symbol>,
 }
 
 /// A place in a function. It displays as `name+0x1f`.
@@ -144,9 +183,7 @@ impl Symbol {
     /// The place `address`, which is `offset` bytes into generated code called `name`.
     fn generated(name: Bytes, address: u64, offset: u64) -> Option<Self> {
         let name = Some(name).filter(|name| !name.is_empty()).map(Name::of_generated)?;
-        let (address, kind) = (address - offset, Kind::Code);
-        let function =
-            Function { address, end: u64::MAX, has_size: false, kind, is_local: false, name };
+        let function = Function::new(address - offset..u64::MAX, Kind::Code, name);
         Some(Self { function: Arc::new(function), offset })
     }
 
@@ -156,10 +193,11 @@ impl Symbol {
         self.function.name.readable()
     }
 
-    /// Whether a user who types `name` means this function: it is the [name](Self::name), that
-    /// without a C++ parameter list, or the mangled name.
+    /// Whether a user who types `name` means this function: it is the [name](Self::name) or an
+    /// alias, mangled or not. It may lack a C++ parameter list, generic arguments, and what the
+    /// compiler has added, such as `.isra.0`.
     pub fn is_called(&self, name: &str) -> bool {
-        self.function.name.matches(name)
+        self.function.is_called(name)
     }
 
     /// The address that the function's start was linked for or, in a jitdump, its offset. It
@@ -210,68 +248,22 @@ impl fmt::Display for SourceLine {
     }
 }
 
-/// What has been read of one file so far.
-#[derive(Debug)]
-struct FileIndex {
-    file: Arc<CodeFile>,
-    layout: Layout,
-    jitdump: Option<Jitdump>,
-    separate: OnceLock<Option<CodeFile>>,
-    table: OnceLock<Table>,
-    unwind: OnceLock<UnwindTable>,
-    lines: OnceLock<Option<Lines>>,
+/// One of the [functions that a place is in](Symbolizer::inline_frames).
+#[derive(Clone, Debug)]
+pub struct InlineFrame {
+    name: Option<Name>,
+    line: Option<SourceLine>,
 }
 
-impl FileIndex {
-    fn new(file: &Arc<CodeFile>) -> Self {
-        Self {
-            file: Arc::clone(file),
-            layout: Layout::new(file),
-            jitdump: file.bytes().and_then(Jitdump::read),
-            separate: OnceLock::new(),
-            table: OnceLock::new(),
-            unwind: OnceLock::new(),
-            lines: OnceLock::new(),
-        }
+impl InlineFrame {
+    /// The function's name, demangled, with control characters escaped.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_ref().map(Name::readable)
     }
 
-    fn region(&self, offset: u64, search: &CodeSearch) -> Region {
-        if let Some(dump) = &self.jitdump {
-            return dump.region(offset);
-        }
-        let (offsets, address) = self.layout.stretch_at(offset);
-        let Some(address) = address else { return Region { offsets, symbol: None } };
-        let (addresses, function) = self.table(search).find(address);
-        let start = offset.saturating_sub(address - addresses.start);
-        let end = offset.saturating_add(addresses.end - address);
-        let symbol =
-            function.map(|it| Symbol { offset: address - it.address, function: Arc::clone(it) });
-        Region { offsets: offsets.start.max(start)..offsets.end.min(end), symbol }
-    }
-
-    fn unwind(&self) -> &UnwindTable {
-        self.unwind.get_or_init(|| UnwindTable::read(&self.file, &self.layout))
-    }
-
-    /// The separate debug file.
-    fn separate(&self, search: &CodeSearch) -> Option<&CodeFile> {
-        self.separate.get_or_init(|| debug_file::find(&self.file, search)).as_ref()
-    }
-
-    fn table(&self, search: &CodeSearch) -> &Table {
-        self.table.get_or_init(|| {
-            if elf_file::parse(&self.file).is_some_and(|elf| elf.kind() == ObjectKind::Core) {
-                return Table::new(kallsyms::beside(&self.file));
-            }
-            let mut functions = elf_file::functions(&self.file);
-            functions.extend(self.separate(search).into_iter().flat_map(elf_file::functions));
-            functions.extend(plt::stubs(&self.file, &functions));
-            Table::new(functions)
-        })
-    }
-
-    fn lines(&self, search: &CodeSearch) -> Option<&Lines> {
-        let read = || Lines::read(&self.file).or_else(|| Lines::read(self.separate(search)?));
-        self.lines.get_or_init(read).as_ref()
+    /// The line of this function: for the innermost that of the place itself, and for each other
+    /// that of the call which was inlined.
+    pub fn source_line(&self) -> Option<&SourceLine> {
+        self.line.as_ref()
     }
 }

@@ -4,60 +4,98 @@
 //! offset table, and a relocation says which function that slot is for.
 
 use super::{
-    elf_file::{self, symbol_name},
+    dynamic::{self, JumpSlots},
+    elf_file,
+    layout::Layout,
     name::Name,
     table::{Function, Kind},
 };
-use crate::{CodeFile, fields::index};
+use crate::CodeFile;
+use foldhash::HashMap;
 use libipt::Bytes;
 use object::{
     File, Object, ObjectSection, SymbolIndex,
     read::elf::{ElfFile, FileHeader, Rel, Rela, SectionHeader},
 };
-use std::collections::HashMap;
+use std::ops::Range;
 
 /// Stubs take 8 or 16 bytes.
 const ALIGNMENT: usize = 8;
+const MAX_STUB_SIZE: u64 = 16;
 
 /// The stubs of a file that has the given `functions`.
-pub(super) fn stubs(file: &CodeFile, functions: &[Function]) -> Vec<Function> {
-    match (elf_file::parse(file), file.bytes()) {
-        (Some(File::Elf32(elf)), Some(bytes)) => stubs_in(&elf, bytes, functions),
-        (Some(File::Elf64(elf)), Some(bytes)) => stubs_in(&elf, bytes, functions),
-        _ => Vec::new(),
-    }
-}
-
-fn stubs_in<H: FileHeader>(
-    elf: &ElfFile<'_, H>,
-    bytes: &Bytes,
-    functions: &[Function],
-) -> Vec<Function> {
-    let slots = slot_names(elf, bytes, functions);
+pub(super) fn stubs(file: &CodeFile, layout: &Layout, functions: &[Function]) -> Vec<Function> {
+    let Some(elf) = elf_file::parse(file).filter(|elf| elf.sections().next().is_some()) else {
+        return stubs_without_sections(file, layout, functions);
+    };
     let got = elf.section_by_name(".got.plt").or_else(|| elf.section_by_name(".got"));
-    let got = got.map_or(0, |got| got.address());
+    let slots = Slots {
+        names: slot_names(file, layout, functions),
+        got: got.map_or(0, |got| got.address()),
+        is_64_bit: elf.is_64(),
+    };
     let mut stubs = Vec::new();
     for section_name in [".plt", ".plt.sec", ".plt.got", ".plt.bnd", ".iplt"] {
         let Some(section) = elf.section_by_name(section_name) else { continue };
-        let stub = |address, kind, name| Function {
-            address,
-            end: section.address().saturating_add(section.size()),
-            has_size: false,
-            kind,
-            is_local: true,
-            name,
-        };
-        stubs.push(stub(section.address(), Kind::Label, Name::of_stub_section(section_name)));
-        let mut offset = 0;
-        while let Some(code) = section.data().unwrap_or_default().get(offset..) {
-            let address = section.address().wrapping_add(offset as u64);
-            let jump = first_jump(code, address, got, elf.is_64());
-            let named = jump.and_then(|(slot, length)| Some((slots.get(&slot)?, length)));
-            stubs.extend(named.map(|(name, _)| stub(address, Kind::Code, name.stub())));
-            offset += named.map_or(ALIGNMENT, |(_, length)| length.next_multiple_of(ALIGNMENT));
-        }
+        let (start, code) = (section.address(), section.data().unwrap_or_default());
+        let end = start.saturating_add(section.size());
+        stubs.push(stub(start..end, Kind::Label, Name::of_stub_section(section_name)));
+        let found = slots.stubs_in(code, start);
+        stubs.extend(found.map(|(address, name)| stub(address..end, Kind::Code, name)));
     }
     stubs
+}
+
+/// Nothing tells where the table is, so all code is searched. Only stubs use these slots.
+fn stubs_without_sections(
+    file: &CodeFile,
+    layout: &Layout,
+    functions: &[Function],
+) -> Vec<Function> {
+    let Some(JumpSlots { got, relocations }) = dynamic::jump_slots(file, layout) else {
+        return Vec::new();
+    };
+    let is_64_bit = elf_file::address_size(file) == 8;
+    let slots = Slots { names: by_slot(relocations, functions), got, is_64_bit };
+    let mut stubs = Vec::new();
+    for segment in layout.code() {
+        let Some(start) = segment.start.checked_next_multiple_of(ALIGNMENT as u64) else { break };
+        let code = layout.bytes_at(start).unwrap_or_default();
+        let found = slots.stubs_in(&code, start).take(slots.names.len() - stubs.len());
+        stubs.extend(found.map(|(address, name)| {
+            stub(address..address.saturating_add(MAX_STUB_SIZE), Kind::Code, name)
+        }));
+    }
+    stubs
+}
+
+fn stub(addresses: Range<u64>, kind: Kind, name: Name) -> Function {
+    Function { is_local: true, ..Function::new(addresses, kind, name) }
+}
+
+struct Slots {
+    names: HashMap<u64, Name>,
+    /// The address of the global offset table.
+    got: u64,
+    is_64_bit: bool,
+}
+
+impl Slots {
+    /// The address and the name of each stub in the `code` at `start`.
+    fn stubs_in(&self, code: &[u8], start: u64) -> impl Iterator<Item = (u64, Name)> {
+        let mut offset = 0;
+        std::iter::from_fn(move || {
+            loop {
+                let address = start.wrapping_add(offset as u64);
+                let jump = first_jump(code.get(offset..)?, address, self.got, self.is_64_bit);
+                let named = jump.and_then(|(slot, length)| Some((self.names.get(&slot)?, length)));
+                offset += named.map_or(ALIGNMENT, |(_, length)| length.next_multiple_of(ALIGNMENT));
+                if let Some((name, _)) = named {
+                    return Some((address, name.stub()));
+                }
+            }
+        })
+    }
 }
 
 /// The slot that the stub at `address` jumps through, and its length up to the end of that jump.
@@ -84,66 +122,100 @@ fn first_jump(code: &[u8], address: u64, got: u64, is_64_bit: bool) -> Option<(u
 }
 
 /// The function that each slot is for, by the slot's address.
-fn slot_names<H: FileHeader>(
-    elf: &ElfFile<'_, H>,
-    bytes: &Bytes,
+pub(super) fn slot_names(
+    file: &CodeFile,
+    layout: &Layout,
     functions: &[Function],
 ) -> HashMap<u64, Name> {
+    let relocations = match (elf_file::parse(file), file.bytes()) {
+        (Some(File::Elf32(elf)), Some(bytes)) => relocations(&elf, bytes, layout),
+        (Some(File::Elf64(elf)), Some(bytes)) => relocations(&elf, bytes, layout),
+        _ => Vec::new(),
+    };
+    by_slot(relocations, functions)
+}
+
+fn by_slot(relocations: Vec<Relocation>, functions: &[Function]) -> HashMap<u64, Name> {
     let mut resolvers: Vec<_> = functions.iter().filter(|it| it.kind == Kind::Resolver).collect();
     resolvers.sort_by_cached_key(|function| function.obscurity());
     let resolvers: HashMap<_, _> =
         resolvers.into_iter().rev().map(|function| (function.address, &function.name)).collect();
+    let named = |Relocation { slot, target }| match target {
+        Target::Symbol(name) => Some((slot, name)),
+        // A function that is chosen at load time is known by its resolver alone.
+        Target::Address(address) => Some((slot, (*resolvers.get(&address)?).clone())),
+    };
+    relocations.into_iter().filter_map(named).collect()
+}
 
-    let mut names = HashMap::new();
+pub(super) struct Relocation {
+    slot: u64,
+    target: Target,
+}
+
+enum Target {
+    Symbol(Name),
+    Address(u64),
+}
+
+fn relocations<H: FileHeader>(
+    elf: &ElfFile<'_, H>,
+    bytes: &Bytes,
+    layout: &Layout,
+) -> Vec<Relocation> {
+    let endian = elf.endian();
+    let mut all = Vec::new();
     let tables = [".rela.plt", ".rela.iplt", ".rela.dyn", ".rel.plt", ".rel.iplt", ".rel.dyn"];
     for table in tables.into_iter().filter_map(|name| elf.section_by_name(name)) {
         let table = table.elf_section_header();
-        let link = table.link(elf.endian());
-        let symbols = elf.elf_section_table().symbol_table_by_index(elf.endian(), elf.data(), link);
-        for Relocation { slot, symbol, addend } in relocations(elf, table) {
-            let name = match symbol {
-                Some(symbol) => {
-                    symbols.as_ref().ok().and_then(|table| symbol_name(elf, bytes, table, symbol))
-                }
-                // A function that is chosen at load time is known by its resolver alone.
-                None => {
-                    addend.and_then(|address| resolvers.get(&address)).map(|&name| name.clone())
-                }
-            };
-            names.extend(name.map(|name| (slot, name)));
+        let link = table.link(endian);
+        let symbols = elf.elf_section_table().symbol_table_by_index(endian, elf.data(), link).ok();
+        let strings = symbols.as_ref().and_then(|symbols| elf_file::strings(elf, bytes, symbols));
+        let name = |symbol| {
+            let symbol = symbols.as_ref()?.symbol(symbol).ok()?;
+            Some(elf_file::name::<H>(symbol, endian, strings.as_ref()?))
+        };
+        if let Ok(Some((entries, _))) = table.rela(endian, elf.data()) {
+            all.extend(with_addends::<H>(entries, endian, name));
+        } else if let Ok(Some((entries, _))) = table.rel(endian, elf.data()) {
+            all.extend(without_addends::<H>(entries, endian, layout, name));
         }
     }
-    names
+    all
 }
 
-struct Relocation {
-    slot: u64,
-    symbol: Option<SymbolIndex>,
-    addend: Option<u64>,
-}
-
-fn relocations<H: FileHeader>(elf: &ElfFile<'_, H>, table: &H::SectionHeader) -> Vec<Relocation> {
-    let endian = elf.endian();
-    if let Ok(Some((entries, _))) = table.rela(endian, elf.data()) {
-        let address_mask = if elf.is_64() { u64::MAX } else { u32::MAX.into() };
-        let explicit = |entry: &H::Rela| Relocation {
-            slot: entry.r_offset(endian).into(),
-            symbol: entry.symbol(endian, false),
-            addend: Some(entry.r_addend(endian).into().cast_unsigned() & address_mask),
+pub(super) fn with_addends<H: FileHeader>(
+    entries: &[H::Rela],
+    endian: H::Endian,
+    name: impl Fn(SymbolIndex) -> Option<Name>,
+) -> Vec<Relocation> {
+    let address_mask = if H::is_type_64_sized() { u64::MAX } else { u32::MAX.into() };
+    let relocation = |entry: &H::Rela| {
+        let target = match entry.symbol(endian, false) {
+            Some(symbol) => Target::Symbol(name(symbol)?),
+            None => Target::Address(entry.r_addend(endian).into().cast_unsigned() & address_mask),
         };
-        return entries.iter().map(explicit).collect();
-    }
-    // 32-bit x86 keeps the addend in the slot itself.
-    let Ok(Some((entries, _))) = table.rel(endian, elf.data()) else { return Vec::new() };
-    let got = elf.section_by_name(".got.plt");
-    let stored_at = |slot: u64| {
-        let got = got.as_ref()?;
-        let bytes = got.data().ok()?.get(index(slot.checked_sub(got.address())?)..)?;
-        Some(u32::from_le_bytes(*bytes.first_chunk()?).into())
+        Some(Relocation { slot: entry.r_offset(endian).into(), target })
     };
-    let implicit = |entry: &H::Rel| {
+    entries.iter().filter_map(relocation).collect()
+}
+
+/// 32-bit x86 keeps the addend in the slot itself.
+pub(super) fn without_addends<H: FileHeader>(
+    entries: &[H::Rel],
+    endian: H::Endian,
+    layout: &Layout,
+    name: impl Fn(SymbolIndex) -> Option<Name>,
+) -> Vec<Relocation> {
+    let relocation = |entry: &H::Rel| {
         let slot = entry.r_offset(endian).into();
-        Relocation { slot, symbol: entry.symbol(endian), addend: stored_at(slot) }
+        let target = match entry.symbol(endian) {
+            Some(symbol) => Target::Symbol(name(symbol)?),
+            None => {
+                Target::Address(u32::from_le_bytes(*layout.bytes_at(slot)?.first_chunk()?).into())
+            }
+        };
+        Some(Relocation { slot, target })
     };
-    entries.iter().map(implicit).collect()
+    entries.iter().filter_map(relocation).collect()
 }

@@ -116,7 +116,7 @@ pub(crate) fn sums<T, K: Ord>(
 
 /// The sum of `column` for each function of `table`.
 pub(crate) fn by_function(table: &Value, column: &str) -> BTreeMap<String, u64> {
-    sums(rows(table), |row| text(&row["function"]), |row| number(&row[column]))
+    sums(rows(table), |row| symbol(text(&row["function"])), |row| number(&row[column]))
 }
 
 /// Checks `count`, `mix` and the flat part of `top`.
@@ -129,7 +129,7 @@ pub(crate) fn check_counts(input: &Input, ran: &[Executed]) {
     assert_eq!(counts_in(&input.json("count")["counts"]), total);
     let mut found = BTreeMap::new();
     for row in rows(&input.json("count --by function")["functions"]) {
-        add(found.entry(text(&row["function"])).or_default(), &counts_in(&row["counts"]));
+        add(found.entry(symbol(text(&row["function"]))).or_default(), &counts_in(&row["counts"]));
     }
     assert_eq!(found, functions);
 
@@ -209,7 +209,10 @@ pub(crate) fn check_own_instructions(input: &Input, ran: &[Executed]) {
     assert_eq!(found, sums(ran, |it| it.function.clone(), |_| 1));
 }
 
-/// What counters call the function of a frame, which can be named after an address.
-fn symbol(frame: String) -> String {
+/// A frame's function without what tells it from a namesake. All without a name count as one.
+fn symbol(mut frame: String) -> String {
+    if let Some(at) = frame.rfind(" [").filter(|&at| !frame[at..].starts_with(" [clone ")) {
+        frame.truncate(at);
+    }
     if frame.starts_with("0x") { "[unknown]".into() } else { frame }
 }

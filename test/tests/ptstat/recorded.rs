@@ -28,12 +28,16 @@ fn executed(program: &RecordedProgram) -> (Vec<Executed>, Vec<Executed>) {
     let mut ran = Vec::new();
     let mut at_first_base = Vec::new();
     let mut first_bases = BTreeMap::new();
+    let mut names = BTreeMap::new();
     while let Some(item) = reader.next() {
         let Item::Step(Step::Block(block)) = item else { continue };
         for code in reader.decoder().instructions(&block) {
             let location = reader.space().locate(code.ip()).unwrap();
-            let symbol = symbolizer.symbol(location);
-            let name = symbol.as_ref().map_or("[unknown]", |symbol| symbol.name());
+            let piece = (location.file.name().to_owned(), symbolizer.region(location).start);
+            let name: &String = names.entry(piece).or_insert_with(|| {
+                let whole = symbolizer.routine(reader.space(), location, None);
+                whole.and_then(|it| it.name).unwrap_or("[unknown]".into())
+            });
             let executed =
                 || Executed::new(&code, (location.file.name(), name), || block.taken().unwrap());
             let base = first_bases
@@ -109,8 +113,6 @@ fn tail_calls_stubs_and_retpolines_take_over_their_frame() {
 #[test]
 fn an_exception_unwinds_to_each_landing_pad() {
     let Some((_, calls)) = checked("exception") else { return };
-    let whole = |stack: &str| stack.replace(" [clone .cold]", "").replace("main.cold", "main");
-    let calls = sums(calls, |it| whole(&it.0), |it| it.1);
     assert_only_stack(&calls, "main;demo::outer(int);demo::middle(int);demo::inner(int)", 3);
     assert_only_stack(&calls, "main;demo::outer(int);demo::middle(int);demo::Guard::~Guard()", 3);
     assert_only_stack(&calls, "main;__cxa_end_catch", 3);

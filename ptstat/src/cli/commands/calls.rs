@@ -10,6 +10,7 @@ use crate::{
         job::Job,
         table::Cell,
     },
+    export::labels,
 };
 use libipt_cli::{Failure, Output, Report, flags::InputFlags};
 use std::num::NonZeroUsize;
@@ -44,7 +45,8 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         columns.extend(Cell::THREAD_COLUMNS);
     }
 
-    let rows_of = |tree| tree_rows(profile, tree, &flags);
+    let labels = labels::of_profile(profile);
+    let rows_of = |tree| tree_rows(profile, &labels, tree, &flags);
     let mut rows = Rows::new(flags.format, "calls", columns);
     if !is_json {
         profile.trees.iter().flat_map(rows_of).for_each(|row| rows.fit(&row));
@@ -59,7 +61,12 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
 }
 
 /// In text, a row that names the thread comes first; in JSON, every row names it.
-fn tree_rows(profile: &Profile, tree: &CallTree, flags: &Flags) -> impl Iterator<Item = Vec<Cell>> {
+fn tree_rows(
+    profile: &Profile,
+    labels: &[String],
+    tree: &CallTree,
+    flags: &Flags,
+) -> impl Iterator<Item = Vec<Cell>> {
     let unit = profile.time_unit;
     let is_json = flags.format.json;
     let costs = inclusive_costs(tree);
@@ -86,7 +93,9 @@ fn tree_rows(profile: &Profile, tree: &CallTree, flags: &Flags) -> impl Iterator
             [cost, Cost::own(node)].into_iter().filter_map(|cost| Cell::of_time(cost.time, unit)),
         );
         row.push(Cell::File(function.file.clone()));
-        row.push(Cell::Indented(depth, function.name.clone()));
+        let indent = if is_json { 0 } else { depth };
+        let label = "  ".repeat(indent) + &labels[node.function];
+        row.push(Cell::Function(function.clone().into(), label));
         if is_json {
             row.push(Cell::Id(depth as u64));
             row.extend(Cell::of_thread(&tree.thread));

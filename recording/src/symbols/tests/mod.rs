@@ -11,7 +11,8 @@ impl Subject {
     fn new(file: CodeFile, sysroot: Option<&Path>) -> Self {
         let (sysroot, build_id_cache) =
             (sysroot.map(Into::into), sysroot.map(|it| it.join("cache")));
-        let search = CodeSearch { sysroot, build_id_cache, ..CodeSearch::default() };
+        let search =
+            CodeSearch { sysroot, build_id_cache, debuginfod_cache: None, ..CodeSearch::default() };
         Self(Arc::new(file), Symbolizer::new(&search))
     }
 
@@ -71,6 +72,10 @@ fn names_are_demangled_and_escaped() {
         ("_ZN5shape4areaEid", "shape::area(int, double)"),
         ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
         ("_RNvCs1234_7mycrate3run", "mycrate::run"),
+        ("_Z1fi.llvm.123.__uniq.45", "f(int) [clone .llvm.123] [clone .__uniq.45]"),
+        ("camlStdlib__List__$40$3e_12", "Stdlib.List.@>_12"),
+        ("camlMain__cost$_7", "Main.cost$_7"),
+        ("caml_alloc__small", "caml_alloc__small"),
         ("f", "f"),
         ("_Znonsense", "_Znonsense"),
         ("a\x1b[2J\n", r"a\x1b[2J\x0a"),
@@ -82,6 +87,58 @@ fn names_are_demangled_and_escaped() {
     let symbol = file.1.symbol(file.at(0)).unwrap();
     let typed = ["shape::area", "shape::area(int, double)", "_ZN5shape4areaEid", "area"];
     assert_eq!(typed.map(|name| symbol.is_called(name)), [true, true, true, false]);
+}
+
+#[test]
+fn a_function_is_called_what_the_programmer_wrote() {
+    for (raw, typed, is_meant) in [
+        ("parse.isra.0", "parse", true),
+        ("parse.lto_priv.1.cold", "parse", true),
+        ("parse._omp_fn.0", "parse", true),
+        ("_ZL5parsei.constprop.0", "parse(int)", true),
+        ("_ZN2ns3maxIiEET_S1_", "ns::max", true),
+        ("_Z4nameB5cxx11v", "name", true),
+        ("_RINvCs1234_7mycrate3runlE", "mycrate::run", true),
+        ("_ZN7mycrate3run17h0123456789abcdefE.llvm.42", "mycrate::run", true),
+        ("camlQueue__push_281", "Queue.push", true),
+        ("camlQueue__push_281", "Queue", false),
+        ("_Z4taskv.resume", "task", true),
+        ("main.work", "main", false),
+        ("parse2", "parse", false),
+    ] {
+        let file = Subject::of(with_function(raw));
+        assert_eq!(file.1.symbol(file.at(0)).unwrap().is_called(typed), is_meant, "{raw}");
+    }
+}
+
+#[test]
+fn a_part_belongs_to_the_function_of_its_own_source_file() {
+    const FILE: u8 = 4;
+    const STATIC: u8 = 2;
+    let symbols = [
+        ("a.c", FILE, 0, 0),
+        ("init.part.0", STATIC, 0x00, 8),
+        ("b.c", FILE, 0, 0),
+        ("other", STATIC, 0x10, 8),
+        ("c.c", FILE, 0, 0),
+        ("init.part.0", STATIC, 0x20, 8),
+        ("init.part.0.cold", STATIC, 0x28, 8),
+        ("_ZN1AC2Ev.part.0", STATIC, 0x40, 8),
+        ("_ZN1AC1Ev.part.0", STATIC, 0x40, 8),
+        ("other.part.0", STATIC, 0x60, 8),
+        ("init.part.1", STATIC, 0x68, 8),
+        ("run.part.0", STATIC, 0x68, 8),
+        ("init", GLOBAL_FUNCTION, 0x30, 8),
+        ("_ZN1AC2Ev", GLOBAL_FUNCTION, 0x50, 8),
+        ("_ZN1AC1Ev", GLOBAL_FUNCTION, 0x50, 8),
+        ("run", GLOBAL_FUNCTION, 0x70, 8),
+    ];
+    let file = Subject::of(Program::new(&[]).symbols(false, &symbols));
+    let whole = |offset| {
+        let routine = file.1.routine(&crate::CodeSpace::new(), file.at(offset), None).unwrap();
+        routine.address.unwrap() - TEXT
+    };
+    assert_eq!([0, 0x20, 0x28, 0x40, 0x60, 0x68].map(whole), [0, 0x30, 0x30, 0x50, 0x60, 0x68]);
 }
 
 #[test]

@@ -3,7 +3,10 @@
 use super::{Parts, Verdict, perf_data, printable, sample};
 use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
-use libipt_recording::{CodeFile, CodeSpace, Elf, symbols::Symbolizer};
+use libipt_recording::{
+    CodeFile, CodeSpace, Elf,
+    symbols::{Symbolizer, Wanted},
+};
 use object::{
     Endianness,
     elf::FileHeader64,
@@ -11,8 +14,11 @@ use object::{
 };
 use std::{ops::Range, process::Command, sync::LazyLock};
 
-/// Each makes a library of a test program: with a PLT, a mangled name and some form of DWARF.
-const BUILDS: [&[&str]; 3] = [
+/// Each makes a library of a test program: with a PLT, a mangled name and some form of DWARF,
+/// or stripped, or with pieces, resolvers and exception tables.
+const BUILDS: [&[&str]; 5] = [
+    &["-s"],
+    &["-g", "symbols/twin.c", "symbols/chosen.c", "symbols/handlers.cpp"],
     &["-gdwarf-4", "-Dmain=_ZN4demo3runIJiPKcEEEvRKSt6vectorIS2_SaIS2_EEDpT_"],
     &["-g", "-Dmain=_RINvNtC3std3mem8align_ofjE", "-fno-plt"],
     &["-g", "-gz"],
@@ -41,8 +47,9 @@ pub(super) fn make(rng: &mut Rng) -> Parts {
         mutate::field(rng, &mut file[region]);
     }
     match rng.u8(..30) {
-        0 => file[4] = 1, // 32-bit
-        1 => file[5] = 2, // big-endian
+        0 => file[4] = 1,             // 32-bit
+        1 => file[5] = 2,             // big-endian
+        6..9 => file[60..64].fill(0), // no section headers
         2..6 => mutate::anything(rng, &mut file),
         _ => {}
     }
@@ -70,6 +77,7 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
     let mut space = CodeSpace::new();
     space.map_elf(&elf, one_in(rng, 3).then(|| mutate::number(rng, 0x40_0000)));
     let (image, symbolizer) = (space.image(), Symbolizer::new(&perf_data::search()));
+    let mut wanted = Wanted::new(pick(rng, &["main", "direct", "exported", "listed"]));
     for range in image.ranges() {
         let addresses = range.clone().step_by(rng.usize(5..40)).take(200);
         for address in addresses.chain([*range.end()]) {
@@ -79,6 +87,18 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
                 symbol.is_called("main");
                 printable("a symbol", symbol)?;
             }
+            let region = symbolizer.region(location);
+            if !region.offsets.contains(&location.offset) {
+                return Err("a place is outside its own region".into());
+            }
+            let routine = symbolizer.routine(&space, location, Some(&mut wanted));
+            for text in routine.into_iter().flat_map(|it| [it.name, it.source]).flatten() {
+                printable("a function", text)?;
+            }
+            for frame in symbolizer.inline_frames(location) {
+                printable("an inlined function", frame.name().unwrap_or_default())?;
+            }
+            symbolizer.distance_to_landing_pad(location);
             symbolizer.source_line(location).map_or(Ok(()), |line| printable("a line", line))?;
         }
     }

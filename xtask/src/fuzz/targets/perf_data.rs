@@ -154,6 +154,7 @@ pub(super) fn any_trace(rng: &mut Rng, mut tsc: u64) -> Vec<u8> {
 pub(super) fn search() -> CodeSearch {
     let mut search = CodeSearch::default();
     (search.sysroot, search.build_id_cache) = (Some(samples()), None);
+    search.debuginfod_cache = None;
     search
 }
 

@@ -16,6 +16,7 @@ use crate::{
         job::{Job, scale_of},
         table::{Cell, Table},
     },
+    export::labels,
 };
 use libipt_cli::{
     Failure, Output, Report,
@@ -238,10 +239,10 @@ fn stack_table(built: &BuiltTrees, probe: usize, total: u64, limit: usize) -> Ta
     }
     let mut rows: Vec<_> = stacks.iter().filter(|stack| stack.2 != 0).collect();
     rows.sort_by_key(|stack| Reverse(stack.2));
+    let labels = labels::of_profile(&built.profile);
     Table::new(["samples", "percent", "stack"]).with_rows(rows, limit, |stack| {
         let frames = std::iter::successors(Some(stack), |stack| Some(&stacks[stack.0?]));
-        let mut names: Vec<_> =
-            frames.map(|it| built.profile.functions[it.1].name.clone()).collect();
+        let mut names: Vec<_> = frames.map(|it| labels[it.1].clone()).collect();
         names.reverse();
         [Cell::Count(stack.2), Cell::Share(stack.2, total), Cell::Stack(names)]
     })
