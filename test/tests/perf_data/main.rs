@@ -11,6 +11,7 @@ mod jit_damage;
 mod kernel;
 mod large_tsc;
 mod many;
+mod marks;
 mod patches;
 mod processes;
 mod ptwrite;

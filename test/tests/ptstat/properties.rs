@@ -140,7 +140,6 @@ fn the_answer_is_the_same_for_any_number_of_threads() {
             "--nom-freq {} --mtc-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}",
             clock.nominal_freq, clock.mtc_freq, clock.cpuid_0x15_eax, clock.cpuid_0x15_ebx
         );
-        // These need the time, so today one thread decodes for them whatever the flag says.
         for command in ["top", "calls", "sample -e br_ins-all-997 --every 1ms --by stack"] {
             let answer =
                 |threads| input.text(&format!("{command} --json {clock} --threads {threads}"));
@@ -154,6 +153,10 @@ fn the_answer_is_the_same_for_any_number_of_threads() {
             let alone = input.text(&format!("{command} --threads 1"));
             assert!(alone == input.text_with_workers(command), "seed {seed}: {command}");
         }
+        // So they do for a command that needs the time.
+        let command = format!("top --json {clock}");
+        let alone = input.text(&format!("{command} --threads 1"));
+        assert!(alone == input.text_with_workers(&command), "seed {seed}: {command}");
     }
 }
 

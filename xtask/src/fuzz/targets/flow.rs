@@ -54,8 +54,8 @@ pub(super) fn make(rng: &mut Rng) -> Parts {
 
 pub(super) fn check(rng: &mut Rng, trace: &[u8], code: &[Vec<u8>]) -> Verdict {
     let variants = [
-        Variant::plain(Detail::Transitions),
-        Variant { threads: rng.usize(1..4), ..Variant::plain(Detail::Counts) },
+        Variant { marks: rng.bool(), ..Variant::plain(Detail::Transitions) },
+        Variant { threads: rng.usize(1..4), marks: rng.bool(), ..Variant::plain(Detail::Counts) },
         Variant::random(rng),
     ];
     let section = |(address, bytes): (u64, &[u8])| Section { address, bytes: bytes.to_vec() };
