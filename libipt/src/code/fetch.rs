@@ -25,12 +25,18 @@ impl Code {
     }
 
     pub(crate) fn fetcher(&self) -> Fetcher<'_> {
-        Fetcher { code: self, region: Region::default() }
+        self.fetcher_at(Region::default())
+    }
+
+    /// A fetcher that starts in `region`, which must be one of this code.
+    #[inline]
+    pub(crate) fn fetcher_at<'a>(&'a self, region: Region<'a>) -> Fetcher<'a> {
+        Fetcher { code: self, region }
     }
 
     /// Reads from `bytes` at `start`, and from the image only outside them.
     pub(crate) fn fetcher_in<'a>(&'a self, start: u64, bytes: &'a [u8]) -> Fetcher<'a> {
-        Fetcher { code: self, region: Region { start, bytes, ..Region::default() } }
+        self.fetcher_at(Region { start, bytes, ..Region::default() })
     }
 }
 
@@ -42,6 +48,10 @@ pub(crate) struct Fetcher<'a> {
 }
 
 impl<'a> Fetcher<'a> {
+    pub(crate) fn code(&self) -> &'a Code {
+        self.code
+    }
+
     /// The region of the last instruction's first byte. It is empty for code from a callback.
     pub(crate) fn region(&self) -> &Region<'a> {
         &self.region

@@ -1,5 +1,6 @@
 //! A transition as the hot loop reads it. Every field is laid out to cost the fewest instructions,
-//! since with several tracks in turn that is all that limits the loop.
+//! since with several tracks in turn that is all that limits the loop. `fast/replay_x86.rs` relies on
+//! the layouts here.
 
 use super::{
     build::{Builder, Effect},
@@ -40,6 +41,11 @@ pub(in crate::flow) struct KeyLimit {
 }
 
 impl KeyLimit {
+    #[cfg(target_arch = "x86_64")]
+    pub(in crate::flow) const END_OFFSET: usize = std::mem::offset_of!(Self, end);
+    #[cfg(target_arch = "x86_64")]
+    pub(in crate::flow) const LONGEST_OFFSET: usize = std::mem::offset_of!(Self, longest);
+
     #[inline(always)]
     pub(in crate::flow) fn before_tip(end: u32) -> Self {
         Self { end, longest: KEY_BITS }
@@ -68,6 +74,7 @@ impl Key {
     const NO_TIP: u32 = u64::BITS;
     /// Marks the key in an entry that cannot hold its transition, so that the hot loop misses it.
     const UNUSUAL: u64 = 1 << 32;
+    pub(in crate::flow) const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 
     /// The key for `bits`, the oldest highest, which come after so many that are `used`.
     #[inline(always)]
@@ -82,8 +89,8 @@ impl Key {
     }
 
     #[inline(always)]
-    pub(super) fn hash(self) -> u64 {
-        self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    pub(in crate::flow) fn hash(self) -> u64 {
+        self.0.wrapping_mul(Self::MULTIPLIER)
     }
 
     pub(in crate::flow) fn node(self) -> NodeId {
@@ -122,6 +129,9 @@ pub(in crate::flow) struct Progress(u64);
 pub(in crate::flow) const MAX_DEPTH: usize = 31;
 
 impl Progress {
+    /// The bits that [`is_out_of_range`](Self::is_out_of_range) looks at.
+    pub(in crate::flow) const OUT_OF_RANGE: u64 = 1 << 63 | (0xff - MAX_DEPTH as u64) << 32;
+
     pub(in crate::flow) fn new(bits: u32, tips: u32, depth: isize, instructions: u32) -> Self {
         let counts = u64::from(bits) | u64::from(tips) << 16 | u64::from(instructions) << 40;
         Self(counts.wrapping_add_signed((depth as i64) << 32))
@@ -135,7 +145,7 @@ impl Progress {
     /// Whether the depth has left `0..=MAX_DEPTH`, or the instructions are about to overflow.
     #[inline(always)]
     pub(in crate::flow) fn is_out_of_range(self) -> bool {
-        self.0 & (1 << 63 | (0xff - MAX_DEPTH as u64) << 32) != 0
+        self.0 & Self::OUT_OF_RANGE != 0
     }
 
     #[inline(always)]
@@ -170,6 +180,9 @@ pub(in crate::flow) struct Entry {
 }
 
 impl Entry {
+    #[cfg(target_arch = "x86_64")]
+    pub(in crate::flow) const KEY_OFFSET: usize = std::mem::offset_of!(Self, key);
+
     pub(super) fn new(key: Key, built: &Builder, id: Transition) -> Self {
         let Effect { instructions, next, bits, takes_tip, pops, pushes, peak, .. } = built.effect();
         // The limit on a cache's size keeps the index far below that.

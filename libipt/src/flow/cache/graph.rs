@@ -3,8 +3,10 @@
 use super::{
     contexts::{Bindings, Contexts},
     directory::{Directory, Page},
+    entry::Target,
     ids::{ContextId, NodeId, Owner, OwnerId},
     node::{Link, Node, Place},
+    regions::RecentRegions,
     scan::{Exit, Extent, Scanned, scan},
 };
 use crate::{
@@ -14,6 +16,11 @@ use crate::{
 use rustc_hash::FxHashMap;
 
 const RECENT_TARGETS: usize = 1 << 13;
+
+#[inline(always)]
+fn target_slot(ip: u64) -> usize {
+    ((ip as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - RECENT_TARGETS.ilog2())) as usize
+}
 
 /// A block belongs to the context that it was read in or, if code is shared, to the buffer that it
 /// was read from. A [`NodeId`] means something only in a context that led to it.
@@ -28,7 +35,8 @@ pub(in crate::flow) struct Graph {
     /// The blocks that the calls in each block return to.
     calls: Vec<NodeId>,
     directory: Directory,
-    recent_targets: Box<[(u64, ContextId, NodeId); RECENT_TARGETS]>,
+    regions: RecentRegions,
+    recent_targets: Box<[(u64, ContextId, Target); RECENT_TARGETS]>,
     /// Blocks that an event cut short: by owner, address or offset in the buffer, and length.
     partial: FxHashMap<(OwnerId, u64, u16), NodeId>,
     /// The [prefixes](Link::Prefix) of blocks, by their length.
@@ -53,6 +61,7 @@ impl Graph {
             offsets: Vec::new(),
             calls: Vec::new(),
             directory: Directory::default(),
+            regions: RecentRegions::default(),
             recent_targets: recent_targets.try_into().expect("the same length"),
             partial: FxHashMap::default(),
             prefixes: FxHashMap::default(),
@@ -73,7 +82,8 @@ impl Graph {
         self.offsets.clear();
         self.calls.clear();
         self.directory.clear();
-        self.recent_targets.fill((0, ContextId(u32::MAX), NodeId::NONE));
+        self.regions = RecentRegions::default();
+        self.recent_targets.fill((0, ContextId(u32::MAX), Target::default()));
         self.partial.clear();
         self.prefixes.clear();
         self.changed_pages.clear();
@@ -253,17 +263,41 @@ impl Graph {
 
     /// Like [`node_at`](Self::node_at), and faster for the few addresses that TIPs keep naming.
     #[inline(always)]
-    pub(in crate::flow) fn target_at(&mut self, context: ContextId, ip: u64) -> NodeId {
-        let slot = (ip ^ ip >> 13) as usize % RECENT_TARGETS;
-        if (self.recent_targets[slot].0, self.recent_targets[slot].1) != (ip, context) {
-            self.remember_target(slot, context, ip);
+    pub(in crate::flow) fn target_at(&mut self, context: ContextId, ip: u64) -> Target {
+        let (known_ip, known_context, target) = self.recent_targets[target_slot(ip)];
+        if (known_ip, known_context) == (ip, context) {
+            target
+        } else {
+            self.remember_target(context, ip)
         }
-        self.recent_targets[slot].2
+    }
+
+    /// Sets each target to the block at its address.
+    #[inline]
+    pub(in crate::flow) fn find_targets<'a>(
+        &mut self,
+        context: ContextId,
+        mut targets: impl Iterator<Item = (u64, &'a mut Target)>,
+    ) {
+        loop {
+            // With no call in it, this loop keeps all in registers.
+            let recent = &*self.recent_targets;
+            let Some((ip, unknown)) = targets.find_map(|(ip, target)| {
+                let known = &recent[target_slot(ip)];
+                *target = known.2;
+                (known.0 != ip || known.1 != context).then_some((ip, target))
+            }) else {
+                return;
+            };
+            *unknown = self.remember_target(context, ip);
+        }
     }
 
     #[cold]
-    fn remember_target(&mut self, slot: usize, context: ContextId, ip: u64) {
-        self.recent_targets[slot] = (ip, context, self.node_at(context, ip));
+    fn remember_target(&mut self, context: ContextId, ip: u64) -> Target {
+        let target = Target::new(self.node_at(context, ip));
+        self.recent_targets[target_slot(ip)] = (ip, context, target);
+        target
     }
 
     /// The block at `position` that a block of `owner` leads to.
@@ -344,7 +378,8 @@ impl Graph {
         returns.clear();
         let code = self.contexts.code(context);
         let is_breakpoint = code.image.breakpoint() == Some(ip);
-        let scanned = scan(code, ip, &self.options, None, |to| returns.push(to));
+        let scanned =
+            scan(self.regions.fetcher(code, ip), ip, &self.options, None, |to| returns.push(to));
 
         if self.add_to_owner(context, id, &scanned) {
             self.blocks_read += 1;

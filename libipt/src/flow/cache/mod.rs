@@ -2,7 +2,7 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `scan.rs` | How one block is read |
+//! | `scan.rs`, `regions.rs` | How one block is read |
 //! | `graph.rs`, `node.rs`, `directory.rs` | The blocks, linked to each other and found by position |
 //! | `contexts.rs`, `layout.rs` | Which blocks hold in which image, and at what addresses |
 //! | `build.rs` | How a transition is worked out from blocks |
@@ -22,6 +22,7 @@ mod layout;
 mod node;
 mod paths;
 mod prefixes;
+mod regions;
 mod scan;
 mod slab;
 mod table;

@@ -2,7 +2,7 @@
 
 use crate::{
     ErrorKind,
-    code::{Class, Code, Shape},
+    code::{Class, Code, Fetcher, Shape},
     flow::Options,
     image::Region,
 };
@@ -130,14 +130,13 @@ impl Window {
 /// Reads the block at `ip`, up to the `goal` if there is one. `on_call` gets each return address.
 #[inline(always)]
 pub(in crate::flow) fn scan(
-    code: &Code,
+    mut fetcher: Fetcher<'_>,
     ip: u64,
     options: &Options,
     goal: Option<&dyn Goal>,
     mut on_call: impl FnMut(u64),
 ) -> Scanned {
     let is_counted = goal.is_some_and(Goal::is_counted);
-    let mut fetcher = code.fetcher();
     let mut extent = Extent::empty(ip);
     let mut guard = LoopGuard::at(ip);
     let mut first_region = Region::default();
@@ -146,6 +145,7 @@ pub(in crate::flow) fn scan(
         // Most instructions are no branch, and a free walk needs no check for those. The last that
         // a block has room for is left to the checks below.
         if goal.is_none()
+            && extent.count != 0
             && let Some((count, last_ip, last)) =
                 fetcher.skip_plain(extent.target(), u16::MAX - 1 - extent.count)
         {
@@ -193,7 +193,7 @@ pub(in crate::flow) fn scan(
         {
             // The block depends on the bytes that are jumped over, whatever they are.
             highest = highest.max(shape.end(ip).saturating_add(PTWRITE_MARK.len() as u64 - 1));
-            if is_ptwrite_mark(code, shape.end(ip)) {
+            if is_ptwrite_mark(fetcher.code(), shape.end(ip)) {
                 break Exit::PtWriteMark;
             }
         }

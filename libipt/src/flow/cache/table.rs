@@ -45,26 +45,17 @@ pub(in crate::flow) struct Lookup<'a> {
 }
 
 impl<'a> Lookup<'a> {
-    /// The slot in which the hot loop looks for `key`. It changes when the table grows.
-    #[inline(always)]
-    pub(in crate::flow) fn home(self, key: Key) -> usize {
-        Table::home(key, self.shift)
-    }
-
-    #[inline(always)]
-    pub(in crate::flow) fn at(self, slot: usize) -> Option<&'a Entry> {
-        self.entries.get(slot)
-    }
-
-    #[inline(always)]
-    pub(in crate::flow) fn address(self, slot: usize) -> *const Entry {
-        self.entries.as_ptr().wrapping_add(slot)
-    }
-
     /// The entry in the home of `key`, which may be another key's.
+    #[inline(always)]
+    pub(in crate::flow) fn entry(self, key: Key) -> &'a Entry {
+        &self.entries[Table::home(key, self.shift)]
+    }
+
+    /// The entries, and the shift that turns a key's hash into the index of its home.
+    #[cfg(target_arch = "x86_64")]
     #[inline]
-    pub(super) fn entry(self, key: Key) -> &'a Entry {
-        &self.entries[self.home(key)]
+    pub(in crate::flow) fn raw_parts(self) -> (&'a [Entry], u32) {
+        (self.entries, self.shift)
     }
 
     #[inline]

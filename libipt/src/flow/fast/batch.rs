@@ -53,7 +53,7 @@ pub(super) struct Listed {
 pub(super) struct End {
     /// The bytes of trace covered.
     pub(super) size: usize,
-    pub(super) bits: u32,
+    pub(super) bits: u16,
     pub(super) listed: usize,
     pub(super) timing: usize,
     /// The last 64 bits, the newest lowest.
@@ -64,9 +64,9 @@ pub(super) struct End {
 
 #[derive(Debug)]
 pub(super) struct Batch {
-    pub(super) packets: Packets,
     /// One for the start, one for each TIP or event, and one that is never reached.
     pub(super) legs: [Leg; LIST_SIZE],
+    pub(super) packets: Packets,
     /// Where each leg starts; the track finds that out after a PTWRITE.
     pub(super) addresses: Box<[u64; LIST_SIZE]>,
     pub(super) events: Vec<BatchEvent>,
@@ -116,12 +116,11 @@ impl End {
     /// Adds the `len` low bits of `value`, at most 56, to the bits of a batch.
     #[inline(always)]
     pub(super) fn push_bits(&mut self, bits: &mut [u8; BITS_SIZE + 8], value: u64, len: u32) {
-        debug_assert!(self.bits as usize / 8 < BITS_SIZE);
-        let byte = self.bits as usize / 8 % BITS_SIZE;
+        let byte = self.bits / 8;
+        self.bits += len as u16;
         self.recent_bits = self.recent_bits << len | value;
-        let word = self.recent_bits.rotate_right(self.bits % 8 + len);
-        bits[byte..byte + 8].copy_from_slice(&word.to_be_bytes());
-        self.bits += len;
+        let word = self.recent_bits.wrapping_shl((8 * byte).wrapping_sub(self.bits).into());
+        bits[byte.into()..][..8].copy_from_slice(&word.to_be_bytes());
     }
 
     #[inline(always)]
@@ -142,8 +141,8 @@ impl Packets {
     pub(super) fn push_listed(&mut self) {
         let End { size, bits, listed, last_tnt, .. } = self.end;
         self.listed.offsets[listed] = size as u16;
-        self.listed.positions[listed] = bits as u16;
-        self.listed.earliest[listed] = bits as u16 - u16::from(last_tnt);
+        self.listed.positions[listed] = bits;
+        self.listed.earliest[listed] = bits - u16::from(last_tnt);
         self.end.listed += 1;
     }
 
@@ -160,15 +159,14 @@ impl Packets {
             let timing = timing.rev().take_while(|it| usize::from(it.offset) > offset).count();
             self.end.timing -= timing;
             self.end.size = offset + size;
-            self.end.bits = self.listed.positions[last].into();
+            self.end.bits = self.listed.positions[last];
         }
     }
 
     #[inline(always)]
     pub(super) fn push_timing(&mut self) {
         let End { size, bits, listed, timing, .. } = self.end;
-        self.timing[timing] =
-            TimingPacket { offset: size as u16, rank: bits as u16 + listed as u16 };
+        self.timing[timing] = TimingPacket { offset: size as u16, rank: bits + listed as u16 };
         self.end.timing += 1;
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     event::{Event, Stamp},
     flow::{
         batch_event::{BatchEvent, Kind, Passage},
-        cache::{Cache, Key, Progress, Target},
+        cache::{Cache, Key, Progress},
         return_stack::ReturnStack,
         walker,
     },
@@ -41,7 +41,7 @@ impl Track {
         let resume = prefix.resume.map_or(0, |distance| ip.wrapping_add_signed(distance));
         let next = graph.target_at(context, event.target().unwrap_or(resume));
         // Where an enable leads to no code, a caller who sees it may yet turn to another image.
-        if event.can_change_thread() && !graph.has_code(context, next) {
+        if event.can_change_thread() && !graph.has_code(context, next.node()) {
             return false;
         }
         let resumed = event.target() == Some(resume);
@@ -51,7 +51,7 @@ impl Track {
             let Some(calls) = graph.first_calls(block, prefix.calls) else { return false };
             push_calls(&mut self.calls, depth, calls);
             depth += calls.len();
-            self.depths_reached[depth] = 1;
+            self.peak.reach(depth);
             depth = self.limit_depth(depth, graph, older_calls);
         }
         let has_block = prefix.count != 0;
@@ -65,7 +65,7 @@ impl Track {
         self.events_passed += 1;
         let progress =
             Progress::new(self.progress.bits(), self.progress.tips() + 1, depth as isize, 0);
-        self.go_on(prefix.count.into(), progress, Target::new(next));
+        self.go_on(prefix.count.into(), progress, next);
         true
     }
 }

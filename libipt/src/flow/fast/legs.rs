@@ -4,7 +4,7 @@
 //! before any other, which leaves that to the event decoder.
 
 use super::{
-    batch::{Batch, LIST_SIZE, Leg, Packets},
+    batch::{Batch, Leg, Packets},
     split::Wanted,
 };
 use crate::{
@@ -18,17 +18,28 @@ use crate::{
 };
 use std::ops::Range;
 
-/// For each first byte of a TIP with an address, by its upper three bits: the bits that the last
-/// address keeps, those that the payload gives, and the payload's sign bit if that is extended.
-const IP_MASKS: [(u64, u64, u64); 8] = {
-    let mut masks = [(0, 0, 0); 8];
+/// How a TIP's payload and the last address make the new one.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+struct IpMasks {
+    /// The bits that the last address keeps.
+    kept: u64,
+    /// Those that the payload gives; none unless the packet is a TIP with an address.
+    given: u64,
+    /// The payload's sign bit, if that is extended.
+    sign: u64,
+}
+
+/// By the first byte of a packet.
+static IP_MASKS: [IpMasks; 256] = {
+    let mut masks = [IpMasks { kept: 0, given: 0, sign: 0 }; 256];
     let mut ip_bytes = 1;
     while ip_bytes < 8 {
         let (zeros, ones) = (CompressedIp::new(ip_bytes, 0), CompressedIp::new(ip_bytes, u64::MAX));
         if let (Some(zeros), Some(ones)) = (zeros, ones) {
             let (kept, given) = (zeros.expand(u64::MAX).unwrap(), ones.payload().0);
             let sign = if kept | given == u64::MAX { 0 } else { given ^ given >> 1 };
-            masks[ip_bytes as usize] = (kept, given, sign);
+            masks[(ip_bytes << 5 | 0x0d) as usize] = IpMasks { kept, given, sign };
         }
         ip_bytes += 1;
     }
@@ -45,7 +56,7 @@ pub(super) fn make_legs(batch: &mut Batch, input: &[u8], start: &BranchPosition,
         reader.next = 1;
         batch.add_leg(KeyLimit::before_tip(0), 0, ip);
     }
-    let mut end = (batch.packets.end.size as u16, batch.packets.end.bits);
+    let mut end = (batch.packets.end.size as u16, u32::from(batch.packets.end.bits));
     loop {
         reader.read_plain_tips(batch, wanted.deferred_tips);
         if reader.next == batch.packets.end.listed {
@@ -105,34 +116,40 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Takes TIPs that have an address, unless they lie at the very end of the input.
-    #[inline]
+    #[inline(never)]
     fn read_plain_tips(&mut self, batch: &mut Batch, are_deferred: bool) {
         let Packets { listed, end, .. } = &batch.packets;
+        let Some(last_offset) = self.input.len().checked_sub(9) else { return };
+        let (first, count) = (batch.tips as usize + 1, end.listed - self.next);
+        let offsets = &listed.offsets[self.next..][..count];
+        let positions = &listed.positions[self.next..][..=count];
         let earliest = if are_deferred { &listed.earliest } else { &listed.positions };
-        let (first, mut ip) = (batch.tips as usize, self.last_ip);
-        let mut leg = first;
-        for index in self.next..end.listed.min(LIST_SIZE) {
-            let packet = self.input.get(listed.offsets[index].into()..);
-            let Some([header, payload @ ..]) = packet.and_then(<[u8]>::first_chunk::<9>) else {
-                break;
-            };
-            if header & 0x1f != 0x0d || *header == 0x0d {
+        let earliest = &earliest[self.next..][..count];
+        batch.legs[first - 1].limit = KeyLimit::before_tip(positions[0].into());
+        let (legs, addresses) =
+            (&mut batch.legs[first..][..count], &mut batch.addresses[first..][..count]);
+
+        let (mut ip, mut done) = (self.last_ip, 0);
+        while done < count {
+            let offset = usize::from(offsets[done]);
+            if offset > last_offset {
                 break;
             }
-            let (kept, given, sign) = IP_MASKS[usize::from(header >> 5)];
-            ip = ip & kept | (u64::from_le_bytes(*payload) & given ^ sign).wrapping_sub(sign);
-            debug_assert!(leg + 1 < LIST_SIZE);
-            batch.legs[leg % LIST_SIZE].limit =
-                KeyLimit::before_tip(listed.positions[index].into());
-            leg += 1;
-            batch.legs[leg % LIST_SIZE].earliest = earliest[index].into();
-            batch.addresses[leg % LIST_SIZE] = ip;
+            let [header, payload @ ..] = *self.input[offset..].first_chunk::<9>().expect("checked");
+            let IpMasks { kept, given, sign } = IP_MASKS[usize::from(header)];
+            if given == 0 {
+                break;
+            }
+            ip = ip & kept | (u64::from_le_bytes(payload) & given ^ sign).wrapping_sub(sign);
+            addresses[done] = ip;
+            legs[done].earliest = earliest[done].into();
+            // Unless another plain TIP follows, this is set again.
+            legs[done].limit = KeyLimit::before_tip(positions[done + 1].into());
+            done += 1;
         }
-        if leg != first {
-            self.next += leg - first;
-            self.last_ip = ip;
-            batch.tips = leg as u32;
-        }
+        self.next += done;
+        self.last_ip = ip;
+        batch.tips += done as u32;
     }
 
     /// Takes the next packet, if so many TNT `bits` come before it. Returns it with its offsets.

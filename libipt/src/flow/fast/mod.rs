@@ -16,6 +16,8 @@ mod batch;
 mod events;
 mod legs;
 mod replay;
+#[cfg(target_arch = "x86_64")]
+mod replay_x86;
 mod split;
 #[cfg(target_arch = "x86_64")]
 mod split_avx2;

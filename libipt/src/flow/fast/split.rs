@@ -179,7 +179,7 @@ mod tests {
             assert_eq!(fast.end, plain.end, "round {round}");
             assert_eq!(fast.listed.offsets[..listed], plain.listed.offsets[..listed]);
             assert_eq!(fast.listed.positions[..listed], plain.listed.positions[..listed]);
-            assert_eq!(fast.bits[..bits as usize / 8], plain.bits[..bits as usize / 8]);
+            assert_eq!(fast.bits[..usize::from(bits / 8)], plain.bits[..usize::from(bits / 8)]);
             for (fast, plain) in fast.timing.iter().zip(&plain.timing[..timed]) {
                 assert_eq!(fast.offset, plain.offset);
                 assert!(timing != Place || fast.rank == plain.rank, "round {round}");

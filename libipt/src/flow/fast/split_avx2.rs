@@ -11,7 +11,7 @@
 //! the events that a batch may hold. A test keeps the result equal to that of the portable code.
 
 use super::{
-    batch::{LIST_SIZE, MAX_SIZE, Packets},
+    batch::{LIST_SIZE, MAX_LISTED, MAX_SIZE, Packets},
     split::{TimingPackets, Wanted},
 };
 use bytemuck::{cast, must_cast, pod_read_unaligned};
@@ -26,6 +26,10 @@ const UNKNOWN: i8 = -1;
 const LANES: __m256i = must_cast([0x0f0e_0d0c_0b0a_0908_0706_0504_0302_0100_u128; 2]);
 /// A chunk, and the longest packet that starts in its last byte.
 const READ: usize = 32 + 9;
+
+/// Each stage is done for so many chunks before the next. All stages of one chunk would be a chain
+/// too long for the processor to overlap with the next.
+const GROUP: usize = 16;
 
 /// Adds whole chunks of `input` to `packets`, up to the first with a packet that is not known here.
 #[allow(unsafe_code)]
@@ -42,44 +46,108 @@ pub(super) fn split(packets: &mut Packets, input: &[u8], wanted: Wanted) {
     }
 }
 
-#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+#[target_feature(enable = "avx2,bmi1,bmi2,movbe,popcnt")]
 fn split_chunks<const COLLECT: bool, const DEFERRED: bool>(
     packets: &mut Packets,
     input: &[u8],
     wanted: Wanted,
 ) {
-    let Packets { bits, listed, timing, .. } = packets;
-    let (listed, timing) = (&mut **listed, &mut **timing);
-    let mut end = packets.end;
-    let mut at = end.size;
+    let known = Known::new(wanted.events);
+    let zeros = [_mm256_setzero_si256(); GROUP];
+    let (mut sizes, mut starts, mut heads) = (zeros, zeros, zeros);
+    let mut outcomes = [[[0; 4]; 2]; GROUP];
+    let (first, mut at) = (packets.end.size, packets.end.size);
     let mut entry = _mm_set1_epi8(BIAS);
     // The vector code takes over before a TNT or at the start of a batch. A long TNT from before
     // counts as a shorter one, which at worst leaves a deferred TIP to the walker.
-    let mut last_tnt = _mm_set1_epi8(end.last_tnt.min(7) as i8);
-    let known = Known::new(wanted.events);
-    let places_timing = COLLECT && wanted.timing == TimingPackets::Place;
+    let mut last_tnt = _mm_set1_epi8(packets.end.last_tnt.min(7) as i8);
+    // Where other packets are frequent, most of a whole group would be sized in vain.
+    let mut most = 2;
 
-    while let Some(chunk) = input.get(at..).and_then(<[u8]>::first_chunk::<READ>) {
-        let bytes: __m256i = pod_read_unaligned(&chunk[..32]);
-        let sizes = packet_sizes(chunk, &known);
-        let (starts, next_entry) = match packet_starts(sizes, entry) {
-            Some(found) => found,
-            None if !wanted.events => break,
-            None => match packet_starts(with_ptw_sizes(chunk, sizes), entry) {
-                Some(found) => found,
-                None => break,
-            },
-        };
-        // The first bytes of the packets, in order, and then zeros, which are PAD.
-        let heads = _mm256_shuffle_epi8(bytes, starts);
-        let offsets = halves(_mm256_and_si256(starts, _mm256_set1_epi8(0x0f)));
+    loop {
+        let rest = input.get(at..).unwrap_or_default();
+        let count = most.min(rest.len().saturating_sub(READ - 32) / 32);
+        let chunk =
+            |index: usize| rest[32 * index..].first_chunk::<READ>().expect("it was counted");
+        for (index, sizes) in sizes[..count].iter_mut().enumerate() {
+            *sizes = packet_sizes(chunk(index), &known);
+        }
+
+        let mut found = 0;
+        while found < count {
+            let with_ptw = || wanted.events.then(|| with_ptw_sizes(chunk(found), sizes[found]));
+            let result =
+                packet_starts(sizes[found], entry).or_else(|| packet_starts(with_ptw()?, entry));
+            let Some((packet_starts, next_entry)) = result else { break };
+            // The first bytes of the packets, in order, and then zeros, which are PAD.
+            heads[found] =
+                _mm256_shuffle_epi8(pod_read_unaligned(&chunk(found)[..32]), packet_starts);
+            starts[found] = packet_starts;
+            entry = next_entry;
+            found += 1;
+        }
+
+        let chunks = (&starts[..found], &heads[..found]);
+        let places_timing = wanted.timing == TimingPackets::Place;
+        let done = sort_packets::<COLLECT, DEFERRED>(
+            packets,
+            at,
+            chunks,
+            places_timing,
+            &mut last_tnt,
+            &mut outcomes,
+        );
+        push_outcomes(packets, &outcomes[..done]);
+        at += 32 * done;
+        if done < found {
+            entry = halves(starts[done])[0];
+        }
+        if done < most {
+            break;
+        }
+        most = GROUP;
+    }
+
+    if at != first {
+        packets.end.size = at + (_mm_cvtsi128_si32(entry) & 0x0f) as usize;
+        packets.end.last_tnt = if DEFERRED { _mm_cvtsi128_si32(last_tnt) as u8 } else { 0 };
+    }
+}
+
+/// The TNT packets of a chunk, eight to a word, and the masks of their outcomes.
+type Outcomes = [[u64; 4]; 2];
+
+/// Lists the packets of the chunks from the offset `at` on, given their `starts` and first bytes, and
+/// leaves their TNT packets in `outcomes`. Returns how many chunks there was room for.
+#[inline]
+#[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
+fn sort_packets<const COLLECT: bool, const DEFERRED: bool>(
+    packets: &mut Packets,
+    at: usize,
+    (starts, heads): (&[__m256i], &[__m256i]),
+    places_timing: bool,
+    last_tnt: &mut __m128i,
+    outcomes: &mut [Outcomes; GROUP],
+) -> usize {
+    let (listed, timing, mut end) = (&mut *packets.listed, &mut *packets.timing, packets.end);
+    // In each word: the offset of its half of the chunk, and what comes before the chunk.
+    let mut half_offsets =
+        _mm256_set_m128i(_mm_set1_epi16(at as i16 + 16), _mm_set1_epi16(at as i16));
+    let mut bits_before = _mm256_set1_epi16(end.bits as i16);
+    let mut rank_before = _mm256_set1_epi16(end.bits as i16 + end.listed as i16);
+    let places_timing = COLLECT && places_timing;
+
+    let mut done = 0;
+    for ((&starts, &heads), outcomes) in starts.iter().zip(heads).zip(outcomes) {
+        let offsets = _mm256_and_si256(starts, _mm256_set1_epi8(0x0f));
         let is_odd = equals(_mm256_and_si256(heads, _mm256_set1_epi8(1)), 1);
         let is_cyc = equals(_mm256_and_si256(heads, _mm256_set1_epi8(3)), 3);
         let is_timing = _mm256_or_si256(is_cyc, equals(heads, 0x59));
         let is_listed = _mm256_or_si256(_mm256_xor_si256(is_odd, is_timing), equals(heads, 0x02));
-        let listed_lanes = _mm256_movemask_epi8(is_listed) as u32;
-        let timing_lanes = if COLLECT { _mm256_movemask_epi8(is_timing) as u32 } else { 0 };
-        if has_over_eight(listed_lanes) || has_over_eight(timing_lanes) || end.is_full() {
+        let listed_lanes = Lanes::of(is_listed);
+        let timing_lanes = if COLLECT { Lanes::of(is_timing) } else { Lanes::default() };
+        let is_full = if COLLECT { end.is_full() } else { end.listed > MAX_LISTED };
+        if listed_lanes.has_over_eight() || timing_lanes.has_over_eight() || is_full {
             break;
         }
 
@@ -87,68 +155,123 @@ fn split_chunks<const COLLECT: bool, const DEFERRED: bool>(
         let lens = by_nibbles(tnts, [0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2], TNT_LEN_HIGH);
         let outcome_masks = lookup([0, 2, 6, 14, 30, 62, 126, 0, 0, 0, 0, 0, 0, 0, 0, 0], lens);
         let add = |a, b| _mm256_add_epi8(a, b);
-        let bits_so_far = halves(running(lens, add));
-        let ranks = if places_timing {
-            halves(running(_mm256_sub_epi8(lens, is_listed), add))
-        } else {
-            bits_so_far
-        };
-        let barriers = if places_timing { is_timing } else { _mm256_setzero_si256() };
-        let last_tnts =
-            if DEFERRED { last_lens(lens, barriers, &mut last_tnt) } else { [last_tnt; 2] };
-        let (tnts, outcome_masks): ([u64; 4], [u64; 4]) = (words(tnts), words(outcome_masks));
 
-        for half in 0..2 {
-            // The bytes of `vector` that `picks` name, as words, and each plus `base`.
-            let pick = |vector: __m128i, picks: __m128i, base: usize| {
-                let words = _mm_cvtepu8_epi16(_mm_shuffle_epi8(vector, picks));
-                _mm_add_epi16(words, _mm_set1_epi16(base as i16))
-            };
-            let start = at + 16 * half;
-            if COLLECT {
-                let lanes = timing_lanes >> (16 * half) & 0xffff;
-                let picks = set_lanes(lanes);
-                let offsets = pick(offsets[half], picks, start);
-                let ranks = pick(ranks[half], picks, end.bits as usize + end.listed);
-                let pairs =
-                    [_mm_unpacklo_epi16(offsets, ranks), _mm_unpackhi_epi16(offsets, ranks)];
-                timing[end.timing % LIST_SIZE..][..8].copy_from_slice(&cast::<_, [_; 8]>(pairs));
-                end.timing += lanes.count_ones() as usize;
+        if COLLECT {
+            let picks = timing_lanes.picks();
+            let offsets = pick(offsets, picks, half_offsets);
+            let mut ranks = offsets;
+            if places_timing {
+                let so_far = running(_mm256_sub_epi8(lens, is_listed), add);
+                ranks = pick(so_far, picks, before_halves(so_far, &mut rank_before));
             }
-
-            let lanes = listed_lanes >> (16 * half) & 0xffff;
-            let picks = set_lanes(lanes);
-            let positions = pick(bits_so_far[half], picks, end.bits as usize);
-            store(&mut listed.offsets, end.listed, pick(offsets[half], picks, start));
-            store(&mut listed.positions, end.listed, positions);
-            if DEFERRED {
-                let earliest = _mm_sub_epi16(positions, pick(last_tnts[half], picks, 0));
-                store(&mut listed.earliest, end.listed, earliest);
-            }
-            end.listed += lanes.count_ones() as usize;
-
-            for word in [2 * half, 2 * half + 1] {
-                let mask = outcome_masks[word];
-                end.push_bits(bits, _pext_u64(tnts[word], mask), mask.count_ones());
+            let low = halves(_mm256_unpacklo_epi16(offsets, ranks));
+            let high = halves(_mm256_unpackhi_epi16(offsets, ranks));
+            for half in 0..2 {
+                let packets = cast::<_, [_; 8]>([low[half], high[half]]);
+                timing[end.timing % LIST_SIZE..][..8].copy_from_slice(&packets);
+                end.timing += timing_lanes.count(half);
             }
         }
-        at += 32;
-        entry = next_entry;
-    }
 
-    if at != end.size {
-        end.size = at + (_mm_cvtsi128_si32(entry) & 0x0f) as usize;
-        end.last_tnt = if DEFERRED { _mm_cvtsi128_si32(last_tnt) as u8 } else { 0 };
-        packets.end = end;
+        let (picks, bits_so_far) = (listed_lanes.picks(), running(lens, add));
+        let positions = pick(bits_so_far, picks, before_halves(bits_so_far, &mut bits_before));
+        let offsets = pick(offsets, picks, half_offsets);
+        let mut earliest = positions;
+        if DEFERRED {
+            let barriers = if places_timing { is_timing } else { _mm256_setzero_si256() };
+            let overtaken = last_lens(lens, barriers, last_tnt);
+            earliest = _mm256_sub_epi16(positions, pick(overtaken, picks, _mm256_setzero_si256()));
+        }
+        for half in 0..2 {
+            store(&mut listed.offsets, end.listed, halves(offsets)[half]);
+            store(&mut listed.positions, end.listed, halves(positions)[half]);
+            if DEFERRED {
+                store(&mut listed.earliest, end.listed, halves(earliest)[half]);
+            }
+            end.listed += listed_lanes.count(half);
+        }
+
+        *outcomes = [words(tnts), words(outcome_masks)];
+        half_offsets = _mm256_add_epi16(half_offsets, _mm256_set1_epi16(32));
+        done += 1;
     }
+    packets.end = end;
+    done
+}
+
+#[inline]
+#[target_feature(enable = "bmi1,bmi2,movbe,popcnt")]
+fn push_outcomes(packets: &mut Packets, outcomes: &[Outcomes]) {
+    let mut end = packets.end;
+    for [words, masks] in outcomes {
+        for (&word, &mask) in words.iter().zip(masks) {
+            end.push_bits(&mut packets.bits, _pext_u64(word, mask), mask.count_ones());
+        }
+    }
+    packets.end = end;
 }
 
 const TNT_LEN_HIGH: [i8; 16] = [0, 3, 4, 4, 5, 5, 5, 5, 6, 6, 6, 6, 6, 6, 6, 6];
 
-/// Whether either half has more of these lanes than one store takes.
-#[inline(always)]
-fn has_over_eight(lanes: u32) -> bool {
-    lanes.count_ones() > 8 && (lanes & 0xffff).count_ones().max((lanes >> 16).count_ones()) > 8
+/// Some of the packets of a chunk: for each half, a bit for each of its lanes.
+#[derive(Clone, Copy, Default)]
+struct Lanes([u32; 2]);
+
+impl Lanes {
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn of(is_set: __m256i) -> Self {
+        let lanes = _mm256_movemask_epi8(is_set) as u32;
+        Self([lanes & 0xffff, lanes >> 16])
+    }
+
+    #[inline(always)]
+    fn count(self, half: usize) -> usize {
+        self.0[half].count_ones() as usize
+    }
+
+    /// Whether either half has more than one store takes.
+    #[inline(always)]
+    fn has_over_eight(self) -> bool {
+        self.count(0).max(self.count(1)) > 8
+    }
+
+    /// The first eight of each half, for [`pick`].
+    #[inline]
+    #[target_feature(enable = "avx2,bmi2")]
+    fn picks(self) -> __m256i {
+        let indices = |lanes: u32| {
+            let nibbles = _pdep_u64(lanes.into(), 0x1111_1111_1111_1111).wrapping_mul(0xf);
+            _pext_u64(0xfedc_ba98_7654_3210, nibbles) as i32
+        };
+        // Each nibble becomes a word, whose upper byte makes a shuffle give zero.
+        let bytes = _mm256_setr_epi32(indices(self.0[0]), 0, 0, 0, indices(self.0[1]), 0, 0, 0);
+        let nibbles = _mm256_unpacklo_epi8(bytes, _mm256_srli_epi16::<4>(bytes));
+        _mm256_unpacklo_epi8(
+            _mm256_and_si256(nibbles, _mm256_set1_epi8(0x0f)),
+            _mm256_set1_epi8(-1),
+        )
+    }
+}
+
+/// The `bytes` that `picks` name, as words, plus `bases`.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pick(bytes: __m256i, picks: __m256i, bases: __m256i) -> __m256i {
+    _mm256_add_epi16(_mm256_shuffle_epi8(bytes, picks), bases)
+}
+
+/// In each word, the sum of all before its half. `so_far` has the [`running`] sums within the halves.
+/// Each word of `total` has the sum before the chunk, and is set to that at its end.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn before_halves(so_far: __m256i, total: &mut __m256i) -> __m256i {
+    let sums = _mm256_shuffle_epi8(so_far, _mm256_set1_epi16(0xff0f_u16 as i16));
+    let swapped = _mm256_permute2x128_si256::<0x01>(sums, sums);
+    let before =
+        _mm256_add_epi16(*total, _mm256_blend_epi32::<0x0f>(swapped, _mm256_setzero_si256()));
+    *total = _mm256_add_epi16(*total, _mm256_add_epi16(sums, swapped));
+    before
 }
 
 /// The sizes of the packets that are known. A first byte's lower half says which table applies,
@@ -244,16 +367,17 @@ fn packet_starts(sizes: __m256i, entry: __m128i) -> Option<(__m256i, __m128i)> {
 /// since. Every byte of `carry` holds that from before the chunk, and is set to that at its end.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn last_lens(lens: __m256i, barriers: __m256i, carry: &mut __m128i) -> [__m128i; 2] {
+fn last_lens(lens: __m256i, barriers: __m256i, carry: &mut __m128i) -> __m256i {
     // With its lane above it, a later length is the larger.
     let ranked =
         _mm256_or_si256(lens, _mm256_or_si256(_mm256_slli_epi16::<4>(LANES), _mm256_set1_epi8(8)));
     let ranked = _mm256_andnot_si256(_mm256_andnot_si256(barriers, equals(lens, 0)), ranked);
-    halves(running(ranked, |a, b| _mm256_max_epu8(a, b))).map(|half| {
+    let [low, high] = halves(running(ranked, |a, b| _mm256_max_epu8(a, b))).map(|half| {
         let lens = _mm_and_si128(_mm_max_epu8(half, *carry), _mm_set1_epi8(7));
         *carry = _mm_shuffle_epi8(lens, _mm_set1_epi8(15));
         lens
-    })
+    });
+    _mm256_set_m128i(high, low)
 }
 
 /// Combines each byte with all before it in its half.
@@ -264,15 +388,6 @@ fn running(bytes: __m256i, combine: impl Fn(__m256i, __m256i) -> __m256i) -> __m
     let bytes = combine(bytes, _mm256_slli_si256::<2>(bytes));
     let bytes = combine(bytes, _mm256_slli_si256::<4>(bytes));
     combine(bytes, _mm256_slli_si256::<8>(bytes))
-}
-
-/// The indices of the first eight set bits of the 16 in `lanes`, a byte each.
-#[inline]
-#[target_feature(enable = "avx2,bmi2")]
-fn set_lanes(lanes: u32) -> __m128i {
-    let nibbles = _pdep_u64(lanes.into(), 0x1111_1111_1111_1111) * 0xf;
-    let indices = _pext_u64(0xfedc_ba98_7654_3210, nibbles);
-    _mm_cvtsi64_si128(_pdep_u64(indices, 0x0f0f_0f0f_0f0f_0f0f) as i64)
 }
 
 #[inline]

@@ -17,13 +17,38 @@ use crate::{
 
 /// A track's own stack never has to lose an address.
 const MAX_PEAK: usize = MAX_DEPTH + MAX_CALLS;
-const _: () = assert!(MAX_PEAK <= return_stack::CAPACITY);
+const _: () = assert!(MAX_PEAK <= return_stack::CAPACITY && MAX_PEAK < u64::BITS as usize);
 
 /// Every transition uses a bit, a TIP or an event of the batch.
 pub(super) const MAX_STEPS: usize = 1 << 15;
 
 /// Any index that the hot loop forms from bytes is below this, which spares it a check.
 const UNCHECKED: usize = 512;
+
+/// The deepest that calls have nested, as a number of low zero bits.
+///
+/// The hot loop updates that with two instructions. Marking a byte for each depth would take one,
+/// but later loads then wait for its address, which comes from the table.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub(super) struct Peak(u64);
+
+impl Default for Peak {
+    fn default() -> Self {
+        Self(u64::MAX)
+    }
+}
+
+impl Peak {
+    #[inline(always)]
+    pub(super) fn reach(&mut self, depth: usize) {
+        self.0 &= u64::MAX << depth;
+    }
+
+    fn get(self) -> usize {
+        self.0.trailing_zeros() as usize
+    }
+}
 
 #[derive(Debug)]
 pub(in crate::flow) struct Track {
@@ -37,19 +62,20 @@ pub(in crate::flow) struct Track {
     pub(super) events_passed: usize,
     /// The instructions that have been taken out of `progress`.
     instructions: u64,
-    /// The key of the next transition, and where the table had its home.
+    /// The key of the next transition.
     pub(super) key: Key,
-    pub(super) slot: usize,
     /// The key of the last transition, or the default if `last_prefix` came after that.
     pub(super) last_key: Key,
     pub(super) last_prefix: NodeId,
     /// The blocks that the calls of this run return to, from index 1 on. Older calls are on the
     /// stream's stack.
     pub(super) calls: [Target; UNCHECKED],
-    /// One for each depth that calls have reached since the stream's stack was last brought up to date.
-    pub(super) depths_reached: [u8; UNCHECKED],
+    /// Since the stream's stack was last brought up to date.
+    pub(super) peak: Peak,
     pub(super) transitions: Box<[Transition; MAX_STEPS]>,
     pub(super) steps: usize,
+    #[cfg(target_arch = "x86_64")]
+    pub(super) turn: super::replay_x86::Turn,
     context: ContextId,
     builder: Builder,
     stack_changes: Vec<StackChange>,
@@ -66,13 +92,14 @@ impl Default for Track {
             events_passed: 0,
             instructions: 0,
             key: Key::default(),
-            slot: 0,
             last_key: Key::default(),
             last_prefix: NodeId::NONE,
             calls: [Target::default(); UNCHECKED],
-            depths_reached: [0; UNCHECKED],
+            peak: Peak::default(),
             transitions: transitions.try_into().expect("the same length"),
             steps: 0,
+            #[cfg(target_arch = "x86_64")]
+            turn: Default::default(),
             context: ContextId::default(),
             builder: Builder::default(),
             stack_changes: Vec::new(),
@@ -134,9 +161,8 @@ impl Track {
             addresses[usize::from(event.tips) + 1] = ip;
         }
         // These lookups do not wait for each other, as they would inside the hot loop.
-        for (leg, &address) in legs.iter_mut().zip(&addresses[..=*tips as usize]) {
-            leg.target = Target::new(graph.target_at(context, address));
-        }
+        let targets = legs.iter_mut().map(|leg| &mut leg.target);
+        graph.find_targets(context, addresses[..=*tips as usize].iter().copied().zip(targets));
 
         self.progress = Progress::default();
         self.instructions = 0;
@@ -144,9 +170,8 @@ impl Track {
         self.events_passed = 0;
         self.key = self.batch.key(self.batch.legs[0].target, self.progress);
         self.context = context;
-        self.depths_reached[..=MAX_PEAK].fill(0);
+        self.peak = Peak::default();
         self.stack_changes.clear();
-        self.slot = cache.lookup().home(self.key);
     }
 
     /// Makes progress where the hot loop has stopped. Returns false at the end of the batch, or at
@@ -160,17 +185,14 @@ impl Track {
         if self.is_at_end() {
             return false;
         }
-        let goes_on = if self.is_at_event() {
-            self.pass_event(cache, older_calls)
-        } else {
-            match cache.learn(self.context, self.key) {
-                Learnt::Now => true,
-                Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
-                Learnt::Nothing => false,
-            }
-        };
-        self.slot = cache.lookup().home(self.key);
-        goes_on
+        if self.is_at_event() {
+            return self.pass_event(cache, older_calls);
+        }
+        match cache.learn(self.context, self.key) {
+            Learnt::Now => true,
+            Learnt::Before | Learnt::Unusual => self.follow_one(cache, older_calls),
+            Learnt::Nothing => false,
+        }
     }
 
     #[inline]
@@ -228,17 +250,17 @@ impl Track {
     ) -> Option<(NodeId, usize)> {
         let (effect, depth) = (self.builder.effect(), self.progress.depth());
         if effect.pops && depth == 0 {
-            let peak = self.peak().max(effect.peak.into());
+            let peak = self.peak.get().max(effect.peak.into());
             let to = if effect.takes_tip { None } else { Some(older_calls.top_after(peak)?) };
-            self.depths_reached[peak] = 1;
+            self.peak.reach(peak);
             self.hand_over_calls(0, graph, older_calls);
             self.change(older_calls, to.map_or(StackChange::Discard, StackChange::Return));
             return Some((
-                to.map_or(NodeId::NONE, |address| graph.target_at(self.context, address)),
+                to.map_or(NodeId::NONE, |address| graph.target_at(self.context, address).node()),
                 0,
             ));
         }
-        self.depths_reached[depth + usize::from(effect.peak)] = 1;
+        self.peak.reach(depth + usize::from(effect.peak));
         if effect.pops {
             return Some((self.calls[depth].node(), depth - 1));
         }
@@ -316,20 +338,16 @@ impl Track {
         self.batch_size = batch::MAX_SIZE.min(2 * self.batch_size);
     }
 
-    fn peak(&self) -> usize {
-        memchr::memrchr(1, &self.depths_reached[..=MAX_PEAK]).unwrap_or(0)
-    }
-
     /// Moves the track's `depth` open calls to the stream's stack.
     fn hand_over_calls(&mut self, depth: usize, graph: &Graph, older_calls: &mut ReturnStack) {
-        self.change(older_calls, StackChange::MakeRoom(self.peak()));
+        self.change(older_calls, StackChange::MakeRoom(self.peak.get()));
         for index in 1..=depth {
             self.change(
                 older_calls,
                 StackChange::Push(graph.ip(self.context, self.calls[index].node())),
             );
         }
-        self.depths_reached[..=MAX_PEAK].fill(0);
+        self.peak = Peak::default();
     }
 
     fn change(&mut self, older_calls: &mut ReturnStack, change: StackChange) {

@@ -34,7 +34,7 @@ pub(in crate::flow) fn reach(
     }
     let mut calls = 0;
     let goal = EventGoal::without_errata(placement);
-    let scanned = scan(code, whole.ip, options, Some(&goal), |_| calls += 1);
+    let scanned = scan(code.fetcher(), whole.ip, options, Some(&goal), |_| calls += 1);
     let block = scanned.extent;
     let resume = match (scanned.exit, event.kind) {
         (Exit::Arrived, _) if block.count < whole.count => Some(block.target()),

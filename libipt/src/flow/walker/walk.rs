@@ -83,7 +83,9 @@ impl Walker {
         let scanned = if placement == Placement::Disable(Some(ip)) {
             Scanned::empty(ip, Exit::Arrived)
         } else {
-            scan(&self.processor.code, ip, cache.options(), Some(&goal), |to| stack.push(to))
+            scan(self.processor.code.fetcher(), ip, cache.options(), Some(&goal), |to| {
+                stack.push(to)
+            })
         };
         let exit = Self::fup_with_nlip(&scanned.extent, scanned.exit, cursor);
         self.leave(&scanned.extent, exit, is_counted, cursor, cache.options());
