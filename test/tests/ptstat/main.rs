@@ -7,6 +7,8 @@ mod processes;
 mod properties;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod recorded;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod runtimes;
 mod stacks;
 mod support;
 mod time;

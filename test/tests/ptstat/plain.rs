@@ -209,6 +209,38 @@ pub(crate) fn check_own_instructions(input: &Input, ran: &[Executed]) {
     assert_eq!(found, sums(ran, |it| it.function.clone(), |_| 1));
 }
 
+/// Checks that replaying runs gives the stacks that the general rules do. A sample at every
+/// instruction makes ptstat follow each by those.
+pub(crate) fn check_replay(input: &Input) {
+    check_replay_of(input, "", "instructions", "-e tot_ins-all-1", "tot_ins-all-1");
+}
+
+/// The same for the time of each stack. `clock` are the flags that give it in nanoseconds.
+pub(crate) fn check_timed_replay(input: &Input, clock: &str) {
+    check_replay_of(input, &format!(" {clock}"), "time", "--every 1ns", "every-1ns");
+}
+
+fn check_replay_of(input: &Input, flags: &str, measure: &str, sampling: &str, probe: &str) {
+    let by_stack = |table: &Value, column: &str| {
+        sums(rows(table), |row| row["stack"].to_string(), |row| number(&row[column]))
+    };
+    let replayed = input.json(&format!("export --measure {measure}{flags}"));
+    let stepped = input.json(&format!("sample {sampling} --by stack{flags}"));
+    let replayed = by_stack(&replayed["stacks"], measure);
+    assert!(!replayed.is_empty());
+    assert_eq!(replayed, by_stack(&stepped["probes"][probe]["stacks"], "samples"));
+}
+
+/// The instructions whose callers are said to be unsure.
+pub(crate) fn unsure(input: &Input) -> u64 {
+    let answer = input.json("calls");
+    let count = |note: &Value| {
+        let (count, _) = note.as_str()?.strip_prefix("the callers of ")?.split_once(' ')?;
+        count.parse().ok()
+    };
+    rows(&answer["notes"]).find_map(count).unwrap_or(0)
+}
+
 /// A frame's function without what tells it from a namesake. All without a name count as one.
 fn symbol(mut frame: String) -> String {
     if let Some(at) = frame.rfind(" [").filter(|&at| !frame[at..].starts_with(" [clone ")) {

@@ -127,6 +127,37 @@ fn interrupts_retpolines_and_aborts_leave_no_frame_behind() {
 }
 
 #[test]
+fn replayed_runs_have_the_stacks_of_the_general_rules() {
+    for seed in 0..32 {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let knobs = Knobs { tsc: true, mtc: true, ..Knobs::random(&mut rng, 20_000) };
+        let mut run = generate(seed, &knobs);
+        // Wrong and missing symbols make calls and returns that do not fit, as damage does.
+        match seed % 4 {
+            1 => run.functions.clear(),
+            2 => run.functions.retain(|_| rng.bool()),
+            3 => run.functions.iter_mut().for_each(|it| it.1.start += u64::from(rng.bool())),
+            _ => {}
+        }
+        if seed % 3 == 0 {
+            damage_trace(&mut rng, &mut run.trace);
+        }
+        let input = input(&run);
+        plain::check_replay(&input);
+        plain::check_timed_replay(&input, &clock_flags(&run));
+    }
+}
+
+fn clock_flags(run: &Generated) -> String {
+    let clock = run.config.clock;
+    format!(
+        "--nom-freq {} --mtc-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}",
+        clock.nominal_freq, clock.mtc_freq, clock.cpuid_0x15_eax, clock.cpuid_0x15_ebx
+    )
+}
+
+#[test]
 fn the_answer_is_the_same_for_any_number_of_threads() {
     for seed in 0..4 {
         let mut rng = Rng::with_seed(seed);
@@ -135,11 +166,7 @@ fn the_answer_is_the_same_for_any_number_of_threads() {
         for _ in 0..seed % 2 * 20 {
             damage_trace(&mut rng, &mut run.trace);
         }
-        let (input, clock) = (input(&run), run.config.clock);
-        let clock = format!(
-            "--nom-freq {} --mtc-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}",
-            clock.nominal_freq, clock.mtc_freq, clock.cpuid_0x15_eax, clock.cpuid_0x15_ebx
-        );
+        let (input, clock) = (input(&run), clock_flags(&run));
         for command in ["top", "calls", "sample -e br_ins-all-997 --every 1ms --by stack"] {
             let answer =
                 |threads| input.text(&format!("{command} --json {clock} --threads {threads}"));

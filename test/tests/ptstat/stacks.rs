@@ -1,6 +1,9 @@
 //! Call stacks on traces that are written out packet by packet.
 
-use crate::support::{Input, number};
+use crate::{
+    plain::unsure,
+    support::{Input, number},
+};
 
 /// Each stack with its own instructions and its calls.
 #[track_caller]
@@ -191,6 +194,183 @@ fn a_longjmp_lands_in_the_frame_that_called_setjmp() {
     let stripped = Input::assembled_as(&RECURSIVE_JUMP, &packets, |_| None).stacks();
     assert_eq!(stripped.last().unwrap().0, "[unknown];0x1000;0x1000;0x1200");
     assert_eq!(stripped.len(), 5);
+}
+
+#[test]
+fn a_signal_that_waited_for_another_runs_at_the_same_depth() {
+    let untraced = "tip.pge(3: %handler); tip(3: %restorer); tip.pgd(0: 0); ".repeat(20);
+    let untraced = format!("tip.pgd(0: 0); {untraced} tip.pge(3: %after_call)");
+    let traced = "tip(3: %handler); tip(3: %restorer); tip(3: %vector); tnt(t); ".repeat(20);
+    let traced = format!("tip(3: %vector); tnt(t); {traced} tip(3: %after_call)");
+    for signals in [untraced, traced] {
+        let packets = format!("tip.pge(3: %main); {signals}; tip(3: %in_main); {STOP}");
+        let input = Input::assembled(&SYSTEM, &packets);
+        assert_eq!(calls_of(&input, "handler"), [("main;work;handler".into(), 20)]);
+        assert_eq!(unsure(&input), 0);
+    }
+}
+
+/// The stacks that end in `function`, and their calls.
+fn calls_of(input: &Input, function: &str) -> Vec<(String, u64)> {
+    let stacks = input.stacks().into_iter().filter(|(_, row)| row["function"] == function);
+    stacks.map(|(stack, row)| (stack, number(&row["calls"]))).collect()
+}
+
+#[test]
+fn a_jump_after_pushing_a_return_address_is_a_call() {
+    for (call, packets) in [
+        ("push back; jmp helper", ""),
+        ("push back; jmp helper; nop", ""),
+        ("lea rax, [rel back]; push rax; jmp rdx; nop", "tip(3: %helper);"),
+        ("lea rax, [rel back]; mov [rsp], rax; jmp helper", ""),
+        ("push back; push helper; ret", "tip(3: %helper);"),
+    ] {
+        let outer = format!("{call}; back: ret");
+        let functions =
+            [("main", "call outer; in_main: nop; end: hlt"), ("outer", &outer), ("helper", "ret")];
+        let packets =
+            format!("tip.pge(3: %main); {packets} tip(3: %back); tip(3: %in_main); {STOP}");
+        let input = Input::assembled(&functions, &packets);
+        assert_eq!(calls_of(&input, "helper"), [("main;outer;helper".into(), 1)], "{call}");
+        assert_eq!(calls_of(&input, "outer"), [("main;outer".into(), 1)], "{call}");
+    }
+}
+
+#[test]
+fn a_return_into_a_function_that_seemed_to_have_made_a_tail_call_keeps_the_callers() {
+    let functions = [
+        ("main", "call outer; in_main: nop; end: hlt"),
+        ("outer", "push rax; jmp helper; back: ret"),
+        ("helper", "ret"),
+    ];
+    let packets = format!("tip.pge(3: %main); tip(3: %back); tip(3: %in_main); {STOP}");
+    check(
+        &Input::assembled(&functions, &packets),
+        &[("main", 2, 1), ("main;outer", 3, 1), ("main;helper", 1, 1)],
+    );
+}
+
+#[test]
+fn the_abort_of_a_restartable_sequence_adds_no_call_of_its_function() {
+    let abort = "fup(3: %commit); tip.pgd(0: 0); tip.pge(3: %abort); ".repeat(30);
+    let packets = format!("tip.pge(3: %main); {abort} tnt(tt); {STOP}");
+    let bump = "nop; retry: nop; commit: nop; call leaf; ret";
+    // The handler has the usual signature and lies under any symbol, or has neither.
+    for (failure, has_symbol) in
+        [("dd 0x53053053; abort: jmp retry", true), ("abort: jmp retry", false)]
+    {
+        let functions = [
+            ("main", "call bump; end: hlt"),
+            ("bump", bump),
+            ("leaf", "ret"),
+            ("failure", failure),
+        ];
+        let input = Input::assembled_as(&functions, &packets, |name| {
+            (has_symbol || name != "failure").then(|| name.into())
+        });
+        assert_eq!(calls_of(&input, "bump"), [("main;bump".into(), 1)]);
+        assert_eq!(calls_of(&input, "leaf"), [("main;bump;leaf".into(), 1)]);
+    }
+}
+
+const PAUSED: [(&str, &str); 4] = [
+    ("main", "call start; started: call work; call stop; jmp main"),
+    ("start", "nop; in_start: ret"),
+    ("work", "ret"),
+    ("stop", "ret"),
+];
+
+#[test]
+fn tracing_that_resumes_at_an_entry_is_not_taken_for_a_signal_twice() {
+    let round = "tip.pge(3: %start); tip(3: %started); tnt(t); fup(3: %stop); tip.pgd(0: 0)";
+    let input = Input::assembled(&PAUSED, &[round; 50].join("; "));
+    assert_eq!(calls_of(&input, "work"), [("main;work".into(), 50)]);
+    let starts = calls_of(&input, "start");
+    assert_eq!(starts, [("main;start".into(), 49), ("main;stop;start".into(), 1)]);
+    assert_eq!(unsure(&input), 3 + 48 * 5);
+}
+
+#[test]
+fn tracing_that_is_always_paused_before_a_return_leaves_the_depth_bounded() {
+    let round = "tip.pge(3: %start); fup(3: %in_start); tip.pgd(0: 0)";
+    let input = Input::assembled(&PAUSED, &[round; 500].join("; "));
+    assert!(input.stacks().len() <= 17);
+    assert!(unsure(&input) > 450);
+}
+
+/// The outermost level calls from `guarded`, and catches. Nothing shows that the handler is its own.
+fn unannounced_handler(guarded: &str, rounds: usize) -> Input {
+    let walk = format!(
+        "jz raise; jz guarded; plain: call walk; ret; raise: mov rsp, [rdi]; jmp rdx; {guarded}"
+    );
+    let functions =
+        [("main", "call walk; in_main: call caught; end: hlt"), ("walk", &walk), ("caught", "ret")];
+
+    let again = "tnt(nn.nn.t); tip(3: %handler); tnt(tn); ".repeat(rounds - 1);
+    let last = "tnt(nn.nn.t); tip(3: %handler); tnt(tt); tip(3: %in_main); tnt(t)";
+    Input::assembled(&functions, &format!("tip.pge(3: %main); tnt(nt); {again} {last}; {STOP}"))
+}
+
+#[test]
+fn a_jump_that_nothing_announced_is_thought_to_land_at_the_nearest_call() {
+    let input = unannounced_handler(
+        "guarded: call walk; hlt; handler: call caught; jz done; jmp guarded; done: ret",
+        100,
+    );
+    assert_eq!(
+        calls_of(&input, "caught"),
+        [("main;walk;caught".into(), 100), ("main;caught".into(), 1)]
+    );
+    // From the first landing until the outermost level returns.
+    assert_eq!(unsure(&input), 3 + 99 * (2 + 9 + 3) + 1);
+}
+
+#[test]
+fn wrong_guesses_of_where_a_jump_lands_leave_the_depth_bounded() {
+    let handler = "guarded: jmp plain; handler: call caught; jz done; jmp guarded; done: ret";
+    let stacks_and_unsure = |rounds| {
+        let input = unannounced_handler(handler, rounds);
+        assert_eq!(calls_of(&input, "caught").last(), Some(&("main;caught".into(), 1)));
+        (input.stacks().len(), unsure(&input))
+    };
+    let (few, many) = (stacks_and_unsure(10), stacks_and_unsure(300));
+    assert_eq!(many.0, few.0);
+    assert_eq!(many.1 - few.1, 290 * (3 + 9 + 3));
+}
+
+#[test]
+fn coroutines_that_no_return_tells_apart_are_unsure_and_under_neither_caller() {
+    let functions = [
+        ("first", "call worker; hlt"),
+        ("second", "call worker; hlt"),
+        ("worker", "call switch; resumed: call job; jmp worker"),
+        ("switch", "mov rsp, [rdi]; end: ret"),
+        ("job", "ret"),
+    ];
+    let turns = "tip(3: %resumed); tnt(t); ".repeat(10);
+    let packets = format!("tip.pge(3: %first); tip(3: %second); {turns} {STOP}");
+    let input = Input::assembled(&functions, &packets);
+    assert_eq!(calls_of(&input, "job"), [("worker;job".into(), 10)]);
+    assert_eq!(unsure(&input), 10 * 6 - 1);
+}
+
+#[test]
+fn a_return_brings_back_the_callers_that_a_jump_without_symbols_lost() {
+    let functions = [
+        ("main", "call catcher; in_main: nop; end: hlt"),
+        ("catcher", "call thrower; hlt; handler: nop; ret"),
+        ("thrower", "mov rsp, [rdi]; jmp rdx"),
+        ("start", "call main; hlt"),
+    ];
+    let packets = format!("tip.pge(3: %start); tip(3: %handler); tip(3: %in_main); {STOP}");
+    let input = Input::assembled_as(&functions, &packets, |_| None);
+    assert_eq!(calls_of(&input, "0x1000"), [("[unknown];0x1000".into(), 1)]);
+    let stacks = input.stacks();
+    assert_eq!(
+        stacks.iter().filter(|(stack, _)| !stack.starts_with("[unknown];0x1000")).count(),
+        1
+    );
+    assert_eq!(unsure(&input), 0);
 }
 
 #[test]

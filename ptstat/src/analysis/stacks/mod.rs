@@ -1,40 +1,50 @@
 //! Following the call stack of each thread.
 //!
-//! Code is cut into [fragments](fragment), once for each block and transition. The [rules] say
-//! what the step from one fragment to the next does to a thread's [frames], and a [`Watcher`] is
-//! told the result.
+//! Code is cut into [fragments](fragment), once for each block. The [rules] say what the step from
+//! one fragment to the next does to a thread's [stack], and a [`Watcher`] is told the result. They
+//! leave jumps to handlers to [landing], and coroutines to [switch]. A run is [replayed](replay)
+//! from a [plan] for each transition, which is faster and has the same result.
 
+mod backlog;
+mod call_sites;
+mod clue;
 mod fragment;
 mod frames;
+mod landing;
+mod plan;
+mod replay;
 mod role;
 mod rules;
 mod scope;
+mod stack;
+mod suspended;
+mod switch;
 mod timeline;
 mod tree;
 mod trees;
 
-pub(crate) use fragment::Fragment;
+pub(crate) use fragment::Spent;
 pub(crate) use role::Role;
 pub(crate) use scope::{Scope, Work};
 pub(crate) use timeline::TimelineFeed;
 pub(crate) use trees::{BuiltTrees, Trees};
 
 use crate::analysis::{
-    Analysis, Elapsed, Env,
-    code::{Code, Op},
+    Analysis, Charge, Elapsed, Env,
+    code::Op,
     functions::{FunctionId, Functions, Place},
-    lists::Lists,
-    profile::Thread,
+    profile::{Thread, TimeUnit},
 };
-use fragment::Exit;
-use frames::{CallSites, Frames, Stack};
+use clue::Text;
+use fragment::{BlockFragments, Exit, Fragment};
+use frames::{Frames, Shared};
 use libipt::{
     event::{Event, EventKind},
-    flow::{Block, Decoder, Transition},
+    flow::{Block, Transition},
 };
-
-/// How many transitions have their fragments loaded at a time.
-const PRELOADED: usize = 64;
+use plan::Plans;
+use stack::Stack;
+use suspended::Process;
 
 /// Is told how the stack of each thread changes, and what runs on it.
 pub(crate) trait Watcher {
@@ -53,12 +63,12 @@ pub(crate) trait Watcher {
         self.enter(state, callee, functions);
     }
 
-    /// The stack is empty, and a return shows that `caller` has been under all that ran since the
-    /// last restart. It is the only frame now.
+    /// The stack is empty, and a return shows that `callers` have been under all that ran since the
+    /// last restart. They are the frames now, the outermost first.
     fn discover(
         &mut self,
         state: &mut Self::PerThread,
-        caller: FunctionId,
+        callers: &[FunctionId],
         functions: &mut Functions,
     );
 
@@ -66,9 +76,11 @@ pub(crate) trait Watcher {
     /// there is a `reason`.
     fn restart(&mut self, state: &mut Self::PerThread, reason: Option<&str>);
 
-    fn spend(&mut self, state: &mut Self::PerThread, fragment: &Fragment);
+    /// Instructions have run in the innermost frame. They may be told after the time that they took.
+    fn spend(&mut self, state: &mut Self::PerThread, spent: Spent);
 
-    fn elapse(&mut self, state: &mut Self::PerThread, elapsed: Elapsed);
+    /// The clock has moved on to `now`, and the innermost frame is charged `time`.
+    fn elapse(&mut self, state: &mut Self::PerThread, now: Option<(u64, TimeUnit)>, time: u64);
 
     fn has_failed(&self) -> bool {
         false
@@ -86,14 +98,23 @@ pub(crate) struct Callee {
 /// The analysis that follows call stacks.
 pub(crate) struct Stacks<W: Watcher> {
     threads: Threads<W>,
-    by_block: Lists<Block, Fragment>,
-    by_transition: Lists<Transition, Fragment>,
+    blocks: BlockFragments,
+    plans: Plans,
 }
 
 struct Threads<W: Watcher> {
     watcher: W,
     stacks: Vec<Option<(Stack, W::PerThread)>>,
-    call_sites: CallSites,
+    shared: Shared,
+}
+
+/// What is left when all stacks have been followed.
+pub(crate) struct Finished<W: Watcher> {
+    pub(crate) watcher: W,
+    /// The watcher's state for each thread, with the thread's index.
+    pub(crate) states: Vec<(usize, W::PerThread)>,
+    /// The instructions that ran on a stack that is a guess, or that has lost its callers.
+    pub(crate) unsure: u64,
 }
 
 impl<W: Watcher> Threads<W> {
@@ -102,36 +123,32 @@ impl<W: Watcher> Threads<W> {
         if env.thread >= self.stacks.len() {
             self.stacks.resize_with(env.thread + 1, || None);
         }
-        let (stack, state) = self.stacks[env.thread].get_or_insert_with(|| {
-            (Stack::default(), self.watcher.new_thread(&env.threads[env.thread]))
-        });
-        let watcher = &mut self.watcher;
-        let call_sites = &mut self.call_sites;
-        let functions = &mut env.code.functions;
-        Frames { stack, state, watcher, call_sites, functions, thread: env.thread }
-    }
-
-    #[inline]
-    fn follow(&mut self, fragments: &[Fragment], env: &mut Env<'_>) {
-        let mut frames = self.frames(env);
-        for fragment in fragments {
-            frames.arrive(fragment.start);
-            frames.watcher.spend(frames.state, fragment);
-            frames.stack.exit = fragment.exit;
-            frames.stack.after = fragment.end;
+        let thread = &env.threads[env.thread];
+        let (stack, state) = self.stacks[env.thread]
+            .get_or_insert_with(|| (Stack::default(), self.watcher.new_thread(thread)));
+        Frames {
+            stack,
+            state,
+            watcher: &mut self.watcher,
+            shared: &mut self.shared,
+            code: env.code,
+            thread: env.thread,
+            process: Process(thread.pid),
         }
     }
 }
 
 impl<W: Watcher> Stacks<W> {
     pub(crate) fn new(watcher: W) -> Self {
-        let threads = Threads { watcher, stacks: Vec::new(), call_sites: CallSites::default() };
-        Self { threads, by_block: Lists::default(), by_transition: Lists::default() }
+        let threads = Threads { watcher, stacks: Vec::new(), shared: Shared::default() };
+        Self { threads, blocks: BlockFragments::default(), plans: Plans::default() }
     }
 
     /// Follows one instruction, for those who need the stack in the middle of a block.
     pub(crate) fn op(&mut self, op: &Op, env: &mut Env<'_>) {
-        self.threads.follow(&[Fragment::of(op, env.code.forms())], env);
+        let text = Text::at(env.code.space(), op.place.ip);
+        let fragment = Fragment::of(op, &text, env.code, &mut self.threads.shared.call_sites);
+        self.threads.frames(env).follow(&fragment);
     }
 
     /// The watcher, and its state for the running thread.
@@ -143,17 +160,19 @@ impl<W: Watcher> Stacks<W> {
         (frames.watcher, frames.state)
     }
 
-    /// Leaves every function. Returns the watcher, and its state for each thread by index.
-    pub(crate) fn finish(self) -> (W, Vec<(usize, W::PerThread)>) {
-        let Threads { mut watcher, stacks, .. } = self.threads;
+    /// Leaves every function.
+    pub(crate) fn finish(self) -> Finished<W> {
+        let Threads { mut watcher, stacks, shared } = self.threads;
+        let mut unsure = shared.unsure;
         let close = |(index, thread): (usize, Option<(Stack, W::PerThread)>)| {
             let (stack, mut state) = thread?;
-            (0..stack.shown_depth()).for_each(|_| watcher.leave(&mut state));
+            stack.chain.shown().for_each(|_| watcher.leave(&mut state));
             watcher.restart(&mut state, None);
+            unsure += stack.chain.lost.map_or(0, |lost| lost.instructions);
             Some((index, state))
         };
         let states = stacks.into_iter().enumerate().filter_map(close).collect();
-        (watcher, states)
+        Finished { watcher, states, unsure }
     }
 
     /// The flow is broken off before the instruction at `ip`.
@@ -167,49 +186,23 @@ impl<W: Watcher> Stacks<W> {
     }
 }
 
-#[inline]
-fn fragments_of<'a>(
-    block: &Block,
-    by_block: &'a mut Lists<Block, Fragment>,
-    code: &mut Code,
-    decoder: &Decoder,
-) -> &'a [Fragment] {
-    by_block.get(
-        decoder,
-        block,
-        block.ip(),
-        || block.ip(),
-        |fragments| {
-            let first = fragments.len();
-            let (ops, forms) = code.ops(block, decoder);
-            ops.iter().for_each(|op| Fragment::of(op, forms).append_to(fragments, first));
-        },
-    )
-}
-
 impl<W: Watcher> Analysis for Stacks<W> {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
-        let fragments = fragments_of(block, &mut self.by_block, env.code, env.decoder);
-        self.threads.follow(fragments, env);
+        let sites = &mut self.threads.shared.call_sites;
+        let fragments = self.blocks.get(block, env.code, env.decoder, sites);
+        let mut frames = self.threads.frames(env);
+        fragments.iter().for_each(|fragment| frames.follow(fragment));
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        let decoder = env.decoder;
-        let stamp = env.code.space_changes();
-        for batch in transitions.chunks(PRELOADED) {
-            batch.iter().for_each(|transition| self.by_transition.preload(decoder, transition));
-            for &transition in batch {
-                let ip = || decoder.blocks(transition).next().map_or(0, |first| first.ip());
-                let fragments =
-                    self.by_transition.get(decoder, &transition, stamp, ip, |fragments| {
-                        let first = fragments.len();
-                        for block in decoder.blocks(transition) {
-                            let more = fragments_of(&block, &mut self.by_block, env.code, decoder);
-                            more.iter().for_each(|fragment| fragment.append_to(fragments, first));
-                        }
-                    });
-                self.threads.follow(fragments, env);
-            }
+        self.timed_run(transitions, &[], env);
+    }
+
+    fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
+        if !transitions.is_empty() {
+            let decoder = env.decoder;
+            let mut frames = self.threads.frames(env);
+            frames.replay(transitions, charges, &mut self.plans, &mut self.blocks, decoder);
         }
     }
 
@@ -233,11 +226,15 @@ impl<W: Watcher> Analysis for Stacks<W> {
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         let (watcher, state) = self.current(env);
-        watcher.elapse(state, elapsed);
+        watcher.elapse(state, elapsed.now, elapsed.time);
     }
 
     fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
         self.threads.frames(env).restart(Some(reason));
+    }
+
+    fn settle(&mut self, _: &mut Env<'_>) {
+        self.plans.clear();
     }
 
     fn has_failed(&self) -> bool {

@@ -1,10 +1,9 @@
 //! Adding up what runs inside one function, from its entry until it returns to its caller.
 
-use super::{Callee, Fragment, Stacks, Watcher};
+use super::{Callee, Spent, Stacks, Watcher};
 use crate::analysis::{
-    Elapsed,
     functions::{FunctionId, Functions},
-    profile::Thread,
+    profile::{Thread, TimeUnit},
 };
 
 /// What ran, and for how long.
@@ -86,8 +85,15 @@ impl Watcher for Scope {
         }
     }
 
-    fn discover(&mut self, state: &mut ScopeThread, caller: FunctionId, functions: &mut Functions) {
-        self.enter(state, Callee { function: caller, is_call: false }, functions);
+    fn discover(
+        &mut self,
+        state: &mut ScopeThread,
+        callers: &[FunctionId],
+        functions: &mut Functions,
+    ) {
+        for &function in callers {
+            self.enter(state, Callee { function, is_call: false }, functions);
+        }
         if state.entered_at.is_some() {
             let work = std::mem::take(&mut state.outside);
             state.now.inspect(|&now| self.cover(now.saturating_sub(work.real_time), now));
@@ -100,18 +106,18 @@ impl Watcher for Scope {
     }
 
     #[inline]
-    fn spend(&mut self, state: &mut ScopeThread, fragment: &Fragment) {
+    fn spend(&mut self, state: &mut ScopeThread, spent: Spent) {
         let work = self.account(state);
-        work.instructions += u64::from(fragment.instructions);
-        work.float_instructions += u64::from(fragment.float_instructions);
-        work.float_operations += u64::from(fragment.float_operations);
+        work.instructions += spent.instructions;
+        work.float_instructions += spent.float_instructions;
+        work.float_operations += spent.float_operations;
     }
 
-    fn elapse(&mut self, state: &mut ScopeThread, elapsed: Elapsed) {
-        let Some((now, _)) = elapsed.now else { return };
+    fn elapse(&mut self, state: &mut ScopeThread, now: Option<(u64, TimeUnit)>, time: u64) {
+        let Some((now, _)) = now else { return };
         let passed = state.now.replace(now).map_or(0, |before| now.saturating_sub(before));
-        let real_time = passed.max(elapsed.time);
-        self.account(state).add(Work { process_time: elapsed.time, real_time, ..Work::default() });
+        let real_time = passed.max(time);
+        self.account(state).add(Work { process_time: time, real_time, ..Work::default() });
         if state.entered_at.is_some() {
             self.cover(now.saturating_sub(real_time), now);
         }
@@ -120,7 +126,7 @@ impl Watcher for Scope {
 
 impl Stacks<Scope> {
     pub(crate) fn into_work(self) -> Work {
-        let (Scope { inside, span }, _) = self.finish();
+        let Scope { inside, span } = self.finish().watcher;
         // Threads that are inside at the same time share their real time.
         let span = span.map_or(0, |(first, last)| last - first);
         Work { real_time: inside.real_time.min(span), ..inside }

@@ -1,10 +1,9 @@
 //! Passing the changes of the stacks on to a [`Timeline`].
 
-use super::{Callee, Fragment, Stacks, Watcher};
+use super::{Callee, Spent, Stacks, Watcher};
 use crate::analysis::{
-    Elapsed,
     functions::{FunctionId, Functions},
-    profile::{Moment, Thread, Timeline},
+    profile::{Moment, Thread, TimeUnit, Timeline},
 };
 use rustc_hash::FxHashMap;
 use std::io;
@@ -66,14 +65,16 @@ impl Watcher for TimelineFeed<'_> {
         self.tell(|timeline| timeline.leave(state.number, state.now));
     }
 
-    /// What has been told cannot be taken back, so the caller starts only now.
+    /// What has been told cannot be taken back, so the callers start only now.
     fn discover(
         &mut self,
         state: &mut TimelineThread,
-        caller: FunctionId,
+        callers: &[FunctionId],
         functions: &mut Functions,
     ) {
-        self.enter(state, Callee { function: caller, is_call: false }, functions);
+        for &function in callers {
+            self.enter(state, Callee { function, is_call: false }, functions);
+        }
     }
 
     fn restart(&mut self, state: &mut TimelineThread, reason: Option<&str>) {
@@ -83,12 +84,12 @@ impl Watcher for TimelineFeed<'_> {
         }
     }
 
-    fn spend(&mut self, state: &mut TimelineThread, fragment: &Fragment) {
-        state.now.instructions += u64::from(fragment.instructions);
+    fn spend(&mut self, state: &mut TimelineThread, spent: Spent) {
+        state.now.instructions += spent.instructions;
     }
 
-    fn elapse(&mut self, state: &mut TimelineThread, elapsed: Elapsed) {
-        let latest = [state.now.time, elapsed.now].into_iter().flatten();
+    fn elapse(&mut self, state: &mut TimelineThread, now: Option<(u64, TimeUnit)>, _: u64) {
+        let latest = [state.now.time, now].into_iter().flatten();
         state.now.time = latest.max_by_key(|&(time, _)| time);
     }
 
@@ -100,6 +101,6 @@ impl Watcher for TimelineFeed<'_> {
 impl Stacks<TimelineFeed<'_>> {
     /// Leaves every function, and returns the first error of the timeline.
     pub(crate) fn close(self) -> io::Result<()> {
-        self.finish().0.result
+        self.finish().watcher.result
     }
 }

@@ -1,14 +1,23 @@
 //! One call tree, and the limits that all of them share.
 
 use crate::analysis::functions::{FunctionId, Functions};
-use rustc_hash::FxHashMap;
-use std::collections::BTreeMap;
+
+use rustc_hash::FxBuildHasher;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, Hash},
+};
 
 /// A function that is called deeper than this takes the place of the deepest one.
 const MOST_LEVELS: u32 = 4096;
 /// In all trees together. Further stacks are put under [`OVERFLOW`], with their innermost function.
 const MOST_NODES: usize = 1 << 20;
 const OVERFLOW: &str = "[too many stacks]";
+
+/// The table of children has at least this many slots for each node, so that most are in their first.
+const SLOTS_PER_NODE: usize = 3;
+/// Marks a slot without a child.
+const FREE: NodeId = NodeId(u32::MAX);
 
 /// An index into the nodes of a [`Tree`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,11 +29,25 @@ impl NodeId {
     }
 }
 
+/// Stands for the functions on the way to a node. Unlike the node's index, that of a callee can be
+/// worked out without a load, so the search for one call need not wait for that of its caller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct PathHash(u32);
+
+impl PathHash {
+    #[inline]
+    fn then(self, step: impl Hash) -> Self {
+        let hash = FxBuildHasher.hash_one((self.0, step));
+        Self((hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct TreeNode {
     pub(super) parent: NodeId,
     pub(super) function: FunctionId,
     level: u32,
+    hash: PathHash,
     pub(super) instructions: u64,
     pub(super) time: u64,
     pub(super) calls: u64,
@@ -35,14 +58,21 @@ pub(super) struct TreeNode {
 pub(super) struct Budget {
     node_count: usize,
     was_too_deep: bool,
-    /// The function called [`OVERFLOW`], once it is needed.
+    /// The function called [`OVERFLOW`].
     overflow: Option<FunctionId>,
+    has_overflowed: bool,
 }
 
 impl Budget {
+    /// Must be called before a tree is given a callee.
     #[inline]
-    pub(super) fn is_spent(&self) -> bool {
-        self.node_count >= MOST_NODES
+    pub(super) fn prepare(&mut self, functions: &mut Functions) {
+        self.overflow.get_or_insert_with(|| functions.named(OVERFLOW, ""));
+    }
+
+    #[inline]
+    pub(super) fn has_room_for(&self, nodes: usize) -> bool {
+        self.node_count + nodes <= MOST_NODES
     }
 
     pub(super) fn is_half_spent(&self) -> bool {
@@ -57,7 +87,7 @@ impl Budget {
                  frames and the running function"
             )
         });
-        let too_many = self.overflow.map(|_| {
+        let too_many = self.has_overflowed.then(|| {
             format!(
                 "there are more than {MOST_NODES} different stacks; the rest are under {OVERFLOW} \
                  and missing from the inclusive figures of their callers; select less with \
@@ -71,7 +101,9 @@ impl Budget {
 #[derive(Debug)]
 pub(super) struct Tree {
     nodes: Vec<TreeNode>,
-    children: FxHashMap<(NodeId, FunctionId), NodeId>,
+    /// Every node but the root, by the hash of its parent and its function, with linear probing. The
+    /// length is a power of two.
+    children: Vec<NodeId>,
     /// Stands for the unknown caller of the outermost functions.
     root: NodeId,
     /// The roots that turned out to be functions, innermost first.
@@ -84,7 +116,7 @@ impl Default for Tree {
     fn default() -> Self {
         Self {
             nodes: vec![TreeNode::default()],
-            children: FxHashMap::default(),
+            children: vec![FREE; 4],
             root: NodeId(0),
             former_roots: Vec::new(),
             samples: BTreeMap::new(),
@@ -112,33 +144,64 @@ impl Tree {
         *sum = sum.saturating_add(count);
     }
 
-    /// The node for a call of `function` from `caller`, or for an outermost one.
+    /// The node `id`, or else the root, as [`callee`](Self::callee) takes it.
+    #[inline]
+    pub(super) fn with_hash(&self, id: Option<NodeId>) -> (NodeId, PathHash) {
+        let id = id.unwrap_or(self.root);
+        (id, self.nodes[id.index()].hash)
+    }
+
+    /// The node for a call of `function` from `caller`.
     #[inline]
     pub(super) fn callee(
         &mut self,
-        caller: Option<NodeId>,
+        (caller, hash): (NodeId, PathHash),
         function: FunctionId,
         budget: &mut Budget,
-        functions: &mut Functions,
-    ) -> NodeId {
-        let parent = caller.unwrap_or(self.root);
-        match self.children.get(&(parent, function)) {
-            Some(&child) => child,
-            None if budget.is_spent() => self.overflow(function, budget, functions),
-            None => self.child(parent, function, budget),
+    ) -> (NodeId, PathHash) {
+        let hash = hash.then(function);
+        let id = self.children[self.first_slot(hash)];
+        match self.nodes.get(id.index()) {
+            Some(it) if (it.parent, it.function, it.hash) == (caller, function, hash) => (id, hash),
+            _ => self.search_callee(caller, function, budget),
         }
     }
 
-    #[cold]
-    fn overflow(
+    #[inline(never)]
+    fn search_callee(
         &mut self,
+        caller: NodeId,
         function: FunctionId,
         budget: &mut Budget,
-        functions: &mut Functions,
-    ) -> NodeId {
-        let overflow = *budget.overflow.get_or_insert_with(|| functions.named(OVERFLOW, ""));
-        let overflow = self.child(self.root, overflow, budget);
-        self.child(overflow, function, budget)
+    ) -> (NodeId, PathHash) {
+        let id = match budget.overflow {
+            Some(overflow)
+                if !budget.has_room_for(1)
+                    && self.children[self.slot(caller, function)] == FREE =>
+            {
+                budget.has_overflowed = true;
+                let overflow = self.child(self.root, overflow, budget);
+                self.child(overflow, function, budget)
+            }
+            _ => self.child(caller, function, budget),
+        };
+        self.with_hash(Some(id))
+    }
+
+    #[inline]
+    fn first_slot(&self, hash: PathHash) -> usize {
+        hash.0 as usize & (self.children.len() - 1)
+    }
+
+    /// The slot that has this child, or the free one that would take it.
+    fn slot(&self, parent: NodeId, function: FunctionId) -> usize {
+        let mut slot = self.first_slot(self.nodes[parent.index()].hash.then(function));
+        while let Some(it) = self.nodes.get(self.children[slot].index())
+            && (it.parent, it.function) != (parent, function)
+        {
+            slot = (slot + 1) & (self.children.len() - 1);
+        }
+        slot
     }
 
     fn child(&mut self, mut parent: NodeId, function: FunctionId, budget: &mut Budget) -> NodeId {
@@ -146,31 +209,60 @@ impl Tree {
             budget.was_too_deep = true;
             parent = self.node(parent).parent;
         }
-        *self.children.entry((parent, function)).or_insert_with(|| {
-            budget.node_count += 1;
-            let level = self.nodes[parent.index()].level + 1;
-            self.nodes.push(TreeNode { parent, function, level, ..TreeNode::default() });
-            NodeId(self.nodes.len() as u32 - 1)
-        })
+        let slot = self.slot(parent, function);
+        if self.children[slot] != FREE {
+            return self.children[slot];
+        }
+        let TreeNode { level, hash, .. } = *self.node(parent);
+        let (level, hash) = (level + 1, hash.then(function));
+        let id =
+            self.push(TreeNode { parent, function, level, hash, ..TreeNode::default() }, budget);
+        self.children[slot] = id;
+        self.grow_table();
+        id
     }
 
-    /// Makes `caller` the caller of all outermost functions, and returns its node. `None` if a
-    /// limit forbids that.
-    pub(super) fn put_under(&mut self, caller: FunctionId, budget: &mut Budget) -> Option<NodeId> {
+    fn push(&mut self, node: TreeNode, budget: &mut Budget) -> NodeId {
+        budget.node_count += 1;
+        self.nodes.push(node);
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    fn grow_table(&mut self) {
+        if self.children.len() >= SLOTS_PER_NODE * self.nodes.len() {
+            return;
+        }
+        let mask = 2 * self.children.len() - 1;
+        self.children = vec![FREE; mask + 1];
+        for (id, node) in (0..).map(NodeId).zip(&self.nodes).filter(|&(id, _)| id != self.root) {
+            let mut slot =
+                self.first_slot(self.nodes[node.parent.index()].hash.then(node.function));
+            while self.children[slot] != FREE {
+                slot = (slot + 1) & mask;
+            }
+            self.children[slot] = id;
+        }
+    }
+
+    /// Makes `caller` the caller of all outermost functions. Returns false if a limit forbids that.
+    pub(super) fn put_under(&mut self, caller: FunctionId, budget: &mut Budget) -> bool {
         let is_too_deep = self.former_roots.len() >= MOST_LEVELS as usize;
         budget.was_too_deep |= is_too_deep;
-        if is_too_deep || budget.is_spent() {
-            return None;
+        if is_too_deep || !budget.has_room_for(1) {
+            return false;
         }
         let node = self.root;
-        let root = NodeId(self.nodes.len() as u32);
-        budget.node_count += 1;
-        self.nodes.push(TreeNode::default());
-        *self.node(node) = TreeNode { parent: root, function: caller, ..TreeNode::default() };
-        self.children.insert((root, caller), node);
+        // The former root keeps its hash, by which its children are found.
+        let hash = self.node(node).hash;
+        let root = TreeNode { hash: hash.then(u32::MAX), ..TreeNode::default() };
+        self.root = self.push(root, budget);
+        let slot = self.slot(self.root, caller);
+        *self.node(node) =
+            TreeNode { parent: self.root, function: caller, hash, ..TreeNode::default() };
+        self.children[slot] = node;
+        self.grow_table();
         self.former_roots.push(node);
-        self.root = root;
-        Some(node)
+        true
     }
 
     /// Adds `other` to this tree, and turns `path` from nodes of that into nodes of this.

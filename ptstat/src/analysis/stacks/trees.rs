@@ -6,14 +6,14 @@
 //! room runs out. That frees what exited threads hold, although the reader does not tell of exits.
 
 use super::{
-    Callee, Fragment, Stacks, Watcher,
+    Callee, Finished, Spent, Stacks, Watcher,
+    backlog::{Backlog, MOST_VISITS},
     tree::{Budget, NodeId, Tree},
 };
 use crate::analysis::{
-    Elapsed,
     driver::Findings,
     functions::{FunctionId, Functions},
-    profile::{self, CallTree, Profile, Thread},
+    profile::{self, CallTree, Profile, Thread, TimeUnit},
 };
 use rustc_hash::FxHashMap;
 
@@ -27,13 +27,16 @@ pub(crate) struct Trees {
     shared: Tree,
     /// The threads whose open trees could be added to `shared` to make room.
     open_threads: Vec<ThreadSlot>,
-    /// Counts the frames entered, to tell which thread has been idle the longest.
-    frames_entered: u64,
+    /// What the `running` thread has done since its path was last brought up to date.
+    backlog: Box<Backlog>,
+    running: ThreadSlot,
+    /// Counts the backlogs, to tell which thread has been idle the longest.
+    flushes: u64,
     has_missed_caller: bool,
 }
 
 /// An index into the threads of [`Trees`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ThreadSlot(usize);
 
 #[derive(Debug, Default)]
@@ -44,7 +47,7 @@ struct ThreadTrees {
     path: Vec<NodeId>,
     /// Only with `by_thread`.
     settled: Option<Box<Tree>>,
-    last_entered: u64,
+    last_flush: u64,
 }
 
 impl Trees {
@@ -55,15 +58,31 @@ impl Trees {
 
     /// Counts samples of the present stack of a thread.
     pub(crate) fn sample(&mut self, slot: ThreadSlot, probe: usize, count: u64) {
-        if let Some((tree, node)) = self.innermost(slot) {
-            tree.add_samples(node, probe, count);
+        self.flush();
+        let thread = &mut self.threads[slot.0];
+        if let Some(&node) = thread.path.last() {
+            thread.open.as_mut().unwrap_or(&mut self.shared).add_samples(node, probe, count);
         }
     }
 
+    /// The backlog, which is that of the thread in `slot` and has room.
     #[inline]
-    fn innermost(&mut self, slot: ThreadSlot) -> Option<(&mut Tree, NodeId)> {
-        let thread = &mut self.threads[slot.0];
-        Some((thread.open.as_mut().unwrap_or(&mut self.shared), *thread.path.last()?))
+    fn backlog(&mut self, slot: ThreadSlot) -> &mut Backlog {
+        if (self.running != slot) | self.backlog.is_full() {
+            self.flush();
+            self.running = slot;
+        }
+        &mut self.backlog
+    }
+
+    #[inline(never)]
+    fn flush(&mut self) {
+        self.flushes += 1;
+        self.threads[self.running.0].last_flush = self.flushes;
+        self.make_room();
+        let thread = &mut self.threads[self.running.0];
+        let tree = thread.open.as_mut().unwrap_or(&mut self.shared);
+        self.backlog.flush(tree, &mut thread.path, &mut self.budget);
     }
 
     /// Gives a thread an empty open tree, and settles the one that it had.
@@ -82,7 +101,10 @@ impl Trees {
     #[inline]
     fn make_room(&mut self) {
         // A lone thread has no other to share nodes with.
-        if self.budget.is_spent() && !self.open_threads.is_empty() && self.threads.len() > 1 {
+        if !self.budget.has_room_for(MOST_VISITS)
+            && !self.open_threads.is_empty()
+            && self.threads.len() > 1
+        {
             self.give_up_open_trees();
         }
     }
@@ -90,7 +112,7 @@ impl Trees {
     /// Starts with the thread that has been idle the longest, and has most likely exited.
     #[cold]
     fn give_up_open_trees(&mut self) {
-        self.open_threads.sort_by_key(|slot| std::cmp::Reverse(self.threads[slot.0].last_entered));
+        self.open_threads.sort_by_key(|slot| std::cmp::Reverse(self.threads[slot.0].last_flush));
         while self.budget.is_half_spent()
             && let Some(slot) = self.open_threads.pop()
         {
@@ -107,55 +129,57 @@ impl Watcher for Trees {
 
     fn new_thread(&mut self, _: &Thread) -> ThreadSlot {
         let slot = ThreadSlot(self.threads.len());
-        self.threads.push(ThreadTrees { last_entered: self.frames_entered, ..Default::default() });
+        self.threads.push(ThreadTrees { last_flush: self.flushes, ..Default::default() });
         self.reopen(slot);
         slot
     }
 
     #[inline]
     fn enter(&mut self, slot: &mut ThreadSlot, callee: Callee, functions: &mut Functions) {
-        self.make_room();
-        self.frames_entered += 1;
-        let thread = &mut self.threads[slot.0];
-        thread.last_entered = self.frames_entered;
-        let tree = thread.open.as_mut().unwrap_or(&mut self.shared);
-        let caller = thread.path.last().copied();
-        let node = tree.callee(caller, callee.function, &mut self.budget, functions);
-        tree.node(node).calls += u64::from(callee.is_call);
-        thread.path.push(node);
+        self.budget.prepare(functions);
+        self.backlog(*slot).enter(callee);
     }
 
     #[inline]
     fn leave(&mut self, slot: &mut ThreadSlot) {
-        self.threads[slot.0].path.pop();
+        self.backlog(*slot).leave();
     }
 
-    fn discover(&mut self, slot: &mut ThreadSlot, caller: FunctionId, functions: &mut Functions) {
-        self.make_room();
+    fn discover(
+        &mut self,
+        slot: &mut ThreadSlot,
+        callers: &[FunctionId],
+        functions: &mut Functions,
+    ) {
+        self.flush();
         let thread = &mut self.threads[slot.0];
         self.has_missed_caller |= thread.open.is_none();
-        match thread.open.as_mut().and_then(|open| open.put_under(caller, &mut self.budget)) {
-            Some(node) => thread.path.push(node),
-            None => self.enter(slot, Callee { function: caller, is_call: false }, functions),
+        if let Some(open) = &mut thread.open {
+            for &caller in callers.iter().rev() {
+                if !open.put_under(caller, &mut self.budget) {
+                    break;
+                }
+            }
+        }
+        for &function in callers {
+            self.enter(slot, Callee { function, is_call: false }, functions);
         }
     }
 
     fn restart(&mut self, slot: &mut ThreadSlot, _: Option<&str>) {
+        self.flush();
         self.reopen(*slot);
     }
 
     #[inline]
-    fn spend(&mut self, slot: &mut ThreadSlot, fragment: &Fragment) {
-        if let Some((tree, node)) = self.innermost(*slot) {
-            tree.node(node).instructions += u64::from(fragment.instructions);
-        }
+    fn spend(&mut self, slot: &mut ThreadSlot, spent: Spent) {
+        self.backlog(*slot).current().instructions += spent.instructions;
     }
 
-    fn elapse(&mut self, slot: &mut ThreadSlot, elapsed: Elapsed) {
-        if let Some((tree, node)) = self.innermost(*slot) {
-            let node = tree.node(node);
-            node.time = node.time.saturating_add(elapsed.time);
-        }
+    #[inline]
+    fn elapse(&mut self, slot: &mut ThreadSlot, _: Option<(u64, TimeUnit)>, time: u64) {
+        let visit = self.backlog(*slot).current();
+        visit.time = visit.time.saturating_add(time);
     }
 }
 
@@ -168,9 +192,18 @@ pub(crate) struct BuiltTrees {
     pub(crate) notes: Vec<String>,
 }
 
+fn unsure_note(unsure: u64) -> Option<String> {
+    (unsure != 0).then(|| {
+        format!(
+            "the callers of {unsure} instructions are unsure, as the trace does not tell where a \
+             jump, a switch of stack or a pause led; own figures are exact"
+        )
+    })
+}
+
 impl Stacks<Trees> {
     pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> BuiltTrees {
-        let (mut trees, slots) = self.finish();
+        let Finished { watcher: mut trees, states: slots, unsure } = self.finish();
         let mut settled = vec![(Thread::default(), trees.shared)];
         for (thread, slot) in slots {
             let tree = trees.threads[slot.0].settled.take();
@@ -200,6 +233,7 @@ impl Stacks<Trees> {
         }
 
         let mut notes = trees.budget.notes();
+        notes.extend(unsure_note(unsure));
         notes.extend(trees.has_missed_caller.then(|| {
             "the stacks of the threads were merged to save memory before a return revealed some of \
              their callers, whose inclusive figures lack what ran until then; select less with \

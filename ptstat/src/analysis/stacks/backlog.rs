@@ -1,0 +1,124 @@
+//! The latest calls of one thread, before they are added to its tree.
+//!
+//! Most nodes of a large tree are not in the processor's cache. In a loop over many calls their
+//! loads overlap, which they cannot do between the unpredictable branches of following a stack.
+
+use super::{
+    Callee,
+    tree::{Budget, NodeId, PathHash, Tree},
+};
+
+/// The most visits in a backlog. A byte indexes them, so that needs no check.
+pub(super) const MOST_VISITS: usize = 1 << u8::BITS;
+
+#[derive(Clone, Copy, Debug)]
+enum Origin {
+    /// It was entered from the visit with this index.
+    Entered(Callee, u8),
+    /// It was on the stack before the backlog began, this many frames under the innermost.
+    Earlier(u32),
+}
+
+/// The stay in one frame, with what it has been charged.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Visit {
+    origin: Origin,
+    pub(super) instructions: u64,
+    pub(super) time: u64,
+}
+
+impl Visit {
+    const fn new(origin: Origin) -> Self {
+        Self { origin, instructions: 0, time: 0 }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Backlog {
+    visits: [Visit; MOST_VISITS],
+    /// The node of each visit, while they are added to a tree.
+    nodes: [(NodeId, PathHash); MOST_VISITS],
+    last: u8,
+    /// That of the innermost frame.
+    current: u8,
+}
+
+impl Default for Backlog {
+    fn default() -> Self {
+        Self {
+            visits: [Visit::new(Origin::Earlier(0)); MOST_VISITS],
+            nodes: [Default::default(); MOST_VISITS],
+            last: 0,
+            current: 0,
+        }
+    }
+}
+
+impl Backlog {
+    /// If so, it must be [flushed](Self::flush) before the stack changes again.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.last == u8::MAX
+    }
+
+    #[inline]
+    pub(super) fn current(&mut self) -> &mut Visit {
+        &mut self.visits[usize::from(self.current)]
+    }
+
+    #[inline]
+    fn begin(&mut self, origin: Origin) {
+        self.last += 1;
+        self.current = self.last;
+        *self.current() = Visit::new(origin);
+    }
+
+    #[inline]
+    pub(super) fn enter(&mut self, callee: Callee) {
+        self.begin(Origin::Entered(callee, self.current));
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self) {
+        match self.current().origin {
+            Origin::Entered(_, caller) => self.current = caller,
+            Origin::Earlier(under) => self.begin(Origin::Earlier(under + 1)),
+        }
+    }
+
+    /// Adds the visits to `tree`, and brings `path`, the node of each frame, up to date.
+    pub(super) fn flush(&mut self, tree: &mut Tree, path: &mut Vec<NodeId>, budget: &mut Budget) {
+        for (index, visit) in self.visits[..=self.last.into()].iter().enumerate() {
+            let (found, is_call) = match visit.origin {
+                Origin::Entered(Callee { function, is_call }, caller) => {
+                    let caller = self.nodes[usize::from(caller)];
+                    (tree.callee(caller, function, budget), is_call)
+                }
+                Origin::Earlier(under) => {
+                    (tree.with_hash(path.iter().rev().nth(under as usize).copied()), false)
+                }
+            };
+            self.nodes[index] = found;
+            let node = tree.node(found.0);
+            node.instructions += visit.instructions;
+            node.time = node.time.saturating_add(visit.time);
+            node.calls += u64::from(is_call);
+        }
+
+        let before = path.len();
+        let left = loop {
+            match self.current().origin {
+                Origin::Entered(_, caller) => {
+                    path.push(self.nodes[usize::from(self.current)].0);
+                    self.current = caller;
+                }
+                Origin::Earlier(under) => break under as usize,
+            }
+        };
+        path[before..].reverse();
+        path.drain(before.saturating_sub(left)..before);
+        self.visits[0] = Visit::new(Origin::Earlier(0));
+        self.last = 0;
+        self.current = 0;
+    }
+}
