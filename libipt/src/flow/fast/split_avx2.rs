@@ -70,6 +70,7 @@ fn split_chunks<const COLLECT: bool, const DEFERRED: bool>(
         let chunk =
             |index: usize| rest[32 * index..].first_chunk::<READ>().expect("it was counted");
         for (index, sizes) in sizes[..count].iter_mut().enumerate() {
+            prefetch_next_batch(chunk(index));
             *sizes = packet_sizes(chunk(index), &known);
         }
 
@@ -111,6 +112,18 @@ fn split_chunks<const COLLECT: bool, const DEFERRED: bool>(
     if at != first {
         packets.end.size = at + (_mm_cvtsi128_si32(entry) & 0x0f) as usize;
         packets.end.last_tnt = if DEFERRED { _mm_cvtsi128_si32(last_tnt) as u8 } else { 0 };
+    }
+}
+
+/// The processor's own prefetcher stops at each page, and a batch is about one page.
+#[allow(unsafe_code)]
+#[inline]
+#[target_feature(enable = "sse")]
+fn prefetch_next_batch(chunk: &[u8; READ]) {
+    #[allow(unused_unsafe, reason = "Rust 1.88 needs it")]
+    // SAFETY: a prefetch is only a hint, whatever the address.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T1>(chunk.as_ptr().wrapping_add(MAX_SIZE).cast());
     }
 }
 
