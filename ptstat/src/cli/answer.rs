@@ -114,6 +114,16 @@ impl<'a> Answer<'a> {
         self.json("time_unit", || json!(unit.map(name)));
     }
 
+    /// Says of how many instructions the callers are unsure. Text is silent if there are none.
+    pub(crate) fn unsure(&mut self, instructions: u64) {
+        self.json("unsure_instructions", || json!(instructions));
+        if instructions != 0
+            && let Some(output) = self.paragraph()
+        {
+            writeln!(output, "{} with unsure callers", counted(instructions, "instruction"));
+        }
+    }
+
     /// Adds what the user should know about the figures. It goes to standard error, and into JSON.
     pub(crate) fn notes(&mut self, notes: impl IntoIterator<Item = impl Into<String>>) {
         for note in notes {

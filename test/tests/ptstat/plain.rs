@@ -238,7 +238,12 @@ pub(crate) fn unsure(input: &Input) -> u64 {
         let (count, _) = note.as_str()?.strip_prefix("the callers of ")?.split_once(' ')?;
         count.parse().ok()
     };
-    rows(&answer["notes"]).find_map(count).unwrap_or(0)
+    let unsure = rows(&answer["notes"]).find_map(count).unwrap_or(0);
+    for command in ["calls", "top", "export", "sample -e tot_ins-all-999 --by stack"] {
+        assert_eq!(number(&input.json(command)["unsure_instructions"]), unsure, "{command}");
+    }
+    assert_eq!(input.text("top").contains("with unsure callers"), unsure != 0);
+    unsure
 }
 
 /// A frame's function without what tells it from a namesake. All without a name count as one.

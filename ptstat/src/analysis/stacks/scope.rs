@@ -1,6 +1,6 @@
 //! Adding up what runs inside one function, from its entry until it returns to its caller.
 
-use super::{Callee, Spent, Stacks, Watcher};
+use super::{Callee, Finished, Spent, Stacks, Watcher};
 use crate::analysis::{
     functions::{FunctionId, Functions},
     profile::{Thread, TimeUnit},
@@ -125,10 +125,11 @@ impl Watcher for Scope {
 }
 
 impl Stacks<Scope> {
-    pub(crate) fn into_work(self) -> Work {
-        let Scope { inside, span } = self.finish().watcher;
+    /// Also returns the instructions, inside or not, whose callers are unsure.
+    pub(crate) fn into_work(self) -> (Work, u64) {
+        let Finished { watcher: Scope { inside, span }, unsure, .. } = self.finish();
         // Threads that are inside at the same time share their real time.
         let span = span.map_or(0, |(first, last)| last - first);
-        Work { real_time: inside.real_time.min(span), ..inside }
+        (Work { real_time: inside.real_time.min(span), ..inside }, unsure)
     }
 }

@@ -190,6 +190,8 @@ pub(crate) struct BuiltTrees {
     pub(crate) samples: Vec<Vec<((usize, usize), u64)>>,
     /// The limits that were reached.
     pub(crate) notes: Vec<String>,
+    /// The instructions whose callers are unsure.
+    pub(crate) unsure: u64,
 }
 
 fn unsure_note(unsure: u64) -> Option<String> {
@@ -240,6 +242,6 @@ impl Stacks<Trees> {
              --from, --to or --tid"
                 .into()
         }));
-        BuiltTrees { profile, samples, notes }
+        BuiltTrees { profile, samples, notes, unsure }
     }
 }

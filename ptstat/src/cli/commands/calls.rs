@@ -56,6 +56,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(profile.time_unit);
+    answer.unsure(built.unsure);
     answer.notes(built.notes);
     answer.finish()
 }

@@ -171,6 +171,7 @@ fn list_stacks(flags: &Flags, output: &mut Output, report: &mut Report) -> Resul
     })?;
     let mut answer = Answer::new(flags.format, output, report).after(rows);
     answer.time_unit(findings.time_unit);
+    answer.unsure(built.unsure);
     answer.notes(built.notes);
     answer.finish()
 }

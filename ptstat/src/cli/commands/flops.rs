@@ -37,11 +37,13 @@ pub(crate) struct Flags {
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let mut job = Job::open(&flags.input, true, output, report)?;
+    let mut unsure = None;
     let (work, findings, caveat) = if let Some(name) = &flags.function {
         job.driver.code.functions.want(name);
         let mut stacks = Stacks::new(Scope::default());
         let (code, findings) = job.run(&mut stacks)?;
-        let work = stacks.into_work();
+        let (work, unsure_instructions) = stacks.into_work();
+        unsure = Some(unsure_instructions);
         if work.instructions == 0 && !report.losses().is_empty() {
             return Err(Failure::Fatal(format!(
                 "no function called {name} is in what could be decoded; it may have run in what \
@@ -90,6 +92,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         ("mflops", "MFLOPS", mflops.ok().map(Cell::Rate).into()),
     ]);
     answer.time_unit(findings.time_unit);
+    unsure.inspect(|&instructions| answer.unsure(instructions));
     answer.notes(mflops.err().map(|reason| format!("MFLOPS cannot be given: {reason}")));
     answer.notes(caveat);
     answer.finish()

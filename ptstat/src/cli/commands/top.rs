@@ -70,6 +70,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.table("blocks", Some("Blocks"), &blocks);
     answer.table("branches", Some("Conditional branches"), &branches);
     answer.time_unit(findings.time_unit);
+    if !flags.flat {
+        answer.unsure(built.unsure);
+    }
     answer.notes(built.notes.into_iter().chain(hot_spots.caveat()));
     answer.finish()
 }

@@ -160,6 +160,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         }
         Sink::Stacks(stacks) => {
             let built = stacks.into_trees(&code.functions, &findings);
+            answer.json("unsure_instructions", || built.unsure.into());
             answer.notes(&built.notes);
             let table = |probe| stack_table(&built, probe, sampler.fired(probe), limit);
             ("stacks", each_probe.map(table).collect())
