@@ -126,10 +126,10 @@ impl Session {
         Symbolizer::new(&self.search)
     }
 
-    /// See [`Reader::let_code_lead`].
+    /// The reader, for settings that must come before the first item.
     #[doc(hidden)] // internal to the tools, and not a stable API
-    pub fn let_code_lead(&mut self) {
-        self.reader.let_code_lead();
+    pub fn reader_mut(&mut self) -> &mut Reader {
+        &mut self.reader
     }
 
     /// Under [`Request::last`]: how many instructions of the first step are not among the last.

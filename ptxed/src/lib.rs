@@ -32,7 +32,7 @@ pub fn main() -> ExitCode {
 fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let mut session = Session::open(&flags.input, flags.request(), output, report)?;
     if flags.layout.quiet {
-        session.let_code_lead();
+        session.reader_mut().let_code_lead();
     }
     flags.sideband_format.check(session.input(), report);
     if flags.input.processor.unknown_cpu().is_some() {

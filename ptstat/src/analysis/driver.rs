@@ -72,7 +72,7 @@ struct Position {
 }
 
 /// The analysis and what it is shown, for the length of one item.
-struct Consumer<'a, A> {
+struct Consumer<'a, A: ?Sized> {
     analysis: &'a mut A,
     reader: &'a Reader,
 }
@@ -103,6 +103,17 @@ impl Driver {
         }
     }
 
+    /// Asks `reader` for what `analysis` needs. To be called before the first item.
+    pub(crate) fn prepare(&self, reader: &mut Reader, analysis: &mut impl Analysis) {
+        if !analysis.needs_order() {
+            reader.let_code_lead();
+        }
+        if let Some(stacks) = analysis.call_stacks() {
+            stacks.expect_forks(reader.forks());
+            reader.show_lead_in();
+        }
+    }
+
     /// Shows `item`, the last one that `reader` yielded.
     #[inline]
     pub(crate) fn show<A: Analysis>(&mut self, item: &Item, reader: &Reader, analysis: &mut A) {
@@ -112,8 +123,30 @@ impl Driver {
             Item::Step(step) => self.step(step, consumer),
             Item::Error(error) => self.lose(Loss::Error(error), consumer),
             Item::Gap(gap) => self.lose(Loss::Gap(gap), consumer),
+            Item::LeadIn(_) | Item::Hidden(_) if reader.is_in_lead_in() => {
+                self.lead_in(item, consumer)
+            }
             _ => {}
         }
+    }
+
+    /// Shows the call stacks an item that is not selected. It takes no time.
+    #[cold]
+    fn lead_in<A: Analysis>(&mut self, item: &Item, consumer: &mut Consumer<'_, A>) {
+        self.follow_context(consumer);
+        self.stream.clock.stop();
+        let (reader, scale) = (consumer.reader, self.scale.take());
+        if let Some(stacks) = consumer.analysis.call_stacks() {
+            stacks.lead_in(self.stream.thread, &mut |analysis| {
+                let consumer = &mut Consumer { analysis, reader };
+                match *item {
+                    Item::LeadIn(step) => self.show_step(step, consumer),
+                    Item::Hidden(loss) => self.lose(loss, consumer),
+                    _ => {}
+                }
+            });
+        }
+        self.scale = scale;
     }
 
     /// To be called after the last item.
@@ -124,7 +157,7 @@ impl Driver {
     }
 
     #[inline]
-    fn with_env<A>(
+    fn with_env<A: ?Sized>(
         &mut self,
         consumer: &mut Consumer<'_, A>,
         act: impl FnOnce(&mut A, &mut Env<'_>),
@@ -139,7 +172,7 @@ impl Driver {
     }
 
     #[inline]
-    fn step<A: Analysis>(&mut self, step: Step, consumer: &mut Consumer<'_, A>) {
+    fn step<A: Analysis + ?Sized>(&mut self, step: Step, consumer: &mut Consumer<'_, A>) {
         self.follow_context(consumer);
         let decoder = consumer.reader.decoder();
         if self.is_selective {
@@ -150,6 +183,12 @@ impl Driver {
                 self.stream.clock.count(decoder.stream().cycles().unwrap_or(0));
             }
         }
+        self.show_step(step, consumer);
+    }
+
+    #[inline]
+    fn show_step<A: Analysis + ?Sized>(&mut self, step: Step, consumer: &mut Consumer<'_, A>) {
+        let decoder = consumer.reader.decoder();
         match step {
             Step::Block(block) => self.block(&block, consumer),
             Step::Run(_) => self.run(consumer),
@@ -172,7 +211,7 @@ impl Driver {
     }
 
     #[inline]
-    fn block<A: Analysis>(&mut self, block: &Block, consumer: &mut Consumer<'_, A>) {
+    fn block<A: Analysis + ?Sized>(&mut self, block: &Block, consumer: &mut Consumer<'_, A>) {
         if block.instruction_count() != 0 {
             self.with_env(consumer, |analysis, env| analysis.block(block, env));
             if self.scale.is_some() {
@@ -184,7 +223,7 @@ impl Driver {
 
     /// Shows the last run in parts, each up to an event.
     #[inline]
-    fn run<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
+    fn run<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
         let mut shown = Position::default();
         self.note_charge(shown, shown);
@@ -197,7 +236,7 @@ impl Driver {
 
     /// Does for a mark what [`step`](Self::step) does for the step that it stands for.
     #[inline(always)]
-    fn mark<A: Analysis>(
+    fn mark<A: Analysis + ?Sized>(
         &mut self,
         mark: Mark,
         shown: &mut Position,
@@ -208,6 +247,7 @@ impl Driver {
             self.count_cycles(mark.cycles);
         }
         match mark.kind {
+            MarkKind::Time(_) if self.scale.is_none() => {}
             MarkKind::Time(tsc) if self.stream.clock.would_jump(tsc) => {
                 self.show_up_to(here, shown, consumer);
                 self.pass_time(tsc, consumer);
@@ -240,7 +280,7 @@ impl Driver {
 
     /// Shows the last run from where it is `shown` to `end`, with the charges that have been noted.
     #[inline]
-    fn show_up_to<A: Analysis>(
+    fn show_up_to<A: Analysis + ?Sized>(
         &mut self,
         end: Position,
         shown: &mut Position,
@@ -271,7 +311,7 @@ impl Driver {
 
     /// The same block by block, for where the clock jumps inside a transition. Returns the last.
     #[cold]
-    fn show_blocks<A: Analysis>(
+    fn show_blocks<A: Analysis + ?Sized>(
         &mut self,
         start: Position,
         end: Position,
@@ -301,7 +341,12 @@ impl Driver {
     }
 
     /// After `event`, tracing `is_on` or off.
-    fn event<A: Analysis>(&mut self, event: &Event, is_on: bool, consumer: &mut Consumer<'_, A>) {
+    fn event<A: Analysis + ?Sized>(
+        &mut self,
+        event: &Event,
+        is_on: bool,
+        consumer: &mut Consumer<'_, A>,
+    ) {
         let is_overflow = event.kind() == EventKind::Overflow;
         if is_overflow {
             self.lose(Loss::Overflow, consumer);
@@ -317,7 +362,7 @@ impl Driver {
     }
 
     #[inline(always)]
-    fn pass_time<A: Analysis>(&mut self, tsc: u64, consumer: &mut Consumer<'_, A>) {
+    fn pass_time<A: Analysis + ?Sized>(&mut self, tsc: u64, consumer: &mut Consumer<'_, A>) {
         let Some(scale) = self.scale else { return };
         let now = scale.time(tsc);
         let (first, last) = self.findings.time_span.unwrap_or((now, now));
@@ -330,18 +375,18 @@ impl Driver {
 
     /// Charges the last instruction what the clock is owed.
     #[inline]
-    fn charge<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
+    fn charge<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         if let Some(scale) = self.scale.filter(|_| self.stream.clock.is_owed()) {
             self.tell_time(scale, consumer);
         }
     }
 
-    fn tell_time<A: Analysis>(&mut self, scale: Scale, consumer: &mut Consumer<'_, A>) {
+    fn tell_time<A: Analysis + ?Sized>(&mut self, scale: Scale, consumer: &mut Consumer<'_, A>) {
         let elapsed = self.stream.clock.collect(scale);
         self.with_env(consumer, |analysis, env| analysis.elapse(elapsed, env));
     }
 
-    fn lose<A: Analysis>(&mut self, loss: Loss, consumer: &mut Consumer<'_, A>) {
+    fn lose<A: Analysis + ?Sized>(&mut self, loss: Loss, consumer: &mut Consumer<'_, A>) {
         self.follow_context(consumer);
         self.stream.clock.stop();
         let reason = match loss {
@@ -354,7 +399,7 @@ impl Driver {
 
     /// Turns to the stream, thread and mappings of the reader's last item.
     #[inline]
-    fn follow_context<A: Analysis>(&mut self, consumer: &mut Consumer<'_, A>) {
+    fn follow_context<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let context = consumer.reader.context();
         let space = consumer.reader.space();
         let key = match &context.thread {

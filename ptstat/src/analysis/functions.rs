@@ -242,7 +242,6 @@ impl Functions {
 
     /// Where an exception lands that passes through the call that returns to `return_address`, by
     /// the exception table of the calling function.
-    #[allow(dead_code)]
     pub(crate) fn landing_pad(&mut self, space: &CodeSpace, return_address: u64) -> Option<u64> {
         // A call that never returns may be the last instruction of its function.
         let call = return_address.checked_sub(1)?;
@@ -326,11 +325,6 @@ impl Functions {
 
     pub(crate) fn get(&self, id: FunctionId) -> &Function {
         &self.entries[id.index()].function
-    }
-
-    /// A [`Place`] has the whole function already.
-    pub(crate) fn whole(&self, id: FunctionId) -> FunctionId {
-        id
     }
 
     pub(crate) fn role(&self, id: FunctionId) -> Role {

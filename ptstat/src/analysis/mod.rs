@@ -29,6 +29,7 @@ use libipt::{
     event::Event,
     flow::{Block, Decoder, Transition},
 };
+use libipt_recording::perf::Fork;
 
 /// What surrounds the code or event that an [`Analysis`] is shown.
 pub(crate) struct Env<'a> {
@@ -94,6 +95,11 @@ pub(crate) trait Analysis {
         }
     }
 
+    /// The part of it that follows call stacks, if it has one.
+    fn call_stacks(&mut self) -> Option<&mut dyn CallStacks> {
+        None
+    }
+
     /// If not, it may be shown a thread's code before earlier code of other threads.
     fn needs_order(&self) -> bool {
         true
@@ -123,7 +129,16 @@ pub(crate) trait Analysis {
     }
 }
 
-/// Two analyses in one pass.
+/// Call stacks depend on more than the selected code.
+pub(crate) trait CallStacks {
+    /// To be called before anything is shown.
+    fn expect_forks(&mut self, forks: &[Fork]);
+
+    /// Lends `show` an analysis that keeps the stack of `thread` up to date, and counts nothing.
+    fn lead_in(&mut self, thread: usize, show: &mut dyn FnMut(&mut dyn Analysis));
+}
+
+/// Two analyses in one pass. Only the second may follow call stacks.
 impl<A: Analysis, B: Analysis> Analysis for (A, B) {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
         self.0.block(block, env);
@@ -138,6 +153,10 @@ impl<A: Analysis, B: Analysis> Analysis for (A, B) {
     fn timed_run(&mut self, transitions: &[Transition], charges: &[Charge], env: &mut Env<'_>) {
         self.0.timed_run(transitions, charges, env);
         self.1.timed_run(transitions, charges, env);
+    }
+
+    fn call_stacks(&mut self) -> Option<&mut dyn CallStacks> {
+        self.1.call_stacks()
     }
 
     fn wants_events(&self) -> bool {

@@ -73,9 +73,7 @@ impl<'a> Job<'a> {
     /// Shows the whole input to `analysis`, unless that fails before the end.
     pub(crate) fn run(self, analysis: &mut impl Analysis) -> Result<(Code, Findings), Failure> {
         let Self { mut session, mut driver, output, report } = self;
-        if !analysis.needs_order() {
-            session.let_code_lead();
-        }
+        driver.prepare(session.reader_mut(), analysis);
         loop {
             let Some(item) = session.next(&mut output.borrow_mut(), report) else { break };
             driver.show(&item, session.reader(), analysis);

@@ -45,7 +45,7 @@ mod vdso;
 pub use crate::code_search::CodeSearch;
 pub use event::{Event, Trigger};
 pub use features::Machine;
-pub use history::Thread;
+pub use history::{Fork, Thread};
 pub use settings::Settings;
 pub use stream::{Gap, Piece, Source, Stream};
 

@@ -143,24 +143,31 @@ pub struct Selection {
     pub to: Option<u64>,
 }
 
+fn allows(list: &[u32], id: Option<u32>) -> bool {
+    list.is_empty() || id.is_some_and(|id| list.contains(&id))
+}
+
 impl Selection {
     pub(super) fn has_window(&self) -> bool {
         self.from.is_some() || self.to.is_some()
     }
 
     pub(super) fn includes(&self, context: &Context, pid: Option<u32>, tsc: u64) -> bool {
-        let allows = |list: &[u32], id: Option<u32>| {
-            list.is_empty() || id.is_some_and(|id| list.contains(&id))
-        };
         let cpu = match context.source {
             Some(Source::Cpu(cpu)) => Some(cpu),
             _ => None,
         };
+        self.may_lead_in(context, pid, tsc)
+            && allows(&self.cpus, cpu)
+            && self.from.unwrap_or(0) <= tsc
+    }
+
+    /// Whether this thread may yet be included, at a later time or on another CPU.
+    pub(super) fn may_lead_in(&self, context: &Context, pid: Option<u32>, tsc: u64) -> bool {
         let thread = context.thread.as_ref();
         allows(&self.pids, pid.or(thread.map(|thread| thread.pid)))
             && allows(&self.tids, thread.map(|thread| thread.tid))
-            && allows(&self.cpus, cpu)
-            && (self.from.unwrap_or(0)..=self.to.unwrap_or(u64::MAX)).contains(&tsc)
+            && tsc <= self.to.unwrap_or(u64::MAX)
     }
 
     /// The times at which the window opens and closes.

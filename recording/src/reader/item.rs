@@ -26,6 +26,9 @@ pub enum Item {
     Sideband(Note),
     /// Something was lost in a part that the selection hides.
     Hidden(Loss),
+    /// A step of the [lead-in](super::Reader::show_lead_in).
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    LeadIn(Step),
 }
 
 /// What was lost in a hidden part.

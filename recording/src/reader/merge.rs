@@ -59,6 +59,8 @@ pub(super) struct Merge {
 #[derive(Clone, Copy, Default)]
 pub(super) struct LastItem {
     pub(super) is_selected: bool,
+    /// Later items of its thread may be selected.
+    pub(super) may_lead_in: bool,
     /// Its stream could have given way just before it.
     pub(super) could_give_way: bool,
     /// Set for a step that the decoder took before it turned to other streams.
@@ -337,6 +339,7 @@ impl Merge {
         let (view, now) = (self.piece.follower.view(), self.piece.follower.now());
         let pid = self.effects.as_ref().and_then(Effects::current).map(|(pid, _)| pid);
         self.last.is_selected = self.selection.includes(&view.context, pid, now);
+        self.last.may_lead_in = self.selection.may_lead_in(&view.context, pid, now);
         let absence = self.options.marks.then(|| self.accounts.holes().next_absence(&view.context));
         let absence = absence.flatten();
         // A gap is listed at the first event after it, or at the first time that is reported.

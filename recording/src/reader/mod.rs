@@ -18,7 +18,10 @@ pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 pub use losses::{ErrorGroup, Losses, Padding};
 
-use crate::{Caveat, CodeFile, CodeSpace, Error, Problem, perf::Source};
+use crate::{
+    Caveat, CodeFile, CodeSpace, Error, Problem,
+    perf::{Fork, Source},
+};
 use libipt::{
     event::EventKind,
     flow::{Decoder, Options, Step},
@@ -61,6 +64,7 @@ pub struct Reader {
     is_announced: bool,
     /// The items to yield before the merge is asked again.
     held: VecDeque<Item>,
+    shows_lead_in: bool,
 }
 
 impl Reader {
@@ -74,7 +78,13 @@ impl Reader {
 
     fn at(input: &Input, options: Options, selection: &Selection, starts: &[Start]) -> Self {
         let merge = Merge::new(input.clone(), options, selection.clone(), starts);
-        Self { merge, announced: Context::default(), is_announced: false, held: VecDeque::new() }
+        Self {
+            merge,
+            announced: Context::default(),
+            is_announced: false,
+            held: VecDeque::new(),
+            shows_lead_in: false,
+        }
     }
 
     /// A reader for the last `count` selected instructions, and the events and errors among and
@@ -118,6 +128,25 @@ impl Reader {
     #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn let_code_lead(&mut self) {
         self.merge.let_code_lead();
+    }
+
+    /// From now on, also yields the *lead-in*: the steps of selected threads that come before the
+    /// window, or on CPUs that are not selected.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn show_lead_in(&mut self) {
+        self.shows_lead_in = true;
+    }
+
+    /// Whether the last item lies in the [lead-in](Self::show_lead_in), and that is shown.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn is_in_lead_in(&self) -> bool {
+        self.shows_lead_in && self.merge.last().may_lead_in && !self.merge.last().is_selected
+    }
+
+    /// The forks in a perf.data, in order of time.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn forks(&self) -> &[Fork] {
+        self.merge.input().perf_data().map_or(&[], |data| &data.0.history.forks)
     }
 
     /// The decoder, to look into the last step and to ask its [stream](Decoder::stream).
@@ -204,6 +233,9 @@ impl Reader {
                 Item::Gap(gap) => Loss::Gap(gap),
                 Item::Step(Step::Event(event)) if event.kind() == EventKind::Overflow => {
                     Loss::Overflow
+                }
+                Item::Step(step) if self.is_in_lead_in() => {
+                    return self.held.push_back(Item::LeadIn(step));
                 }
                 _ => return,
             };

@@ -1,5 +1,6 @@
 //! Tests of ptstat.
 
+mod callers;
 mod commands;
 mod missing_code;
 mod plain;

@@ -105,8 +105,7 @@ fn is_label(address: u64, op: &Op, code: &mut Code) -> bool {
         return false;
     }
     let label = code.place(address);
-    let whole = |function| code.functions.whole(function);
-    !label.is_entry && whole(label.function) == whole(op.place.function)
+    !label.is_entry && label.function == op.place.function
 }
 
 /// The bytes of SIB and displacement that follow `modrm`.

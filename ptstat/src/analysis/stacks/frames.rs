@@ -3,6 +3,7 @@
 use super::{
     Callee, Role, Watcher,
     call_sites::{CallSites, Site},
+    forks::Forks,
     fragment::Spent,
     stack::{Chain, Frame, Kind, LabelKind, Serial, Stack},
     suspended::{Process, Suspended},
@@ -21,6 +22,7 @@ pub(super) const MOST_FRAMES: usize = 1 << 17;
 pub(super) struct Shared {
     last_serial: Serial,
     pub(super) call_sites: CallSites,
+    pub(super) forks: Forks,
     pub(super) suspended: Suspended,
     /// The functions at which tracing has been seen to resume after a pause.
     pub(super) resume_points: FxHashSet<FunctionId>,
@@ -36,6 +38,7 @@ pub(super) struct Frames<'a, W: Watcher> {
     pub(super) shared: &'a mut Shared,
     pub(super) code: &'a mut Code,
     pub(super) thread: usize,
+    pub(super) tid: Option<u32>,
     pub(super) process: Process,
 }
 

@@ -37,10 +37,6 @@ impl Landing {
 }
 
 impl<W: Watcher> Frames<'_, W> {
-    pub(super) fn is_in(&self, frame: &Frame, to: Place) -> bool {
-        self.code.functions.whole(frame.code) == self.code.functions.whole(to.function)
-    }
-
     pub(super) fn is_unwinder(&self, frame: Frame) -> bool {
         matches!(self.code.functions.role(frame.code), Role::Unwind | Role::ResumeUnwind)
     }
@@ -89,7 +85,7 @@ impl<W: Watcher> Frames<'_, W> {
             callee(depth).is_some_and(|it| self.code.functions.role(it.code) == Role::ResumeUnwind)
         };
         let fits = |&(depth, frame): &(usize, &Frame)| {
-            depth < count && self.is_in(frame, to) && !has_cleaned_up(depth)
+            depth < count && frame.holds(to) && !has_cleaned_up(depth)
         };
         let depths: Vec<_> = chain.innermost_first().filter(fits).map(|(depth, _)| depth).collect();
         let open_call = |depth| callee(depth).map_or(Some(self.stack.after), |it| it.resume);

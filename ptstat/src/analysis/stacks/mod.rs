@@ -3,14 +3,17 @@
 //! Code is cut into [fragments](fragment), once for each block. The [rules] say what the step from
 //! one fragment to the next does to a thread's [stack], and a [`Watcher`] is told the result. They
 //! leave jumps to handlers to [landing], and coroutines to [switch]. A run is [replayed](replay)
-//! from a [plan] for each transition, which is faster and has the same result.
+//! from a [plan] for each transition, which is faster and has the same result. [Forks](forks) and the
+//! [lead-in](lead_in) give a thread callers that its selected code does not show.
 
 mod backlog;
 mod call_sites;
 mod clue;
+mod forks;
 mod fragment;
 mod frames;
 mod landing;
+mod lead_in;
 mod plan;
 mod replay;
 mod role;
@@ -30,7 +33,7 @@ pub(crate) use timeline::TimelineFeed;
 pub(crate) use trees::{BuiltTrees, Trees};
 
 use crate::analysis::{
-    Analysis, Charge, Elapsed, Env,
+    Analysis, CallStacks, Charge, Elapsed, Env,
     code::Op,
     functions::{FunctionId, Functions, Place},
     profile::{Thread, TimeUnit},
@@ -38,11 +41,13 @@ use crate::analysis::{
 use clue::Text;
 use fragment::{BlockFragments, Exit, Fragment};
 use frames::{Frames, Shared};
+use lead_in::Unwatched;
 use libipt::{
     event::{Event, EventKind},
     flow::{Block, Transition},
 };
 use plan::Plans;
+use rustc_hash::FxHashMap;
 use stack::Stack;
 use suspended::Process;
 
@@ -100,11 +105,15 @@ pub(crate) struct Stacks<W: Watcher> {
     threads: Threads<W>,
     blocks: BlockFragments,
     plans: Plans,
+    /// Follows the lead-in, if there is one.
+    unwatched: Option<Box<Stacks<Unwatched>>>,
 }
 
 struct Threads<W: Watcher> {
     watcher: W,
     stacks: Vec<Option<(Stack, W::PerThread)>>,
+    /// The stacks of the threads that are in a lead-in. The watcher has not been told of them.
+    hidden: FxHashMap<usize, Stack>,
     shared: Shared,
 }
 
@@ -118,8 +127,23 @@ pub(crate) struct Finished<W: Watcher> {
 }
 
 impl<W: Watcher> Threads<W> {
+    /// The frames of the running thread.
     #[inline]
     fn frames<'a>(&'a mut self, env: &'a mut Env<'_>) -> Frames<'a, W> {
+        let hidden = if self.hidden.is_empty() { None } else { self.hidden.remove(&env.thread) };
+        let mut frames = self.watched_frames(env);
+        if let Some(mut stack) = hidden {
+            stack.chain.lost.iter_mut().for_each(|lost| lost.instructions = 0);
+            let chain = std::mem::take(&mut stack.chain);
+            *frames.stack = stack;
+            frames.install(chain);
+        }
+        frames
+    }
+
+    /// Those of them that the watcher knows: none, until code after a lead-in runs.
+    #[inline]
+    fn watched_frames<'a>(&'a mut self, env: &'a mut Env<'_>) -> Frames<'a, W> {
         if env.thread >= self.stacks.len() {
             self.stacks.resize_with(env.thread + 1, || None);
         }
@@ -133,6 +157,7 @@ impl<W: Watcher> Threads<W> {
             shared: &mut self.shared,
             code: env.code,
             thread: env.thread,
+            tid: thread.tid,
             process: Process(thread.pid),
         }
     }
@@ -140,8 +165,18 @@ impl<W: Watcher> Threads<W> {
 
 impl<W: Watcher> Stacks<W> {
     pub(crate) fn new(watcher: W) -> Self {
-        let threads = Threads { watcher, stacks: Vec::new(), shared: Shared::default() };
-        Self { threads, blocks: BlockFragments::default(), plans: Plans::default() }
+        let threads = Threads {
+            watcher,
+            stacks: Vec::new(),
+            hidden: FxHashMap::default(),
+            shared: Shared::default(),
+        };
+        Self {
+            threads,
+            blocks: BlockFragments::default(),
+            plans: Plans::default(),
+            unwatched: None,
+        }
     }
 
     /// Follows one instruction, for those who need the stack in the middle of a block.
@@ -162,7 +197,7 @@ impl<W: Watcher> Stacks<W> {
 
     /// Leaves every function.
     pub(crate) fn finish(self) -> Finished<W> {
-        let Threads { mut watcher, stacks, shared } = self.threads;
+        let Threads { mut watcher, stacks, shared, .. } = self.threads;
         let mut unsure = shared.unsure;
         let close = |(index, thread): (usize, Option<(Stack, W::PerThread)>)| {
             let (stack, mut state) = thread?;
@@ -207,13 +242,22 @@ impl<W: Watcher> Analysis for Stacks<W> {
     }
 
     fn event(&mut self, event: &Event, env: &mut Env<'_>) {
+        if let (Some(tid), Some(now)) = (env.threads[env.thread].tid, event.time()) {
+            self.threads.shared.forks.pass_time(tid, now);
+        }
         match event.kind() {
             EventKind::AsyncBranch { from } => self.interrupt(from, env),
             EventKind::AsyncDisabled { at } => {
                 self.interrupt(at, env);
                 self.threads.frames(env).stack.was_untraced = true;
             }
-            EventKind::Disabled => self.threads.frames(env).stack.was_untraced = true,
+            EventKind::Disabled => {
+                let mut frames = self.threads.frames(env);
+                frames.stack.was_untraced = true;
+                if frames.stack.exit == Exit::FarCall {
+                    frames.note_system_call();
+                }
+            }
             EventKind::Transaction { aborted: true, .. } => {
                 self.threads.frames(env).stack.is_aborting = true;
             }
@@ -225,12 +269,17 @@ impl<W: Watcher> Analysis for Stacks<W> {
     }
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
-        let (watcher, state) = self.current(env);
-        watcher.elapse(state, elapsed.now, elapsed.time);
+        let frames = self.threads.watched_frames(env);
+        frames.watcher.elapse(frames.state, elapsed.now, elapsed.time);
     }
 
     fn gap(&mut self, reason: &str, env: &mut Env<'_>) {
+        self.threads.hidden.remove(&env.thread);
         self.threads.frames(env).restart(Some(reason));
+    }
+
+    fn call_stacks(&mut self) -> Option<&mut dyn CallStacks> {
+        Some(self)
     }
 
     fn settle(&mut self, _: &mut Env<'_>) {

@@ -44,7 +44,11 @@ impl<W: Watcher> Frames<'_, W> {
         let exit = self.stack.exit;
         let after = self.stack.after;
         let was_untraced = std::mem::take(&mut self.stack.was_untraced);
-        let Some(top) = self.top() else { return self.start(to) };
+        let Some(top) = self.top() else {
+            return if !self.try_inherit(to) {
+                self.start(to)
+            };
+        };
         if was_untraced && exit != Exit::Abort {
             return self.come_back(top, exit, after, to);
         }
@@ -62,7 +66,11 @@ impl<W: Watcher> Frames<'_, W> {
             Exit::Return if top.resume == Some(to.ip) => self.unwind(self.depth() - 2, to),
             Exit::Return => self.return_elsewhere(top, clues, to),
             Exit::IndirectJump => self.jump(top, clues, to),
-            Exit::FarCall | Exit::Interrupt => self.push(Kind::Interrupt, Some(after), to),
+            Exit::FarCall => {
+                self.note_system_call();
+                self.push(Kind::Interrupt, Some(after), to);
+            }
+            Exit::Interrupt => self.push(Kind::Interrupt, Some(after), to),
             Exit::FarReturn => self.return_far(after, to),
             Exit::Abort => {
                 self.roll_back();
@@ -107,7 +115,7 @@ impl<W: Watcher> Frames<'_, W> {
 
     /// A jump that stays in the innermost frame, unless it is a call or a return in disguise.
     fn jump_out(&mut self, top: Frame, clues: Clues, to: Place) {
-        let is_leaving = to.is_entry || !self.is_in(&top, to);
+        let is_leaving = to.is_entry || !top.holds(to);
         let pushed = clues.label.filter(|&(label, used)| match used {
             LabelUse::Pushed => true,
             LabelUse::Stored => label == self.stack.after,
@@ -124,7 +132,7 @@ impl<W: Watcher> Frames<'_, W> {
             && to.has_symbol
             && !to.is_entry
             && let [.., interrupted, _] = self.stack.chain.frames[..]
-            && self.is_in(&interrupted, to)
+            && interrupted.holds(to)
         {
             return self.unwind(self.depth() - 2, to);
         }
@@ -157,7 +165,7 @@ impl<W: Watcher> Frames<'_, W> {
     }
 
     fn jump(&mut self, top: Frame, clues: Clues, to: Place) {
-        if to.is_entry || to.has_symbol && self.is_in(&top, to) {
+        if to.is_entry || to.has_symbol && top.holds(to) {
             return self.jump_out(top, clues, to);
         }
         if to.has_symbol && top.resume == Some(to.ip) {
@@ -178,7 +186,7 @@ impl<W: Watcher> Frames<'_, W> {
         }
         let is_from_outside = top.kind.is_from_outside() && self.depth() > 1;
         let is_near = top.resume.is_some_and(|it| to.ip.wrapping_sub(it) < LONGEST_SKIP);
-        let skips_data = is_near && self.is_in(&self.stack.chain.frames[self.depth() - 2], to);
+        let skips_data = is_near && self.stack.chain.frames[self.depth() - 2].holds(to);
         if top.kind == Kind::Inner {
             // A retpoline, which stands for an indirect jump.
             self.pop();
@@ -203,7 +211,7 @@ impl<W: Watcher> Frames<'_, W> {
             self.land(landing, to);
         } else if is_near && !to.has_symbol {
             self.unwind(self.depth() - 2, to);
-        } else if !to.has_symbol || self.is_in(&top, to) {
+        } else if !to.has_symbol || top.holds(to) {
             self.go_on(to);
         } else {
             self.switch_stack(to);
@@ -257,7 +265,7 @@ impl<W: Watcher> Frames<'_, W> {
         if self.try_return(to) {
             return;
         }
-        if is_jump && !to.is_entry && self.is_in(&top, to) {
+        if is_jump && !to.is_entry && top.holds(to) {
             return self.go_on(to);
         }
         let resume =
@@ -275,10 +283,13 @@ impl<W: Watcher> Frames<'_, W> {
             resume = self.pop().and_then(|restorer| restorer.resume);
         }
         let Some(top) = self.top() else {
+            if self.try_inherit(to) {
+                return;
+            }
             return if to.is_entry { self.start(to) } else { self.return_to_unknown(to) };
         };
-        let is_in_top = to.has_symbol && self.is_in(&top, to);
-        if self.code.functions.role(top.code) == Role::Exec && !self.is_in(&top, to) {
+        let is_in_top = to.has_symbol && top.holds(to);
+        if self.code.functions.role(top.code) == Role::Exec && !top.holds(to) {
             self.restart(None);
             self.start(to);
         } else if !is_in_top && Text::at(self.code.space(), to.ip).is_rseq_abort(to.ip) {

@@ -5,7 +5,7 @@ use super::{
     clue::{LabelUse, Load},
     fragment::Exit,
 };
-use crate::analysis::functions::FunctionId;
+use crate::analysis::functions::{FunctionId, Place};
 
 /// How many frames or labels a search looks at, so that no trace can make each step slow.
 pub(super) const SEARCH_DEPTH: usize = 1 << 12;
@@ -61,6 +61,13 @@ pub(super) struct Frame {
     /// What watchers were told; for code without a symbol, more than `code` says.
     pub(super) shown: FunctionId,
     pub(super) serial: Serial,
+}
+
+impl Frame {
+    /// Whether `place` lies in the function that runs in it.
+    pub(super) fn holds(&self, place: Place) -> bool {
+        self.code == place.function
+    }
 }
 
 /// An address to which a jump may come back in a frame: a handler, or the return from `setjmp`.

@@ -1,8 +1,8 @@
 //! Building the history of processes from their changes, in order of time.
 
 use super::{
-    FileId, FileKind, Generation, GenerationId, History, Load, RecordedFile, Thread, Timeline,
-    files::Files, memory::Memory,
+    FileId, FileKind, Fork, Generation, GenerationId, History, Load, RecordedFile, Thread,
+    Timeline, files::Files, memory::Memory,
 };
 use crate::record::Task;
 use foldhash::HashMap;
@@ -71,6 +71,8 @@ impl Builder {
                 self.name(task, thread.map(|thread| thread.name.clone()).unwrap_or_default());
                 if task.pid != parent.pid && task.pid == task.tid {
                     self.fork(task.pid, Some(parent.pid).filter(|_| inherits));
+                    let fork = Fork { tsc: self.now, parent: parent.tid, child: task.tid };
+                    self.history.forks.extend(inherits.then_some(fork));
                 }
             }
             Change::Exit(task) if task.pid == task.tid => {

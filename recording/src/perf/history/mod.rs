@@ -32,6 +32,16 @@ pub struct Thread {
     pub name: Arc<str>,
 }
 
+/// A thread makes a new process.
+#[doc(hidden)] // internal to the tools, and not a stable API
+#[derive(Clone, Copy, Debug)]
+pub struct Fork {
+    pub tsc: u64,
+    /// These two are thread ids.
+    pub parent: u32,
+    pub child: u32,
+}
+
 /// The index of a [`RecordedFile`].
 pub(crate) type FileId = usize;
 /// The index of a [`Generation`].
@@ -95,6 +105,8 @@ pub(crate) struct History {
     pub(super) kernel: Vec<Span<FileId>>,
     pub(super) generations: Vec<Generation>,
     pub(super) dump_mappings: Vec<DumpMapping>,
+    /// In order of time.
+    pub(crate) forks: Vec<Fork>,
     processes: HashMap<u32, Timeline<GenerationId>>,
     threads: HashMap<u32, Timeline<Thread>>,
     cpus: HashMap<u32, Turns>,

@@ -3,7 +3,7 @@
 use crate::{
     Counter,
     analysis::{
-        Analysis, Elapsed, Env,
+        Analysis, CallStacks, Elapsed, Env,
         code::Op,
         functions::FunctionId,
         sampler::{Sampler, with_outcomes},
@@ -212,6 +212,10 @@ impl Analysis for Sampling<'_> {
         if let Some(stacks) = self.stacks() {
             stacks.gap(reason, env);
         }
+    }
+
+    fn call_stacks(&mut self) -> Option<&mut dyn CallStacks> {
+        self.stacks().map(|stacks| stacks as _)
     }
 
     fn has_failed(&self) -> bool {
