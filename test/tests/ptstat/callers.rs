@@ -115,7 +115,7 @@ fn a_thread_keeps_its_callers_on_cpus_that_are_not_selected() {
     machine.run(7, 1, &[(8000, &[enable(BACK), to(RIGHT + 5)])]);
     let input = Input::recording(&machine.0, &files("enter"));
     let expected = "main;left 1\nmain;left;enter 1\nmain;right 1\nmain;right;enter 1\n";
-    assert_eq!(input.text("export --cpus 1"), expected);
+    assert_eq!(input.text("export --on-cpu 1"), expected);
 }
 
 #[test]
