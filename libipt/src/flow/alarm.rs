@@ -3,7 +3,7 @@
 use super::{Options, marks::Bounds};
 use std::ops::Range;
 
-/// Runs are no longer taken through visits to the kernel once one in five has had to be a step.
+/// Runs are no longer taken through events once one in five has had to be a step.
 const COST_OF_MISS: u8 = 4;
 const TOO_MANY_MISSES: u8 = 4 * COST_OF_MISS;
 
@@ -14,7 +14,7 @@ pub(super) struct Alarm {
     last_reported: Option<u64>,
     /// See [`Decoder::limit_marks`](super::Decoder::limit_marks).
     marks_within: Range<u64>,
-    /// Rises with each visit outside those times, and falls with the others.
+    /// Rises with each event outside those times, and falls with the others.
     misses: u8,
 }
 
@@ -25,7 +25,7 @@ impl Default for Alarm {
 }
 
 impl Alarm {
-    /// One that never rings, but expects as much of visits as this does.
+    /// One that never rings, but expects as much of events as this does.
     pub(super) fn fork(&self) -> Self {
         Self { misses: self.misses, ..Self::default() }
     }
@@ -69,19 +69,19 @@ impl Alarm {
     pub(super) fn bounds(&self, options: &Options) -> Bounds {
         let earliest = if options.marks_time() { self.marks_within.start } else { 0 };
         let all = earliest..self.wake_at.unwrap_or(u64::MAX);
-        Bounds { all, visits: self.marks_within.clone() }
+        Bounds { all, events: self.marks_within.clone() }
     }
 
-    /// Whether a batch is likely to get far past a visit to the kernel. If not, it is wasted work to
+    /// Whether a batch is likely to get far past an event. If not, it is wasted work to
     /// take in the packets after one.
     #[inline]
-    pub(super) fn expects_to_pass_visits(&self) -> bool {
+    pub(super) fn expects_to_pass_events(&self) -> bool {
         self.misses < TOO_MANY_MISSES
     }
 
-    /// Notes a visit to the kernel that was a step, and ended at `time`.
+    /// Notes an event at `time` that was a step, and is of a kind that could have been a mark.
     #[inline]
-    pub(super) fn count_visit(&mut self, time: u64) {
+    pub(super) fn count_step(&mut self, time: u64) {
         self.misses = match self.marks_within.contains(&time) && !self.is_due(time) {
             true => self.misses.saturating_sub(1),
             false => (self.misses + COST_OF_MISS).min(2 * TOO_MANY_MISSES),

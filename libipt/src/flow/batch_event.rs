@@ -110,12 +110,12 @@ impl BatchEvent {
     /// Where the flow goes on, unless that is the next instruction.
     #[inline]
     pub(super) fn target(&self) -> Option<u64> {
-        self.can_change_thread().then_some(self.after().last_ip)
+        self.enters_kernel().then_some(self.after().last_ip)
     }
 
-    /// Whether the kernel runs, so that the code after it may be another thread's.
+    /// Whether the kernel runs in it.
     #[inline]
-    pub(super) fn can_change_thread(&self) -> bool {
+    pub(super) fn enters_kernel(&self) -> bool {
         !matches!(self.kind, Kind::PtWrite { .. })
     }
 }

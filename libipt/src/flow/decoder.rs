@@ -73,7 +73,7 @@ impl Decoder {
         self.stream.wake_at(tsc);
     }
 
-    /// Makes a step, and no [mark](Self::marks), of each visit to the kernel that ends outside these
+    /// Makes a step, and no [mark](Self::marks), of each event that ends outside these
     /// `times`, and of each time before them. An event without a time has the time zero.
     #[doc(hidden)] // shared with libipt-recording, and not a stable API
     #[inline]

@@ -88,12 +88,12 @@ struct EventReadings {
 pub(super) struct Bounds {
     /// For all of it.
     pub(super) all: Range<u64>,
-    /// For events at which the thread can change.
-    pub(super) visits: Range<u64>,
+    /// For the last packet of each event.
+    pub(super) events: Range<u64>,
 }
 
 /// How time passes in a batch.
-pub(super) enum Elapsed {
+pub(super) enum Passed {
     /// This is the time at its end.
     Until(Timing),
     /// The time leaves its [`Bounds`] at this offset, so a run must end before it.
@@ -147,14 +147,14 @@ impl Marks {
         batch: Timed<'_>,
         bounds: &Bounds,
         marks_time: bool,
-    ) -> Elapsed {
+    ) -> Passed {
         self.clear();
         self.event_readings.clear();
         let result = match marks_time {
             true => self.read::<true>(timing, bytes, batch, bounds),
             false => self.read::<false>(timing, bytes, batch, bounds),
         };
-        result.map_or_else(|offset| Elapsed::OutOfBoundsAt(offset.into()), Elapsed::Until)
+        result.map_or_else(|offset| Passed::OutOfBoundsAt(offset.into()), Passed::Until)
     }
 
     fn read<const MARKS_TIME: bool>(
@@ -203,7 +203,7 @@ impl Marks {
             let completed = Reading::of(&timing, branches);
             while pass_before!(event.after().offset).is_some() {}
             let ended = Reading::of(&timing, branches);
-            if event.can_change_thread() && !bounds.visits.contains(&ended.time().unwrap_or(0)) {
+            if !bounds.events.contains(&ended.time().unwrap_or(0)) {
                 return Err(event.before().offset);
             }
             let readings_before = self.readings.len();

@@ -70,7 +70,8 @@
 //! ```
 //!
 //! The blocks, events and errors, and their order, are the same for every [`Detail`] and number
-//! of threads. Only which blocks are grouped into runs, and the indices, differ.
+//! of threads. Only the indices differ, which blocks are grouped into runs and, with
+//! [`Options::marks`], which events and times are marks of those.
 
 // Each module uses only those in the groups below its own.
 mod instructions;

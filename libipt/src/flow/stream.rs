@@ -6,7 +6,7 @@ use super::{
     batch_event::{BatchEvent, TimingPacket},
     cache::Cache,
     cursor::Cursor,
-    marks::{self, Elapsed, Marks, Timed},
+    marks::{self, Marks, Passed, Timed},
     recovery::RecoveryState,
     return_stack::ReturnStack,
     run::{RunOutcome, RunStart},
@@ -183,10 +183,11 @@ impl Stream {
     /// Notes that the caller is given `event` as a step.
     #[inline]
     pub(super) fn count_event(&mut self, event: &Event) {
-        if let EventKind::Enabled { .. } | EventKind::AsyncBranch { .. } = event.kind
+        if let EventKind::Enabled { .. } | EventKind::AsyncBranch { .. } | EventKind::PtWrite { .. } =
+            event.kind
             && !event.is_status_update
         {
-            self.alarm.count_visit(event.time().unwrap_or(0));
+            self.alarm.count_step(event.time().unwrap_or(0));
         }
     }
 
@@ -273,10 +274,10 @@ impl Stream {
         self.walker.return_stack()
     }
 
-    /// Whether a run is likely to get past the next visit to the kernel.
+    /// Whether a run is likely to get past the next event.
     #[inline]
-    pub(super) fn expects_to_pass_visits(&self) -> bool {
-        self.alarm.expects_to_pass_visits()
+    pub(super) fn expects_to_pass_events(&self) -> bool {
+        self.alarm.expects_to_pass_events()
     }
 
     #[inline]
@@ -292,7 +293,7 @@ impl Stream {
         batch: Timed<'_>,
         options: &Options,
         marks: &mut Marks,
-    ) -> Elapsed {
+    ) -> Passed {
         let (timing, bounds) = (self.cursor.timing(), self.alarm.bounds(options));
         marks.read_clocks(timing, self.cursor.packets().0, batch, &bounds, options.marks_time())
     }

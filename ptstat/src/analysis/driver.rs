@@ -226,11 +226,11 @@ impl Driver {
     fn run<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
         let mut shown = Position::default();
-        self.note_charge(shown, shown);
         if self.scale.is_some() || consumer.analysis.wants_events() {
             decoder.marks().for_each(|mark| self.mark(mark, &mut shown, consumer));
         }
         let end = Position { transition: decoder.transitions().len(), block: 0 };
+        self.note_debt(end, shown);
         self.show_up_to(end, &mut shown, consumer);
     }
 
@@ -243,6 +243,7 @@ impl Driver {
         consumer: &mut Consumer<'_, A>,
     ) {
         let here = Position { transition: mark.transition, block: mark.block };
+        self.note_debt(here, *shown);
         if self.scale.is_some() {
             self.count_cycles(mark.cycles);
         }
@@ -266,6 +267,15 @@ impl Driver {
             _ => {}
         }
         self.note_charge(here, *shown);
+    }
+
+    /// What is owed from before a run or from an event goes to the first block after it, if there is
+    /// one before `place`.
+    #[inline(always)]
+    fn note_debt(&mut self, place: Position, shown: Position) {
+        if self.stream.clock.is_owed() && place != shown {
+            self.note_charge(shown, shown);
+        }
     }
 
     /// Charges what the clock is owed to the block at `place` of a run that is `shown` so far.

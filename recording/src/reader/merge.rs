@@ -223,16 +223,18 @@ impl Merge {
         let (piece, stream, item) = match next {
             Waiting::Parked(parked) => {
                 let Parked { piece, stream, step } = *parked;
+                // Without a step, it goes on in mid-turn.
+                self.last.could_give_way = step.is_some();
                 self.last.earlier_step_offset = step.map(|(_, offset)| offset);
                 (piece, stream, step.map(|(step, _)| Item::Step(step)))
             }
             Waiting::New { stream, start, now } => {
                 let (piece, stream) = self.open(stream, start, now);
+                self.last.could_give_way = true;
                 (piece, stream, None)
             }
         };
         self.is_running = true;
-        self.last.could_give_way = true;
         let last_piece = std::mem::replace(&mut self.piece, piece);
         let last_stream = self.decoder.swap_stream(stream);
         (last_piece, last_stream, item)

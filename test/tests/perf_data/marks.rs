@@ -14,11 +14,11 @@ const PROGRAMS: [&str; 3] = ["/a", "/b", "/c"];
 const TICKS_PER_MTC: u64 = 640;
 const START: u64 = 100 * TICKS_PER_MTC;
 
-/// `again: jnz again; syscall; jmp again`, where the first jump is behind `nops` instructions. Every
-/// such program takes the same trace, so only the count tells whose code was decoded.
+/// `again: nop; ptwrite eax; jnz again; syscall; jmp again`, with so many `nops`. Every such program
+/// takes the same trace, so only the count tells whose code was decoded.
 fn program(nops: usize) -> Vec<u8> {
     let filler = [vec![0x66; 3 - nops], vec![0x90; nops]].concat();
-    [filler, vec![0x75, 0xfb, 0x0f, 0x05, 0xeb, 0xf7]].concat()
+    [filler, vec![0xf3, 0x0f, 0xae, 0xe0, 0x75, 0xf7, 0x0f, 0x05, 0xeb, 0xf3]].concat()
 }
 
 /// The trace of one CPU.
@@ -33,15 +33,18 @@ impl Cpu {
         self.trace.extend(encode(packets));
     }
 
-    fn synchronise(&mut self) {
+    /// Writes a PSB+, with the address `ip` if tracing is on.
+    fn synchronise(&mut self, ip: Option<u64>) {
         let tma = Packet::Tma { ctc: (self.now << 3) as u16, fast_counter: 0 };
         self.push(&[
             Packet::Psb,
             Packet::Tsc(self.now * TICKS_PER_MTC),
             tma,
-            Packet::PsbEnd,
+            Packet::Cbr(20),
             MODE_64,
         ]);
+        self.push(ip.map(|ip| Packet::Fup(Full(ip))).as_slice());
+        self.push(&[Packet::PsbEnd]);
     }
 
     fn wait(&mut self, periods: u64) {
@@ -53,10 +56,21 @@ impl Cpu {
 
     /// Runs up to the next system call.
     fn visit(&mut self, rng: &mut Rng) {
-        self.push(&[Packet::TipPge(Full(if rng.u8(..100) == 0 { 0x9000 } else { 0x1007 }))]);
+        self.push(&[Packet::TipPge(Full(if rng.u8(..20) == 0 { 0x9000 } else { 0x100b }))]);
         for _ in 0..rng.u8(..3) {
             self.push(&[Packet::Tnt8(Tnt { bits: 0b111, len: 3 })]);
-            self.wait(rng.u64(..2));
+            if rng.u8(..40) == 0 {
+                self.synchronise(Some(0x1000));
+            }
+            // An estimate that the next MTC takes back.
+            let overshoots = rng.u8(..4) == 0;
+            if overshoots {
+                self.push(&[Packet::Cyc(3 * TICKS_PER_MTC), Packet::Tnt8(Tnt { bits: 1, len: 1 })]);
+            }
+            self.wait(rng.u64(overshoots.into()..2));
+            if rng.bool() {
+                self.push(&[Packet::Ptw { payload: 1, wide: false, has_ip: false }]);
+            }
         }
         self.push(&[Packet::Tnt8(Tnt { bits: 0b10, len: 2 }), Packet::TipPgd(Suppressed)]);
         self.wait(rng.u64(..3));
@@ -66,7 +80,7 @@ impl Cpu {
 /// Up to three CPUs, on which processes take turns, sleep and replace their code.
 fn any_recording(rng: &mut Rng, root: &Root) -> Input {
     let cpus = rng.u32(1..=3);
-    let mut writer = Writer::new(Setup { cpus, ..Setup::default() });
+    let mut writer = Writer::new(Setup { cpus, cyc: true, ..Setup::default() });
     let mut traces = Vec::new();
     for number in 0..cpus {
         let mut pids = [10 * number + 11, 10 * number + 12];
@@ -76,7 +90,7 @@ fn any_recording(rng: &mut Rng, root: &Root) -> Input {
         }
         writer.itrace_start(at(pids[0], number, 200));
         let mut cpu = Cpu { trace: Vec::new(), now: START / TICKS_PER_MTC };
-        cpu.synchronise();
+        cpu.synchronise(None);
         let calm = [10, 60, 300][rng.usize(..3)];
         for _ in 0..600 {
             cpu.visit(rng);
@@ -93,7 +107,7 @@ fn any_recording(rng: &mut Rng, root: &Root) -> Input {
                 1 => _ = writer.mmap(now, &mapping(PROGRAMS[rng.usize(..3)], 0x1000)),
                 2 => {
                     cpu.now += rng.u64(..2000);
-                    cpu.synchronise();
+                    cpu.synchronise(None);
                 }
                 _ => {}
             }
@@ -213,4 +227,20 @@ fn code_that_leads_keeps_the_order_of_each_thread_and_of_the_errors() {
         found.by_context().assert_same(&walked.by_context(), seed);
     }
     assert!(gained > 10_000, "only {gained} more events were marks");
+}
+
+#[test]
+fn a_step_back_in_time_keeps_the_program_at_which_tracing_started() {
+    let (root, mut writer) = (root(), crate::support::started(Setup::default()));
+    writer.exec(at(7, 0, 5000), "a").mmap(at(7, 0, 5010), &mapping("/a", 0x5000));
+    // The clock lags behind the exec all along.
+    let taken = Packet::Tnt8(Tnt { bits: 1, len: 1 });
+    let start =
+        [Packet::Psb, Packet::Tsc(1000), Packet::PsbEnd, MODE_64, Packet::TipPge(Full(0x5000))];
+    let rest = [Packet::Tsc(1100), taken, Packet::Tsc(1050), taken];
+    writer.trace(at(7, 0, 9000), [encode(&start), encode(&rest)].concat());
+    let (input, mut options) = (root.input(writer.to_file()), Options::default());
+    options.report_time = true;
+    let listing = Listing::of(Reader::new(&input, options, &Selection::default()));
+    assert_eq!(listing.lines.iter().filter(|(_, line)| line == "5000*3").count(), 2);
 }

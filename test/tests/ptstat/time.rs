@@ -92,3 +92,19 @@ fn cycles_are_refused_without_cyc_packets() {
         }
     }
 }
+
+#[test]
+fn cycles_before_an_interrupt_that_comes_first_go_to_its_handler() {
+    let input = Input::assembled(
+        &[
+            ("main", "jnz main; syscall; again: jmp rax"),
+            ("handler", "jmp rax"),
+            ("other", "syscall"),
+        ],
+        "tip.pge(3: %main); tnt(t.n); tip.pgd(0: 0); tip.pge(3: %again); cyc(0x14); \
+         fup(3: %again); tip(3: %handler); tip(3: %again); tip(3: %other); tip.pgd(0: 0)",
+    );
+    let counts = input.json("count -e PAPI_TOT_CYC --by function");
+    assert_eq!(counts["counts"]["PAPI_TOT_CYC"], 20);
+    assert_eq!(counts["functions"][0]["function"], "handler");
+}

@@ -6,7 +6,7 @@ use crate::flow::{
     batch_event::{BatchEvent, TimingPacket},
     cache::{Bindings, Cache, ContextId},
     fast::Track,
-    marks::{Elapsed, Marks, Timed},
+    marks::{Marks, Passed, Timed},
     return_stack::StackChange,
     run::{RunEnd, RunOutcome, RunStart},
 };
@@ -152,8 +152,8 @@ impl Prefetched {
         }
         let timing_packets = &self.timing_packets[run.timing_packets.clone()];
         let events = &self.events[run.events.clone()];
-        let elapsed = stream.read_clocks(Timed { timing_packets, events }, cache.options(), marks);
-        let Elapsed::Until(timing) = elapsed else { return None };
+        let passed = stream.read_clocks(Timed { timing_packets, events }, cache.options(), marks);
+        let Passed::Until(timing) = passed else { return None };
 
         let transitions = &self.transitions[run.transitions.clone()];
         match self.origin.as_ref()? {

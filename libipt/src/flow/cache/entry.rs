@@ -120,7 +120,7 @@ impl Key {
 }
 
 /// Four counters in one word, so that one addition moves them all. From the bottom: TNT bits used
-/// (16 bits), TIPs used (16), call depth (8, with a sign), instructions (24).
+/// (16 bits), TIPs and events used (16), call depth (8, with a sign), instructions (24).
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(transparent)]
 pub(in crate::flow) struct Progress(u64);

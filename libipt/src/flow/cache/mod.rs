@@ -33,13 +33,13 @@ pub(super) use entry::{Entry, Key, KeyLimit, MAX_DEPTH, Progress, Target};
 pub(super) use graph::Graph;
 pub(super) use ids::{BufferId, ContextId, NodeId, Owner, OwnerId};
 pub(super) use paths::{Hop, Paths};
-pub(super) use prefixes::Reached;
+pub(super) use prefixes::{PrefixGoal, Reached};
 pub(super) use scan::{Exit, Extent, Goal, LoopGuard, Scanned, scan};
 pub(super) use table::{Learnt, Lookup};
 
 use super::{Detail, Options, Transition};
 use dependents::Dependents;
-use prefixes::Prefixes;
+use prefixes::WaysToEvents;
 use rustc_hash::FxHashMap;
 use table::Table;
 
@@ -55,7 +55,7 @@ pub(super) struct Cache {
     /// The transitions that no key stands for, by their hops and the distance of each from the
     /// first.
     unkeyed: FxHashMap<Box<[(Hop, u64)]>, Transition>,
-    prefixes: Prefixes,
+    ways_to_events: WaysToEvents,
     scratch: Vec<(Hop, u64)>,
     transitions_built: u64,
 }
@@ -72,7 +72,7 @@ impl Cache {
             builder: Builder::default(),
             dependents: None,
             unkeyed: FxHashMap::default(),
-            prefixes: Prefixes::default(),
+            ways_to_events: WaysToEvents::default(),
             scratch: Vec::new(),
             transitions_built: 0,
         }
@@ -112,13 +112,13 @@ impl Cache {
     #[inline]
     pub(super) fn size(&self) -> usize {
         const PER_UNKEYED: usize = 128;
-        const PER_PREFIX: usize = 96;
+        const PER_WAY: usize = 128;
         self.graph.size()
             + self.table.size()
             + self.paths.size()
             + self.dependents.as_ref().map_or(0, Dependents::size)
             + self.unkeyed.len() * PER_UNKEYED
-            + self.prefixes.len() * PER_PREFIX
+            + self.ways_to_events.len() * PER_WAY
     }
 
     /// The limit is soft: a step that has begun is finished.
@@ -141,7 +141,7 @@ impl Cache {
         self.paths.clear();
         self.dependents = None;
         self.unkeyed.clear();
-        self.prefixes.clear();
+        self.ways_to_events.clear();
     }
 }
 

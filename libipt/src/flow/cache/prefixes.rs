@@ -14,7 +14,12 @@ use crate::flow::Transition;
 use rustc_hash::FxHashMap;
 
 /// What an event is, and how far its address, if it has one, lies from the start of a block.
-pub(in crate::flow) type PrefixKey = (NodeId, u8, u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::flow) enum PrefixGoal {
+    Interrupt(u64),
+    Disable(Option<u64>),
+    PtWrite(Option<u64>),
+}
 
 /// The way from the start of a block to an event.
 #[derive(Clone, Copy, Debug)]
@@ -38,19 +43,19 @@ pub(in crate::flow) struct Reached {
 }
 
 /// `None` where only the walker can place the event.
-pub(super) type Prefixes = FxHashMap<PrefixKey, Option<Prefix>>;
+pub(super) type WaysToEvents = FxHashMap<(NodeId, PrefixGoal), Option<Prefix>>;
 
 impl Cache {
     /// The prefix for `key`, whose block has been read. If it is not known, `walk` finds it within
     /// the extent of that block.
     #[inline]
-    pub(in crate::flow) fn prefix(
+    pub(in crate::flow) fn way_to_event(
         &mut self,
         context: ContextId,
-        key: PrefixKey,
+        key: (NodeId, PrefixGoal),
         walk: impl FnOnce(&Self, &Extent) -> Option<Reached>,
     ) -> Option<Prefix> {
-        if let Some(&known) = self.prefixes.get(&key) {
+        if let Some(&known) = self.ways_to_events.get(&key) {
             return known;
         }
         let whole = self.graph.extent(context, key.0).0;
@@ -63,7 +68,7 @@ impl Cache {
             let resume = resume.map(|ip| ip.wrapping_sub(whole.ip).cast_signed());
             Prefix { node, count, calls, resume, transition: transition.unwrap_or_default() }
         });
-        self.prefixes.insert(key, prefix);
+        self.ways_to_events.insert(key, prefix);
         prefix
     }
 }

@@ -73,6 +73,8 @@ pub(super) struct Batch {
     /// How many TIPs and events there are.
     pub(super) tips: u32,
     pub(super) end: Boundary,
+    /// More packets were split than it has.
+    pub(super) is_cut_short: bool,
 }
 
 /// The TNT bits from one TIP or event to the next. The fields are wide, so that the hot loop can
@@ -108,6 +110,7 @@ impl Default for Batch {
             events: Vec::new(),
             tips: 0,
             end: Boundary::default(),
+            is_cut_short: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::{
     event::{Event, Stamp},
     flow::{
         batch_event::{BatchEvent, Kind, Passage},
-        cache::{Cache, Key, Progress},
+        cache::{Cache, Key, PrefixGoal, Progress},
         return_stack::ReturnStack,
         walker,
     },
@@ -28,9 +28,8 @@ impl Track {
         let graph = cache.graph_mut();
         let block = graph.resolve(context, self.key.node());
         let ip = graph.ip(context, block);
-        let (kind, place) = kind_and_place(event);
-        let key = (block, kind, place.map_or(0, |place| place.wrapping_sub(ip)));
-        let Some(prefix) = cache.prefix(context, key, |cache, whole| {
+        let key = (block, goal_of(event, ip));
+        let Some(prefix) = cache.way_to_event(context, key, |cache, whole| {
             let event = Event::new(event.kind(), event.ip(), Stamp::default(), 0);
             walker::reach(cache.graph().code(context), cache.options(), whole, &event)
         }) else {
@@ -41,7 +40,7 @@ impl Track {
         let resume = prefix.resume.map_or(0, |distance| ip.wrapping_add_signed(distance));
         let next = graph.target_at(context, event.target().unwrap_or(resume));
         // Where an enable leads to no code, a caller who sees it may yet turn to another image.
-        if event.can_change_thread() && !graph.has_code(context, next.node()) {
+        if event.enters_kernel() && !graph.has_code(context, next.node()) {
             return false;
         }
         let resumed = event.target() == Some(resume);
@@ -70,13 +69,13 @@ impl Track {
     }
 }
 
-/// All that decides where `event` belongs: a number for its kind, and an address.
+/// All that decides where `event` belongs, if the block before it starts at `ip`.
 #[inline]
-fn kind_and_place(event: &BatchEvent) -> (u8, Option<u64>) {
-    let (kind, place) = match event.kind {
-        Kind::AsyncBranch | Kind::AsyncDisabled => (0, Some(event.data)),
-        Kind::Disabled => (2, event.ip()),
-        Kind::PtWrite { .. } => (4, event.ip()),
-    };
-    (kind + u8::from(place.is_some()), place)
+fn goal_of(event: &BatchEvent, ip: u64) -> PrefixGoal {
+    let distance = |address: u64| address.wrapping_sub(ip);
+    match event.kind {
+        Kind::AsyncBranch | Kind::AsyncDisabled => PrefixGoal::Interrupt(distance(event.data)),
+        Kind::Disabled => PrefixGoal::Disable(event.ip().map(distance)),
+        Kind::PtWrite { .. } => PrefixGoal::PtWrite(event.ip().map(distance)),
+    }
 }

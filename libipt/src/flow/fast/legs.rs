@@ -77,6 +77,7 @@ pub(super) fn make_legs(batch: &mut Batch, input: &[u8], start: &BranchPosition,
             }
         }
     }
+    batch.is_cut_short = usize::from(end.0) != batch.packets.end.size;
     batch.end = Boundary { offset: end.0, last_ip: reader.last_ip };
     // What an event means can depend on the one after it, so a batch ends with a branch.
     let is_last = |event: &mut BatchEvent, tips| {

@@ -1,4 +1,5 @@
-//! The fast loop, for the packets that make up nearly all of a trace: TNT, TIP, PAD, MTC and CYC.
+//! The fast loop, for the packets that make up nearly all of a trace: TNT, TIP, PAD, MTC and CYC,
+//! and those of kernel entries and PTWRITEs.
 //!
 //! It takes a few kilobytes at a time, in passes that have no unpredictable branch:
 //!
@@ -29,7 +30,7 @@ pub(super) use track::Track;
 use super::{
     Run, Stream,
     cache::Cache,
-    marks::{Elapsed, Marks},
+    marks::{Marks, Passed},
     run::{RunOutcome, RunStart},
 };
 use split::{TimingPackets, Wanted};
@@ -58,12 +59,14 @@ pub(super) fn run(
     track: &mut Box<Track>,
     marks: &mut Marks,
 ) -> Option<Run> {
+    let first_limit = limit;
     let mut timing = loop {
         fill_batch(stream, start, limit, cache, track);
+        track.batch.is_cut_short |= limit != first_limit;
         match stream.read_clocks(track.timed_before(track.batch.end.offset), cache.options(), marks)
         {
-            Elapsed::Until(timing) => break timing,
-            Elapsed::OutOfBoundsAt(offset) => limit = offset,
+            Passed::Until(timing) => break timing,
+            Passed::OutOfBoundsAt(offset) => limit = offset,
         }
     };
     track.begin(cache, stream.code(), start.ip);
@@ -126,7 +129,7 @@ fn fill_batch(
     };
     let wanted = Wanted {
         timing,
-        events: options.marks && !options.stops_at_time() && stream.expects_to_pass_visits(),
+        events: options.marks && !options.stops_at_time() && stream.expects_to_pass_events(),
         disables: !stream.has_skl014(),
         deferred_tips: track.expects_deferred_tips,
         portable: options.portable,

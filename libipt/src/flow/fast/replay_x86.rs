@@ -1,7 +1,7 @@
 //! The hot loop in assembly, for processors with BMI2 and MOVBE.
 //!
-//! It does what [`Track::step`] does, in 44 instructions where the compiler needs 64. With enough
-//! tracks in turn, that number is all that limits the loop. The property tests run both.
+//! It does what [`Track::step`] does, in 47 instructions where the compiler needs 64. While the
+//! table fits the processor's caches, that number is what limits the loop. The property tests run both.
 
 use super::{
     batch::{Batch, LIST_SIZE, Leg, Packets},

@@ -5,6 +5,7 @@ use crate::{
     code::Code,
     flow::{
         Detail, Transition,
+        batch_event::Boundary,
         cache::{
             Builder, Cache, ContextId, Graph, Key, Learnt, MAX_CALLS, MAX_DEPTH, NodeId, Progress,
             Target,
@@ -305,13 +306,15 @@ impl Track {
             return RunOutcome::NoProgress;
         };
         if self.is_at_end() {
-            self.grow_batches();
+            match self.batch.is_cut_short {
+                true => self.shrink_batches(self.batch.end),
+                false => self.grow_batches(),
+            }
             return RunOutcome::Complete(RunEnd { followed, at: self.batch.end });
         }
         if self.is_at_event() && (bits, tips) != (0, 0) {
-            // The next event that is left to the walker is likely to be as far off.
             let at = self.batch.events[self.events_passed].before();
-            self.batch_size = (2 * usize::from(at.offset)).clamp(batch::MIN_SIZE, batch::MAX_SIZE);
+            self.shrink_batches(at);
             return RunOutcome::Complete(RunEnd { followed, at });
         }
         self.batch_size = batch::MIN_SIZE;
@@ -332,6 +335,12 @@ impl Track {
             last_block: graph.extent(self.context, last).0,
             ip: graph.ip(self.context, self.key.node()),
         })
+    }
+
+    /// A run had to end at `end`. What ends the next is likely to be about as far off.
+    fn shrink_batches(&mut self, end: Boundary) {
+        let size = (2 * usize::from(end.offset)).max(self.batch_size / 2);
+        self.batch_size = size.clamp(batch::MIN_SIZE, batch::MAX_SIZE);
     }
 
     fn grow_batches(&mut self) {
