@@ -117,7 +117,14 @@ impl Decoder {
     /// [`Detail::Counts`] all have the place zero.
     #[inline]
     pub fn marks(&self) -> impl Iterator<Item = Mark> + use<'_> {
-        self.marks.iter(self.transitions(), self.cache.paths())
+        self.marks.iter::<true>(self.transitions(), self.cache.paths())
+    }
+
+    /// The same at less cost, where each mark of the clocks has the place of the event before it.
+    #[doc(hidden)] // shared with ptstat, and not a stable API
+    #[inline]
+    pub fn unplaced_marks(&self) -> impl Iterator<Item = Mark> + use<'_> {
+        self.marks.iter::<false>(self.transitions(), self.cache.paths())
     }
 
     /// The events among the [marks](Self::marks), at less cost.

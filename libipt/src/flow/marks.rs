@@ -270,19 +270,23 @@ impl Marks {
     #[inline]
     pub(super) fn reported(&self, transitions: &[Transition], paths: &Paths) -> Option<u64> {
         let time_of = |mark: Mark| if let MarkKind::Time(it) = mark.kind { Some(it) } else { None };
-        let slowly =
-            || self.readings.first().and(self.iter(transitions, paths).filter_map(time_of).last());
+        let slowly = || {
+            self.readings
+                .first()
+                .and(self.iter::<true>(transitions, paths).filter_map(time_of).last())
+        };
         self.time_of_last_branch().or_else(slowly).or(self.reported)
     }
 
-    /// `transitions` are those of the run.
+    /// `transitions` are those of the run. Unless they are `PLACED`, the marks of the clocks have the
+    /// place of the last event.
     #[inline]
-    pub(super) fn iter<'a>(
+    pub(super) fn iter<'a, const PLACED: bool>(
         &'a self,
         transitions: &'a [Transition],
         paths: &'a Paths,
-    ) -> impl Iterator<Item = Mark> + use<'a> {
-        let mut iter = Iter {
+    ) -> impl Iterator<Item = Mark> + use<'a, PLACED> {
+        let mut iter = Iter::<PLACED> {
             marks: self,
             transitions,
             paths,
@@ -299,7 +303,7 @@ impl Marks {
     }
 }
 
-struct Iter<'a> {
+struct Iter<'a, const PLACED: bool> {
     marks: &'a Marks,
     transitions: &'a [Transition],
     paths: &'a Paths,
@@ -314,7 +318,7 @@ struct Iter<'a> {
     cycles: Option<u64>,
 }
 
-impl Iter<'_> {
+impl<const PLACED: bool> Iter<'_, PLACED> {
     /// Turns to the readings from the index `first` on that have a block after them, and no event
     /// before that.
     #[inline]
@@ -333,7 +337,7 @@ impl Iter<'_> {
 
     /// Moves on to the transition with the block that follows so many `branches`, and returns the
     /// index of the block.
-    #[inline]
+    #[inline(always)]
     fn find(&mut self, branches: u16) -> usize {
         loop {
             let transition = self.transitions[self.transition];
@@ -368,7 +372,7 @@ impl Iter<'_> {
     }
 }
 
-impl Iterator for Iter<'_> {
+impl<const PLACED: bool> Iterator for Iter<'_, PLACED> {
     type Item = Mark;
 
     #[inline(always)]
@@ -386,7 +390,7 @@ impl Iterator for Iter<'_> {
             };
             self.reported = time.or(self.reported);
             self.cycles = cycles;
-            let block = self.find(reading.branches);
+            let block = if PLACED { self.find(reading.branches) } else { 0 };
             return Some(Mark { transition: self.transition, block, kind, cycles });
         }
         self.next_event()

@@ -226,7 +226,9 @@ impl Driver {
     fn run<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
         let mut shown = Position::default();
-        if self.scale.is_some() || consumer.analysis.wants_events() {
+        if self.scale.is_some() && !consumer.analysis.needs_order() {
+            decoder.unplaced_marks().for_each(|mark| self.mark(mark, &mut shown, consumer));
+        } else if self.scale.is_some() || consumer.analysis.wants_events() {
             decoder.marks().for_each(|mark| self.mark(mark, &mut shown, consumer));
         }
         let end = Position { transition: decoder.transitions().len(), block: 0 };

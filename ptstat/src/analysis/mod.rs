@@ -100,7 +100,8 @@ pub(crate) trait Analysis {
         None
     }
 
-    /// If not, it may be shown a thread's code before earlier code of other threads.
+    /// If not, it may be shown a thread's code before earlier code of other threads, and charges
+    /// that are not in their places.
     fn needs_order(&self) -> bool {
         true
     }

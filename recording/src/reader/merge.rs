@@ -51,8 +51,8 @@ pub(super) struct Merge {
     last: LastItem,
     /// Runs may go through points at which their stream should give way. It then does after the run.
     lets_code_lead: bool,
-    /// The latest time of such a point in the last run.
-    overdue_since: Option<u64>,
+    /// The latest time of such a point in the last run, and its offset.
+    overdue_since: Option<(u64, u64)>,
 }
 
 /// What is known about the last item.
@@ -175,8 +175,8 @@ impl Merge {
             {
                 return Some(item);
             }
-            let item = if let Some(now) = self.overdue_since.take() {
-                self.give_way(now, None)
+            let item = if let Some((now, offset)) = self.overdue_since.take() {
+                self.give_way(now, offset, None)
             } else if self.is_running {
                 match self.decoder.next() {
                     Some(Ok(step @ Step::Run(_))) if self.options.marks => {
@@ -293,7 +293,7 @@ impl Merge {
         if !self.last.could_give_way {
             return Some(Item::Step(step));
         }
-        self.give_way(self.piece.follower.now(), Some(step))
+        self.give_way(self.piece.follower.now(), self.decoder.stream().offset(), Some(step))
     }
 
     /// Follows the time through the marks of a run.
@@ -310,17 +310,17 @@ impl Merge {
             };
             event.time().inspect(|&now| piece.follower.pass_mark(now));
             if is_visit && self.lets_code_lead {
-                self.overdue_since = self.overdue_since.max(Some(piece.follower.now()));
+                self.overdue_since =
+                    self.overdue_since.max(Some((piece.follower.now(), event.offset())));
             }
         }
         self.decoder.marked_time().inspect(|&now| piece.follower.pass_mark(now));
     }
 
-    /// Turns to another stream if one waits at an earlier time than `now`. Returns the item that
+    /// Turns to another stream if one waits at an earlier time than `now`, that at `offset`. Returns the item that
     /// comes next: without such a stream, the `step` that has been taken and not yet yielded.
     #[inline]
-    fn give_way(&mut self, now: u64, step: Option<Step>) -> Option<Item> {
-        let offset = self.decoder.stream().offset();
+    fn give_way(&mut self, now: u64, offset: u64, step: Option<Step>) -> Option<Item> {
         let Some(rank) = self.queue.rank_behind_first(&mut self.piece, offset, now) else {
             return step.map(Item::Step);
         };

@@ -113,7 +113,7 @@ impl Ahead {
         // With events, trying costs the caller nothing while workers do it.
         let is_futile = self.streams[0].has_seen_many_images(stream)
             || self.pool.most_workers() == 0 && self.streams[0].is_mostly_events();
-        if is_futile {
+        if self.streams[0].has_turned_to_steps(stream) && cache.options().marks || is_futile {
             self.streams[0].cancel();
         }
         let (job, mut room) = self.streams[0].enter(chunk, reach);

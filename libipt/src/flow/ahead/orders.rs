@@ -30,6 +30,8 @@ pub(super) struct Orders {
     runs: usize,
     /// The stream's [new images](Stream::new_images) when it entered that chunk.
     new_images: usize,
+    /// Whether it then expected runs to go through events.
+    passed_events: bool,
     /// In order of their chunks.
     jobs: VecDeque<Arc<Job>>,
     /// The chunks before this have been ordered or passed over.
@@ -48,6 +50,7 @@ impl Orders {
             prefetched: None,
             runs: 0,
             new_images: 0,
+            passed_events: false,
             jobs: VecDeque::new(),
             next_to_order: 0,
             back_off: 0,
@@ -90,6 +93,13 @@ impl Orders {
     pub(super) fn has_seen_many_images(&mut self, stream: &Stream) -> bool {
         stream.new_images() - std::mem::replace(&mut self.new_images, stream.new_images())
             > MAX_NEW_IMAGES
+    }
+
+    /// Whether the stream has come to end its runs at events since the last call. The runs that were
+    /// ordered before go through them, and so cannot be taken.
+    pub(super) fn has_turned_to_steps(&mut self, stream: &Stream) -> bool {
+        let passes_events = stream.expects_to_pass_events();
+        std::mem::replace(&mut self.passed_events, passes_events) && !passes_events
     }
 
     /// Withdraws all jobs.

@@ -88,15 +88,26 @@ impl Backlog {
 
     /// Adds the visits to `tree`, and brings `path`, the node of each frame, up to date.
     pub(super) fn flush(&mut self, tree: &mut Tree, path: &mut Vec<NodeId>, budget: &mut Budget) {
-        for (index, visit) in self.visits[..=self.last.into()].iter().enumerate() {
+        let visits = &self.visits[..=self.last.into()];
+        let earlier = |tree: &Tree, under: u32| {
+            tree.with_hash(path.iter().rev().nth(under as usize).copied())
+        };
+        // The loop after this has a branch for each node that is not in its first slot.
+        for (index, visit) in visits.iter().enumerate() {
+            self.nodes[index].1 = match visit.origin {
+                Origin::Entered(callee, caller) => {
+                    tree.preload(self.nodes[usize::from(caller)].1, callee.function)
+                }
+                Origin::Earlier(under) => earlier(tree, under).1,
+            };
+        }
+        for (index, visit) in visits.iter().enumerate() {
             let (found, is_call) = match visit.origin {
                 Origin::Entered(Callee { function, is_call }, caller) => {
                     let caller = self.nodes[usize::from(caller)];
                     (tree.callee(caller, function, budget), is_call)
                 }
-                Origin::Earlier(under) => {
-                    (tree.with_hash(path.iter().rev().nth(under as usize).copied()), false)
-                }
+                Origin::Earlier(under) => (earlier(tree, under), false),
             };
             self.nodes[index] = found;
             let node = tree.node(found.0);

@@ -151,6 +151,15 @@ impl Tree {
         (id, self.nodes[id.index()].hash)
     }
 
+    /// The hash that [`callee`](Self::callee) will most likely give. Its loads begin now.
+    #[inline]
+    pub(super) fn preload(&self, caller: PathHash, function: FunctionId) -> PathHash {
+        let hash = caller.then(function);
+        let node = self.nodes.get(self.children[self.first_slot(hash)].index());
+        std::hint::black_box(node.map_or(0, |node| node.calls ^ u64::from(node.level)));
+        hash
+    }
+
     /// The node for a call of `function` from `caller`.
     #[inline]
     pub(super) fn callee(
