@@ -14,7 +14,7 @@ pub(super) struct Alarm {
     last_reported: Option<u64>,
     /// See [`Decoder::limit_marks`](super::Decoder::limit_marks).
     marks_within: Range<u64>,
-    /// Rises with each event outside those times, and falls with the others.
+    /// Rises with each event that a run cannot go through, and falls with the others.
     misses: u8,
 }
 
@@ -82,10 +82,15 @@ impl Alarm {
     /// Notes an event at `time` that was a step, and is of a kind that could have been a mark.
     #[inline]
     pub(super) fn count_step(&mut self, time: u64) {
-        self.misses = match self.marks_within.contains(&time) && !self.is_due(time) {
-            true => self.misses.saturating_sub(1),
-            false => (self.misses + COST_OF_MISS).min(2 * TOO_MANY_MISSES),
-        };
+        match self.marks_within.contains(&time) && !self.is_due(time) {
+            true => self.count_marked(1),
+            false => self.count_miss(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn count_miss(&mut self) {
+        self.misses = (self.misses + COST_OF_MISS).min(2 * TOO_MANY_MISSES);
     }
 
     /// Notes so many events inside a run.

@@ -280,6 +280,15 @@ impl Stream {
         self.alarm.expects_to_pass_events()
     }
 
+    /// Notes that a run has gone through so many `events`, and whether its batch `was_cut_short`.
+    #[inline]
+    pub(super) fn count_run(&mut self, events: usize, was_cut_short: bool) {
+        self.alarm.count_marked(events);
+        if was_cut_short {
+            self.alarm.count_miss();
+        }
+    }
+
     #[inline]
     pub(super) fn has_skl014(&self) -> bool {
         walker::has_skl014(self.cursor.config())
@@ -324,7 +333,6 @@ impl Stream {
     ) {
         marks.complete(start.position.offset, branches, events, self.alarm.last_reported());
         self.alarm.set_reported(marks.reported(transitions, cache.paths()));
-        self.alarm.count_marked(events.len());
         self.event_ticks = marks.event_ticks().unwrap_or(self.event_ticks);
     }
 

@@ -182,6 +182,7 @@ impl Prefetched {
         }
         *stream.return_stack() = stack;
         self.taken_bytes += usize::from(run.end.at.offset);
+        stream.count_run(events.len(), false);
         let branches = run.end.followed.branches;
         stream.finish_marks(marks, (start, branches), events, track.transitions(), cache);
         stream.finish_run(&RunOutcome::Complete(run.end), timing)

@@ -109,6 +109,7 @@ pub(super) fn begin_run(
 
 /// Ends a run whose track has stopped for good. The stream is still to be moved over it.
 pub(super) fn end_run(stream: &mut Stream, cache: &mut Cache, track: &mut Track) -> RunOutcome {
+    stream.count_run(track.events_passed, track.batch.is_cut_short);
     track.finish(cache, stream.return_stack())
 }
 
