@@ -106,7 +106,7 @@ fn split_chunks<const COLLECT: bool, const DEFERRED: bool>(
         if done < most {
             break;
         }
-        most = GROUP;
+        most = GROUP.min(2 * most);
     }
 
     if at != first {

@@ -306,9 +306,10 @@ impl Track {
             return RunOutcome::NoProgress;
         };
         if self.is_at_end() {
-            match self.batch.is_cut_short {
-                true => self.shrink_batches(self.batch.end),
-                false => self.grow_batches(),
+            if self.batch.is_cut_short {
+                self.shrink_batches(self.batch.end);
+            } else if 2 * usize::from(self.batch.end.offset) > self.batch_size {
+                self.grow_batches();
             }
             return RunOutcome::Complete(RunEnd { followed, at: self.batch.end });
         }
