@@ -106,7 +106,7 @@ impl Machine {
         }
         assert_eq!(task, self.task, "the tracer changed threads within a slice");
         match event {
-            Event::Ran { instruction, next } => {
+            Event::Ran { instruction, next, .. } => {
                 self.now += 1;
                 let time = self.now;
                 self.buffer().encoder.execute(instruction, next, time);

@@ -20,6 +20,7 @@ mod instruction;
 mod machine;
 mod procfs;
 mod ptrace;
+mod start;
 mod tracer;
 
 use std::{
@@ -31,6 +32,8 @@ use std::{
 use libipt::Bytes;
 
 use crate::perf::{Buffers, PerfData, Switches, Task};
+use start::Start;
+use tracer::Event;
 
 /// How to record.
 #[derive(Clone, Debug)]
@@ -111,11 +114,40 @@ pub struct Recorded {
 
 /// Runs `command` and all its descendants to their end, one instruction at a time.
 pub fn record(command: Command, options: &Options) -> anyhow::Result<Recorded> {
+    record_from(Start::AtOnce, command, options, |_| {})
+}
+
+/// Like [`record`], for a run that a debugger is to repeat. Addresses are not randomised, and the
+/// recording starts at the program's entry point, when its libraries are loaded.
+///
+/// Also returns the stack pointer before each instruction of [`Recorded::ran`].
+pub fn record_for_debugger(
+    command: Command,
+    options: &Options,
+) -> anyhow::Result<(Recorded, Vec<u64>)> {
+    let mut stack_pointers = Vec::new();
+    let recorded = record_from(Start::ForDebugger, command, options, |event| {
+        if let Event::Ran { stack_pointer, .. } = event {
+            stack_pointers.push(*stack_pointer);
+        }
+    })?;
+    Ok((recorded, stack_pointers))
+}
+
+fn record_from(
+    start: Start,
+    command: Command,
+    options: &Options,
+    mut watch: impl FnMut(&Event) + Send,
+) -> anyhow::Result<Recorded> {
     let mut machine = machine::Machine::new(&command, options)?;
     // A thread of its own waits for no other children, and takes the program with it if it fails.
     let status = std::thread::scope(|scope| {
-        let report = |task, event| machine.handle(task, event);
-        let tracer = scope.spawn(|| tracer::trace(command, options.slice, report));
+        let report = |task, event| {
+            watch(&event);
+            machine.handle(task, event)
+        };
+        let tracer = scope.spawn(|| tracer::trace(start, command, options.slice, report));
         tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
     Ok(machine.finish(status))

@@ -34,6 +34,14 @@ pub(super) fn memory(tid: u32) -> io::Result<File> {
     File::open(format!("/proc/{tid}/mem"))
 }
 
+/// Where the program itself starts, after any dynamic linker.
+pub(super) fn entry_point(tid: u32) -> io::Result<u64> {
+    let vector = fs::read(format!("/proc/{tid}/auxv"))?;
+    let (words, _) = vector.as_chunks();
+    let entry = words.chunks_exact(2).find(|pair| u64::from_ne_bytes(pair[0]) == libc::AT_ENTRY);
+    Ok(u64::from_ne_bytes(entry.ok_or(io::ErrorKind::InvalidData)?[1]))
+}
+
 /// The executable mappings, named as perf names them.
 pub(super) fn code(tid: u32) -> io::Result<Vec<Mapping>> {
     Ok(read(tid, "maps")?.lines().filter_map(parse_mapping).collect())

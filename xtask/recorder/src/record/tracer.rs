@@ -18,6 +18,7 @@ use libc::c_int;
 use super::{
     instruction::{self, Instruction, Kind},
     procfs, ptrace,
+    start::Start,
 };
 use crate::perf::{Mapping, Task};
 
@@ -27,6 +28,8 @@ pub(super) enum Event {
     Ran {
         instruction: Instruction,
         next: u64,
+        /// Before the instruction.
+        stack_pointer: u64,
     },
     /// The kernel serves a system call or a signal.
     InKernel,
@@ -62,11 +65,20 @@ struct Thread {
     signal: c_int,
     /// Where it goes on, unless a signal handler comes first.
     ip: u64,
+    stack_pointer: u64,
 }
 
 impl Thread {
     fn new(task: Task) -> Self {
-        Self { task, running: true, in_system_call: true, is_new: true, signal: 0, ip: 0 }
+        Self {
+            task,
+            running: true,
+            in_system_call: true,
+            is_new: true,
+            signal: 0,
+            ip: 0,
+            stack_pointer: 0,
+        }
     }
 }
 
@@ -98,21 +110,22 @@ struct Tracer<F> {
 
 /// Runs `command` to its end and that of all its descendants, `slice` instructions a turn.
 pub(super) fn trace(
+    start: Start,
     command: Command,
     slice: NonZeroU32,
     report: impl FnMut(Task, Event) -> Result<()>,
 ) -> Result<ExitStatus> {
     ptrace::stay_on_this_cpu();
     let program = command.get_program().to_string_lossy().into_owned();
-    let root = ptrace::spawn(command).with_context(|| format!("cannot run and trace {program}"))?;
-    ptrace::wait(true)?;
+    let root = start.launch(command).with_context(|| format!("cannot run and trace {program}"))?;
     ptrace::follow_descendants(root)?;
 
     let (threads, processes, stops) = Default::default();
     let mut tracer = Tracer { report, threads, processes, stops, root, root_status: None };
     let mut thread = Thread::new(Task::process(root));
     (thread.running, thread.in_system_call, thread.is_new) = (false, false, false);
-    thread.ip = ptrace::registers(root)?.rip;
+    let registers = ptrace::registers(root)?;
+    (thread.ip, thread.stack_pointer) = (registers.rip, registers.rsp);
     tracer.start_program(thread.task)?;
     tracer.threads.push_back(thread);
 
@@ -173,7 +186,8 @@ impl<F: FnMut(Task, Event) -> Result<()>> Tracer<F> {
         };
         if let Some(instruction) = entered_kernel {
             thread.in_system_call = true;
-            (self.report)(thread.task, Event::Ran { instruction, next: instruction.end })?;
+            let (next, stack_pointer) = (instruction.end, thread.stack_pointer);
+            (self.report)(thread.task, Event::Ran { instruction, next, stack_pointer })?;
         }
         match stop {
             Some(Stop::Forked(child)) => self.on_fork(thread.task, child)?,
@@ -206,6 +220,7 @@ impl<F: FnMut(Task, Event) -> Result<()>> Tracer<F> {
             code => code?,
         };
         thread.ip = resume_address(&registers);
+        let stack_pointer = std::mem::replace(&mut thread.stack_pointer, registers.rsp);
         let was_in_system_call = std::mem::take(&mut thread.in_system_call);
 
         let is_trap = signal == libc::SIGTRAP;
@@ -231,7 +246,7 @@ impl<F: FnMut(Task, Event) -> Result<()>> Tracer<F> {
         if instruction.kind == Kind::String && thread.ip == instruction.ip {
             return Ok(Outcome::Stopped);
         }
-        (self.report)(task, Event::Ran { instruction, next: thread.ip })?;
+        (self.report)(task, Event::Ran { instruction, next: thread.ip, stack_pointer })?;
         if instruction.kind == Kind::EntersKernel {
             (self.report)(task, Event::InKernel)?;
             self.after_system_call(task, registers.orig_rax)?;
