@@ -1,4 +1,32 @@
-//! Exact counters and instruction mixes from an Intel PT trace, and the `ptstat` tool.
+//! Profiles, calls, samples and exact counters from an Intel PT trace, and the `ptstat` tool.
+//!
+//! An [`Analyzer`] follows the call stacks of a recording:
+//!
+//! ```
+//! use libipt_recording::{Input, perf::{CodeSearch, PerfData}};
+//! use ptstat::Analyzer;
+//!
+//! let mut search = CodeSearch::default();
+//! search.sysroot = Some("samples".into()); // not needed on the machine that recorded
+//! let input = Input::perf(&PerfData::open("samples/matmul.perf.data")?, search.clone());
+//!
+//! let (profile, summary) = Analyzer::new(&input, &search).profile()?;
+//! let (hottest, figures) = profile.functions()[0];
+//! assert_eq!((hottest.name(), figures.calls), ("matmul", 1));
+//! assert!(summary.losses().is_empty() && summary.unsure_instructions() == 0);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | For | Use |
+//! |---|---|
+//! | Call trees, and the figures of each function | [`Analyzer::profile`] |
+//! | Calls and returns, one at a time | [`Analyzer::calls`] |
+//! | Samples by stack | [`Analyzer::samples`] |
+//! | Folded stacks, a flame graph, pprof | [`Profile::write_folded`] and its neighbours |
+//! | A timeline for Perfetto | [`Analyzer::write_perfetto`] |
+//! | Counters and instruction mixes | [`Tally`] |
+//!
+//! # Counting
 //!
 //! Give a [`Tally`] each step of a [`Decoder`](libipt::flow::Decoder), and ask it for the
 //! [`Totals`]. With [`Detail::Transitions`](libipt::flow::Detail::Transitions) that costs little
@@ -43,16 +71,25 @@
 //!
 //! The default feature `cli` builds the tool. A program that only uses the library can turn it off.
 
-// Only the tool reaches the parts of these two that are not public.
-#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+#![warn(clippy::print_stdout, clippy::print_stderr)]
+
 mod analysis;
+mod analyzer;
 #[cfg(feature = "cli")]
 mod cli;
-#[cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 mod export;
 
+pub use analysis::calls::{CallEvent, CallEventKind, Calls, FunctionIndex, ThreadIndex};
 pub use analysis::counter::{Counter, ParseError};
+pub use analysis::inclusive::{CallStack, Cost, Figures};
+pub use analysis::needs::Error;
+pub use analysis::profile::{Function, Profile, Thread, TimeUnit};
+pub use analysis::sampler::Probe;
+pub use analysis::samples::Samples;
+pub use analysis::summary::Summary;
 pub use analysis::tally::{Grouping, Tally, Totals};
+pub use analyzer::Analyzer;
+pub use export::Measure;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -3,23 +3,43 @@
 //! The [`driver`] shows each item of a reader to an [`Analysis`], which finds what it needs to know
 //! about a block in [`code`].
 
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool gives it"))]
 pub(crate) mod advice;
+#[cfg(feature = "cli")]
+pub(crate) mod breakdown;
+pub(crate) mod calls;
 pub(crate) mod clock;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`for_each_place`"))]
 pub(crate) mod code;
 pub(crate) mod counter;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`Findings::advice`"))]
 pub(crate) mod driver;
 pub(crate) mod executions;
 pub(crate) mod form;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`want` and `is_wanted`"))]
 pub(crate) mod functions;
 pub(crate) mod homes;
+#[cfg(feature = "cli")]
 pub(crate) mod hot_spots;
+#[cfg(feature = "cli")]
+pub(crate) mod hottest;
 pub(crate) mod inclusive;
 pub(crate) mod lists;
+#[cfg(feature = "cli")]
 pub(crate) mod located;
+pub(crate) mod needs;
+pub(crate) mod pass;
+#[cfg(feature = "cli")]
+pub(crate) mod places;
 pub(crate) mod profile;
 pub(crate) mod sampler;
+pub(crate) mod samples;
+pub(crate) mod sampling;
 pub(crate) mod stacks;
+pub(crate) mod summary;
 pub(crate) mod tally;
+#[cfg(feature = "cli")]
+pub(crate) mod total;
 
 use crate::analysis::{
     code::{Code, Op},

@@ -1,24 +1,40 @@
 //! What following the call stacks yields: call trees, and a timeline of calls.
-//!
-//! Names come from untrusted files and may hold any character.
 
 use std::io;
 
-/// A function, or code without a symbol.
+/// A function, or code without a symbol. It is a place in a file, so several may have one name.
+///
+/// Its texts come from untrusted files, and may hold any character.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Function {
-    /// The demangled name. Code without a symbol is named after its address.
+pub struct Function {
     pub(crate) name: String,
-    /// The path of the program or library that holds it; empty if there is none.
     pub(crate) file: String,
-    /// The address that it was linked for. Stubs, generated code and code of unknown bounds have
-    /// none.
     pub(crate) address: Option<u64>,
-    /// The name of its source file, if the symbol table tells, as it does for a static function.
     pub(crate) source: Option<String>,
 }
 
 impl Function {
+    /// The demangled name. Code without a symbol is named after its address.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The path of the program or library that holds it; empty if there is none.
+    pub fn file(&self) -> &str {
+        &self.file
+    }
+
+    /// The address that it was linked for. Stubs, generated code and code of unknown bounds have
+    /// none.
+    pub fn address(&self) -> Option<u64> {
+        self.address
+    }
+
+    /// The name of its source file, if the symbol table tells, as it does for a static function.
+    pub fn source(&self) -> Option<&str> {
+        self.source.as_deref()
+    }
+
     /// The last part of [`file`](Self::file).
     pub(crate) fn file_name(&self) -> &str {
         self.file.rsplit('/').next().unwrap_or_default()
@@ -35,24 +51,44 @@ impl Function {
 
 /// A thread, or all the code of a trace that does not tell threads apart.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Thread {
+pub struct Thread {
     pub(crate) pid: Option<u32>,
     pub(crate) tid: Option<u32>,
-    /// The command name; never empty.
+    /// Empty only in the default one.
     pub(crate) name: String,
+}
+
+impl Thread {
+    /// The id of its process, if the recording tells.
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// Its id, if the recording tells.
+    pub fn tid(&self) -> Option<u32> {
+        self.tid
+    }
+
+    /// Its last command name, which may hold any character, or else that of its stream.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 /// What times are counted in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum TimeUnit {
+#[non_exhaustive]
+pub enum TimeUnit {
+    /// Nanoseconds; in a perf.data, on perf's clock.
     Nanoseconds,
     /// Ticks of the time-stamp counter, whose frequency is not known.
     Ticks,
 }
 
-/// The call trees of a recording. Its order depends on nothing but the recording.
+/// The call trees of a recording, from [`Analyzer::profile`](crate::Analyzer::profile). Its
+/// content and order depend on nothing but the recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Profile {
+pub struct Profile {
     /// No two are equal, except in a tree of all threads: there, two without a symbol may have had
     /// the same address in different processes.
     pub(crate) functions: Vec<Function>,
@@ -69,6 +105,19 @@ pub(crate) struct CallTree {
     /// A parent comes before its children, which all have different functions. There may be
     /// several roots, and the tree may be thousands of nodes deep.
     pub(crate) nodes: Vec<Node>,
+}
+
+impl Profile {
+    pub(crate) fn is_by_thread(&self) -> bool {
+        self.trees.iter().any(|tree| tree.thread().is_some())
+    }
+}
+
+impl CallTree {
+    /// `None` in a tree of all threads.
+    pub(crate) fn thread(&self) -> Option<&Thread> {
+        (!self.thread.name.is_empty()).then_some(&self.thread)
+    }
 }
 
 /// One call stack: `function`, called from the stack `parent`.
@@ -106,8 +155,14 @@ pub(crate) trait Timeline {
     /// Announces the next function, before its first use.
     fn function(&mut self, function: &Function) -> io::Result<()>;
 
-    /// `thread` enters `function`.
-    fn enter(&mut self, thread: usize, function: usize, at: Moment) -> io::Result<()>;
+    /// `thread` enters `function`. Unless that `is_call`, the function was already running.
+    fn enter(
+        &mut self,
+        thread: usize,
+        function: usize,
+        is_call: bool,
+        at: Moment,
+    ) -> io::Result<()>;
 
     /// `thread` leaves the function that it entered last.
     fn leave(&mut self, thread: usize, at: Moment) -> io::Result<()>;

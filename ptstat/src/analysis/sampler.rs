@@ -24,6 +24,7 @@ impl Mode {
     const NAMES: [(Self, &str); 3] =
         [(Self::User, "user"), (Self::Kernel, "kernel"), (Self::All, "all")];
 
+    #[cfg(feature = "cli")]
     pub(crate) fn name(self) -> &'static str {
         Self::NAMES[self as usize].1
     }
@@ -33,9 +34,19 @@ impl Mode {
     }
 }
 
-/// Something to count, and how often to fire.
+/// Something to count, and how often to take a sample.
+///
+/// It also parses from `EVENT-MODE-PERIOD`, where the event is a [`Counter`], and the mode is
+/// `user`, `kernel` or `all`.
+///
+/// ```
+/// use ptstat::Probe;
+///
+/// assert!("PAPI_br_tkn-user-997".parse::<Probe>().is_ok());
+/// assert!("PAPI_br_tkn-user-0".parse::<Probe>().is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Probe {
+pub struct Probe {
     /// As it was typed.
     pub(crate) name: String,
     /// `None` counts nanoseconds.
@@ -68,8 +79,16 @@ impl FromStr for Probe {
 }
 
 impl Probe {
-    pub(crate) fn needs_clocks(&self) -> bool {
-        matches!(self.counter, None | Some(Counter::Cycles))
+    /// Fires on every `period`th event of `counter`, in user and kernel code alike.
+    pub fn counter(counter: Counter, period: NonZeroU64) -> Self {
+        let name = format!("{counter}-all-{period}");
+        Self { name, counter: Some(counter), mode: Mode::All, period: Some(period) }
+    }
+
+    /// Fires each time the traced code has run for so many `nanoseconds`.
+    pub fn timer(nanoseconds: NonZeroU64) -> Self {
+        let name = format!("every-{nanoseconds}ns");
+        Self { name, counter: None, mode: Mode::All, period: Some(nanoseconds) }
     }
 
     /// What `op` adds. `taken` is its outcome, if it has one.

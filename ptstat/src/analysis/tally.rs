@@ -8,7 +8,7 @@ use crate::analysis::{
 use libipt::flow::{Decoder, Step};
 use std::{cmp::Reverse, collections::BTreeMap};
 
-/// Adds up the steps of one decoder. See the [crate's example](crate).
+/// Adds up the steps of one decoder. See the [crate's example](crate#counting).
 #[derive(Debug, Default)]
 pub struct Tally {
     executions: Executions,
@@ -59,10 +59,12 @@ impl Tally {
         Totals { counts, forms }
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn forms(&self) -> &Forms {
         &self.forms
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn executions(&mut self) -> &mut Executions {
         &mut self.executions
     }

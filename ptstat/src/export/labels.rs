@@ -34,6 +34,7 @@ pub(crate) fn of_profile(profile: &Profile) -> Vec<String> {
 }
 
 /// The labels of those `functions` that need one in a table, which also shows their files.
+#[cfg(feature = "cli")]
 pub(crate) fn in_table<'a>(
     functions: impl IntoIterator<Item = &'a Function>,
 ) -> HashMap<&'a Function, String> {

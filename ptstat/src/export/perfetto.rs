@@ -46,6 +46,7 @@ impl<W: Write> Perfetto<W> {
     }
 
     /// What positions on the timeline stand for, once there are any.
+    #[cfg(feature = "cli")]
     pub(crate) fn axis(&self) -> Option<Measure> {
         self.axis
     }
@@ -118,7 +119,7 @@ impl<W: Write> Timeline for Perfetto<W> {
         self.write(Packet { names: Some(Names { name: Some(name) }), ..Packet::default() })
     }
 
-    fn enter(&mut self, thread: usize, function: usize, at: Moment) -> io::Result<()> {
+    fn enter(&mut self, thread: usize, function: usize, _: bool, at: Moment) -> io::Result<()> {
         let name_id = Some(function as u64 + 1);
         self.event(thread, at, Event { kind: SLICE_BEGIN, name_id, ..Event::default() })
     }

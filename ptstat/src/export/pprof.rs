@@ -60,7 +60,8 @@ fn samples<'a>(
     let thread = &tree.thread;
     let pid = thread.pid.map(|id| id.to_string());
     let tid = thread.tid.map(|id| id.to_string());
-    let labels = [("thread", Some(thread.name.clone())), ("pid", pid), ("tid", tid)];
+    let name = tree.thread().map(|thread| thread.name.clone());
+    let labels = [("thread", name), ("pid", pid), ("tid", tid)];
     let label = |(key, text): (_, Option<String>)| {
         Some(Label { key: strings.index(key), text: strings.index(&text?) })
     };

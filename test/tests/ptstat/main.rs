@@ -2,6 +2,7 @@
 
 mod callers;
 mod commands;
+mod library;
 mod missing_code;
 mod plain;
 mod processes;

@@ -18,6 +18,7 @@ mod plan;
 mod replay;
 mod role;
 mod rules;
+#[cfg(feature = "cli")]
 mod scope;
 mod stack;
 mod suspended;
@@ -28,8 +29,9 @@ mod trees;
 
 pub(crate) use fragment::Spent;
 pub(crate) use role::Role;
+#[cfg(feature = "cli")]
 pub(crate) use scope::{Scope, Work};
-pub(crate) use timeline::TimelineFeed;
+pub(crate) use timeline::{Closed, TimelineFeed};
 pub(crate) use trees::{BuiltTrees, Trees};
 
 use crate::analysis::{

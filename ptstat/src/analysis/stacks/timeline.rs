@@ -1,6 +1,6 @@
 //! Passing the changes of the stacks on to a [`Timeline`].
 
-use super::{Callee, Spent, Stacks, Watcher};
+use super::{Callee, Finished, Spent, Stacks, Watcher};
 use crate::analysis::{
     functions::{FunctionId, Functions},
     profile::{Moment, Thread, TimeUnit, Timeline},
@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use std::io;
 
 /// The watcher that feeds a timeline.
-pub(crate) struct TimelineFeed<'a> {
-    timeline: &'a mut dyn Timeline,
+pub(crate) struct TimelineFeed<T> {
+    timeline: T,
     thread_count: usize,
     function_numbers: FxHashMap<FunctionId, usize>,
     /// After an error the timeline is told no more.
@@ -24,14 +24,14 @@ pub(crate) struct TimelineThread {
     now: Moment,
 }
 
-impl<'a> TimelineFeed<'a> {
-    pub(crate) fn new(timeline: &'a mut dyn Timeline) -> Self {
+impl<T: Timeline> TimelineFeed<T> {
+    pub(crate) fn new(timeline: T) -> Self {
         Self { timeline, thread_count: 0, function_numbers: FxHashMap::default(), result: Ok(()) }
     }
 
-    fn tell(&mut self, tell: impl FnOnce(&mut dyn Timeline) -> io::Result<()>) {
+    fn tell(&mut self, tell: impl FnOnce(&mut T) -> io::Result<()>) {
         if self.result.is_ok() {
-            self.result = tell(self.timeline);
+            self.result = tell(&mut self.timeline);
         }
     }
 
@@ -44,7 +44,7 @@ impl<'a> TimelineFeed<'a> {
     }
 }
 
-impl Watcher for TimelineFeed<'_> {
+impl<T: Timeline> Watcher for TimelineFeed<T> {
     type PerThread = TimelineThread;
 
     fn new_thread(&mut self, thread: &Thread) -> TimelineThread {
@@ -58,7 +58,7 @@ impl Watcher for TimelineFeed<'_> {
         if number == next {
             self.tell(|timeline| timeline.function(functions.get(callee.function)));
         }
-        self.tell(|timeline| timeline.enter(state.number, number, state.now));
+        self.tell(|timeline| timeline.enter(state.number, number, callee.is_call, state.now));
     }
 
     fn leave(&mut self, state: &mut TimelineThread) {
@@ -98,9 +98,28 @@ impl Watcher for TimelineFeed<'_> {
     }
 }
 
-impl Stacks<TimelineFeed<'_>> {
-    /// Leaves every function, and returns the first error of the timeline.
-    pub(crate) fn close(self) -> io::Result<()> {
-        self.finish().watcher.result
+/// What is left of a [`TimelineFeed`] when every function has been left.
+pub(crate) struct Closed<T> {
+    pub(crate) timeline: T,
+    /// The first error of the timeline.
+    pub(crate) result: io::Result<()>,
+    /// The instructions whose callers are unsure.
+    pub(crate) unsure: u64,
+}
+
+impl<T: Timeline> Stacks<TimelineFeed<T>> {
+    #[inline]
+    pub(crate) fn timeline(&self) -> &T {
+        &self.threads.watcher.timeline
+    }
+
+    #[inline]
+    pub(crate) fn timeline_mut(&mut self) -> &mut T {
+        &mut self.threads.watcher.timeline
+    }
+
+    pub(crate) fn close(self) -> Closed<T> {
+        let Finished { watcher: TimelineFeed { timeline, result, .. }, unsure, .. } = self.finish();
+        Closed { timeline, result, unsure }
     }
 }

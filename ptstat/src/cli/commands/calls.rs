@@ -2,7 +2,7 @@
 
 use crate::{
     analysis::{
-        inclusive::{Cost, depth_first, inclusive_costs},
+        inclusive::{Cost, Figures},
         profile::{CallTree, Profile},
     },
     cli::{
@@ -62,15 +62,14 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
 }
 
 /// In text, a row that names the thread comes first; in JSON, every row names it.
-fn tree_rows(
-    profile: &Profile,
+fn tree_rows<'a>(
+    profile: &'a Profile,
     labels: &[String],
-    tree: &CallTree,
+    tree: &'a CallTree,
     flags: &Flags,
 ) -> impl Iterator<Item = Vec<Cell>> {
     let unit = profile.time_unit;
     let is_json = flags.format.json;
-    let costs = inclusive_costs(tree);
     let levels = flags.depth.map_or(usize::MAX, usize::from);
     let has_heading = !is_json && (tree.thread.tid.is_some() || profile.trees.len() > 1);
     let heading = has_heading.then(|| {
@@ -83,19 +82,15 @@ fn tree_rows(
         row.extend(["".into(), format!("[{}{ids}]", tree.thread.name).into()]);
         row
     });
-    let nodes = depth_first(tree).filter(move |&(_, depth)| depth < levels);
-    heading.into_iter().chain(nodes.map(move |(index, depth)| {
-        let node = &tree.nodes[index];
-        let cost = costs[index];
-        let function = &profile.functions[node.function];
-        let mut row =
-            Vec::from([node.calls, cost.instructions, node.instructions].map(Cell::Count));
-        row.extend(
-            [cost, Cost::own(node)].into_iter().filter_map(|cost| Cell::of_time(cost.time, unit)),
-        );
+    let stacks = profile.stacks_of(tree).filter(move |stack| stack.depth() < levels);
+    heading.into_iter().chain(stacks.map(move |stack| {
+        let (function, depth) = (stack.function(), stack.depth());
+        let Figures { own, inclusive, calls } = stack.figures();
+        let mut row = Vec::from([calls, inclusive.instructions, own.instructions].map(Cell::Count));
+        row.extend([inclusive, own].into_iter().filter_map(|cost| Cell::of_time(cost.time, unit)));
         row.push(Cell::File(function.file.clone()));
         let indent = if is_json { 0 } else { depth };
-        let label = "  ".repeat(indent) + &labels[node.function];
+        let label = "  ".repeat(indent) + &labels[stack.node().function];
         row.push(Cell::Function(function.clone().into(), label));
         if is_json {
             row.push(Cell::Id(depth as u64));

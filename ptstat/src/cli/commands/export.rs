@@ -8,7 +8,7 @@ use crate::{
         job::Job,
         table::Cell,
     },
-    export::{Measure, MergedTree, Perfetto, flame_graph, folded, pprof},
+    export::{Measure, MergedTree, Perfetto, flame_graph},
 };
 use libipt_cli::{Failure, Output, Report, counted, flags::InputFlags};
 use std::{
@@ -138,12 +138,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.finish()
 }
 
-/// Refuses to measure time in a trace that has none.
 fn check_time(flags: &Flags, findings: &Findings) -> Result<(), Failure> {
-    match (flags.measure(), findings.time_unit) {
-        (Some(Measure::Time), None) => Err(Failure::Fatal(findings.advice.no_time.into())),
-        _ => Ok(()),
-    }
+    let checked = flags.measure().map_or(Ok(()), |measure| measure.check(findings.time_unit));
+    checked.map_err(|_| Failure::Fatal(findings.advice.no_time.into()))
 }
 
 fn build_trees(
@@ -186,12 +183,11 @@ fn export_profile(
     let (BuiltTrees { profile, mut notes, .. }, findings) =
         build_trees(flags, kind, output, report)?;
     let measure = flags.measure().unwrap_or(Measure::Instructions);
-    let merged = || MergedTree::new(&profile, measure, flags.by_thread);
     let out = destination.writer();
     let left_out = match kind {
-        Kind::Svg => flame_graph::write(&merged(), &flags.title, out),
-        Kind::Pprof => pprof::write(&profile, measure, out).map(|()| 0),
-        _ => folded::write(&merged(), out).map(|()| 0),
+        Kind::Svg => profile.write_flame_graph(measure, &flags.title, out),
+        Kind::Pprof => profile.write_pprof(measure, out).map(|()| 0),
+        _ => profile.write_folded(measure, out).map(|()| 0),
     };
     let left_out = destination.finish(left_out)?;
     if left_out != 0 {
@@ -215,9 +211,11 @@ fn export_timeline(
     report: &mut Report,
 ) -> Result<Vec<String>, Failure> {
     let needs_clocks = flags.measure() != Some(Measure::Instructions);
-    let mut timeline = Perfetto::new(destination.writer(), flags.measure());
-    let written = Job::open(&flags.input, needs_clocks, output, report)?.feed(&mut timeline)?;
-    let axis = timeline.axis();
+    let timeline = Perfetto::new(destination.writer(), flags.measure());
+    let job = Job::open(&flags.input, needs_clocks, output, report)?;
+    let (closed, findings) = job.feed(timeline)?;
+    let axis = closed.timeline.axis();
+    let written = closed.result.map(|()| findings);
     written.iter().try_for_each(|findings| check_time(flags, findings))?;
     let findings = destination.finish(written)?;
 

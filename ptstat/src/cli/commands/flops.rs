@@ -1,11 +1,10 @@
 //! `ptstat flops`.
 
-use super::count::Total;
 use crate::{
-    Counter,
     analysis::{
         profile::TimeUnit,
-        stacks::{Scope, Stacks, Work},
+        stacks::{Scope, Stacks},
+        total::Total,
     },
     cli::{
         answer::{Answer, Format},
@@ -59,16 +58,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     } else {
         let mut total = Total::default();
         let (_, findings) = job.run(&mut total)?;
-        let counts = total.tally.expanded().counts;
-        let work = Work {
-            instructions: counts.get(Counter::Instructions),
-            float_instructions: counts.get(Counter::FloatInstructions),
-            float_operations: counts.get(Counter::FloatOperations),
-            calls: 0,
-            process_time: total.time,
-            real_time: findings.time_span.map_or(0, |(first, last)| last - first),
-        };
-        (work, findings, total.tally.forms().caveat())
+        (total.work(&findings), findings, total.caveat())
     };
 
     let mflops = match findings.time_unit {

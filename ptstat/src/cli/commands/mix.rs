@@ -1,8 +1,9 @@
 //! `ptstat mix`.
 
-use super::{count::Total, distinct};
+use super::distinct;
 use crate::{
     Counter, Grouping,
+    analysis::total::Total,
     cli::{
         answer::{Answer, LimitedFormat},
         job::Job,
@@ -55,7 +56,7 @@ impl By {
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let mut total = Total::default();
     Job::open(&flags.input, false, output, report)?.run(&mut total)?;
-    let totals = total.tally.expanded();
+    let totals = total.totals();
     let instructions = totals.counts.get(Counter::Instructions);
     let limit = flags.format.limit();
 

@@ -3,10 +3,13 @@
 mod perf;
 mod raw;
 
-use crate::cli::{
-    answer::{Answer, Format},
-    job::{Job, scale_of},
-    table::{Cell, Table},
+use crate::{
+    analysis::pass::scale_of,
+    cli::{
+        answer::{Answer, Format},
+        job::Job,
+        table::{Cell, Table},
+    },
 };
 use libipt_cli::{Failure, Input, Output, Report, flags::InputFlags};
 use libipt_recording::{CodeFile, Losses};
@@ -29,7 +32,7 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let session = Job::open(&flags.input, false, output, report)?.session;
+    let session = Job::open(&flags.input, false, output, report)?.source.session;
     match session.input() {
         Input::Perf(input) => {
             report.set_losses(Losses::without_decoding(&input.data));
@@ -43,7 +46,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
                 raw::Survey::of(&input.trace, session.config().errata, report.losses_mut());
             session.input().finish(survey.has_psb())?;
             let mut answer = Answer::new(flags.format, output, report);
-            survey.describe(scale_of(&session), &mut answer);
+            survey.describe(scale_of(None, session.config()), &mut answer);
             let mut files: Vec<_> =
                 session.reader().space().mappings().map(|it| Arc::clone(it.start.file)).collect();
             files.sort_by(|a, b| a.name().cmp(b.name()));

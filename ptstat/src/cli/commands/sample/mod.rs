@@ -1,19 +1,23 @@
 //! `ptstat sample`.
 
-mod sampling;
+mod listing;
 
 use super::distinct;
 use crate::{
     Counter,
     analysis::{
         functions::Functions,
+        needs::Needs,
+        places::Places,
         profile::TimeUnit,
         sampler::{Mode, Probe, Sampler},
-        stacks::{BuiltTrees, Stacks, Trees},
+        samples::{SampledStacks, StackSink},
+        sampling::{Sampling, Sink},
+        stacks::BuiltTrees,
     },
     cli::{
-        answer::{Answer, LimitedFormat},
-        job::{Job, scale_of},
+        answer::{Answer, LimitedFormat, Rows},
+        job::{Job, refusal},
         table::{Cell, Table},
     },
     export::labels,
@@ -22,9 +26,9 @@ use libipt_cli::{
     Failure, Output, Report,
     flags::{InputFlags, nanoseconds},
 };
-use sampling::{Listing, Places, Sampling, Sink};
+use listing::Listing;
 use serde_json::{Map, Value, json};
-use std::{cmp::Reverse, collections::BTreeMap, num::NonZeroU64};
+use std::num::NonZeroU64;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -74,12 +78,7 @@ fn timer(text: &str) -> Result<Probe, String> {
         return Err("the time needs a unit: ns, us, ms or s".into());
     }
     let period = NonZeroU64::new(nanoseconds(text)?).ok_or("the shortest time is 1ns")?;
-    Ok(Probe {
-        name: format!("every-{text}"),
-        counter: None,
-        mode: Mode::All,
-        period: Some(period),
-    })
+    Ok(Probe { name: format!("every-{text}"), ..Probe::timer(period) })
 }
 
 impl Flags {
@@ -98,6 +97,15 @@ impl Flags {
     }
 }
 
+/// What has become of the samples.
+enum Taken {
+    Nothing,
+    /// They have been printed, perhaps with a caveat.
+    Listed(Rows, Option<String>),
+    Places(Places),
+    Stacks(BuiltTrees),
+}
+
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
     let probes = distinct(flags.events.iter().chain(&flags.every).cloned());
     let listed = flags.listed();
@@ -105,52 +113,46 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let meter =
         |&it| Probe { name: String::new(), counter: Some(it), mode: Mode::All, period: None };
     let all: Vec<Probe> = probes.iter().cloned().chain(listed.iter().map(meter)).collect();
-    let needs_cycles = all.iter().any(|probe| probe.counter == Some(Counter::Cycles));
-    let no_timer = |reason: &str| Failure::Fatal(format!("--every cannot sample: {reason}"));
+    let needs = Needs::of(&all);
 
-    let job = Job::open(&flags.input, all.iter().any(Probe::needs_clocks), output, report)?;
-    let advice = job.driver.findings.advice;
-    if needs_cycles {
-        job.expect_cycles()?;
-    }
-    let lacks_time = job.session.input().perf_data().is_some_and(|data| !data.settings().tsc);
-    if flags.every.is_some() && lacks_time {
-        return Err(no_timer(advice.no_time));
-    }
-    let lacks_frequency = flags.every.is_some() && scale_of(&job.session).unit() == TimeUnit::Ticks;
-    let sink = match flags.by {
-        // The trace is only read to learn what to ask the user for.
-        _ if lacks_frequency => Sink::Nothing,
-        _ if flags.is_listing() => {
-            Sink::List(Listing::new(flags.format.format, &listed, flags.every.is_some()))
-        }
-        By::Probe => Sink::Nothing,
-        By::Function | By::Address => Sink::Places(Places::new(flags.by == By::Address)),
-        // Stacks with equal counts are listed in the order of their threads.
-        By::Stack => Sink::Stacks(Box::new(Stacks::new(Trees::new(true)))),
+    let job = Job::open(&flags.input, needs.clocks(), output, report)?;
+    let advice = job.advice();
+    needs.check_settings(job.perf_data()).map_err(|error| refusal(error, advice))?;
+    let mut sampler = Sampler::new(all);
+    let mut run =
+        |job: Job<'_>, sink: &mut dyn Sink| job.run(&mut Sampling::new(&mut sampler, sink));
+    // Without a frequency, the trace is only read to learn what to ask the user for.
+    let lacks_frequency = needs.nanoseconds && job.time_unit() == TimeUnit::Ticks;
+    let ((code, findings), taken) = if flags.is_listing() && !lacks_frequency {
+        let mut listing =
+            Listing::new(flags.format.format, &listed, needs.nanoseconds, job.output());
+        let found = run(job, &mut listing)?;
+        let (rows, caveat) = listing.finish()?;
+        (found, Taken::Listed(rows, caveat))
+    } else if flags.by == By::Probe || lacks_frequency {
+        (run(job, &mut ())?, Taken::Nothing)
+    } else if flags.by == By::Stack {
+        let mut stacks = StackSink::new();
+        let (code, findings) = run(job, &mut stacks)?;
+        let built = stacks.into_trees(&code.functions, &findings);
+        ((code, findings), Taken::Stacks(built))
+    } else {
+        let mut places = Places::new(flags.by == By::Address);
+        (run(job, &mut places)?, Taken::Places(places))
     };
-    let mut sampling = Sampling::new(Sampler::new(all), sink, job.output());
-    let (code, findings) = job.run(&mut sampling)?;
-    let (sampler, sink) = sampling.finish()?;
-    if needs_cycles && !findings.has_cycles {
-        return Err(Failure::Fatal(advice.no_cycles.into()));
-    } else if flags.every.is_some() && findings.time_unit.is_none() {
-        return Err(no_timer(advice.no_time));
-    } else if lacks_frequency {
-        return Err(no_timer(advice.no_frequency));
-    }
+    needs.check_findings(&findings).map_err(|error| refusal(error, advice))?;
 
     let mut answer = Answer::new(flags.format.format, output, report);
     let each_probe = 0..probes.len();
     let limit = flags.format.limit();
-    let (key, tables): (_, Vec<Table>) = match sink {
-        Sink::Nothing => ("", Vec::new()),
-        Sink::List(listing) => {
-            answer.notes(listing.caveat());
-            answer = answer.after(listing.rows);
+    let (key, tables): (_, Vec<Table>) = match taken {
+        Taken::Nothing => ("", Vec::new()),
+        Taken::Listed(rows, caveat) => {
+            answer.notes(caveat);
+            answer = answer.after(rows);
             ("", Vec::new())
         }
-        Sink::Places(places) => {
+        Taken::Places(places) => {
             answer.notes(places.caveat());
             let table = |it| place_table(&places, it, sampler.fired(it), &code.functions, limit);
             (
@@ -158,8 +160,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
                 each_probe.map(table).collect(),
             )
         }
-        Sink::Stacks(stacks) => {
-            let built = stacks.into_trees(&code.functions, &findings);
+        Taken::Stacks(built) => {
             answer.json("unsure_instructions", || built.unsure.into());
             answer.notes(&built.notes);
             let table = |probe| stack_table(&built, probe, sampler.fired(probe), limit);
@@ -207,13 +208,10 @@ fn place_table(
     functions: &Functions,
     limit: usize,
 ) -> Table {
-    let samples = places.samples.iter().filter(|(key, _)| key.0 == probe);
-    let mut rows: Vec<_> =
-        samples.map(|(&(_, id, ip), &count)| (Reverse(count), ip, functions.get(id))).collect();
-    rows.sort();
+    let rows = places.of_probe(probe, functions);
     let columns = ["samples", "percent"].into_iter().chain(places.by_address.then_some("address"));
     let table = Table::new(columns.chain(Cell::FUNCTION_COLUMNS));
-    table.with_rows(rows, limit, |(Reverse(count), ip, function)| {
+    table.with_rows(rows, limit, |(count, ip, function)| {
         let address = places.by_address.then(|| ip.map(Cell::Address).into());
         let cells = [Cell::Count(count), Cell::Share(count, total)].into_iter().chain(address);
         cells.chain(Cell::of_function(function))
@@ -221,30 +219,12 @@ fn place_table(
 }
 
 fn stack_table(built: &BuiltTrees, probe: usize, total: u64, limit: usize) -> Table {
-    // The same stack on several threads is one row. Each is a function and the row of its caller.
-    let mut stacks = Vec::<(Option<usize>, usize, u64)>::new();
-    let mut numbers = BTreeMap::new();
-    for (tree, samples) in built.profile.trees.iter().zip(&built.samples) {
-        let mut stack_of = Vec::with_capacity(tree.nodes.len());
-        for node in &tree.nodes {
-            let caller = node.parent.map(|parent| stack_of[parent]);
-            stack_of.push(*numbers.entry((caller, node.function)).or_insert_with(|| {
-                stacks.push((caller, node.function, 0));
-                stacks.len() - 1
-            }));
-        }
-        for &((node, _), count) in samples.iter().filter(|((_, of), _)| *of == probe) {
-            let sum = &mut stacks[stack_of[node]].2;
-            *sum = sum.saturating_add(count);
-        }
-    }
-    let mut rows: Vec<_> = stacks.iter().filter(|stack| stack.2 != 0).collect();
-    rows.sort_by_key(|stack| Reverse(stack.2));
+    let stacks = SampledStacks::new(built, probe);
     let labels = labels::of_profile(&built.profile);
-    Table::new(["samples", "percent", "stack"]).with_rows(rows, limit, |stack| {
-        let frames = std::iter::successors(Some(stack), |stack| Some(&stacks[stack.0?]));
-        let mut names: Vec<_> = frames.map(|it| labels[it.1].clone()).collect();
+    Table::new(["samples", "percent", "stack"]).with_rows(stacks.ranking(), limit, |&stack| {
+        let mut names: Vec<_> = stacks.frames(stack).map(|it| labels[it].clone()).collect();
         names.reverse();
-        [Cell::Count(stack.2), Cell::Share(stack.2, total), Cell::Stack(names)]
+        let count = stacks.count(stack);
+        [Cell::Count(count), Cell::Share(count, total), Cell::Stack(names)]
     })
 }
