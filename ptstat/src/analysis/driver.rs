@@ -54,6 +54,8 @@ pub(crate) struct Driver {
     /// Whether the reader leaves parts out.
     is_selective: bool,
     thread_numbers: FxHashMap<ThreadKey, usize>,
+    /// For each thread, the [program](Reader::program) that it last ran.
+    programs: Vec<Option<usize>>,
     first_pid: Option<u32>,
     last_names: FxHashMap<(u32, u32), String>,
     /// The stream and thread of the last item.
@@ -94,6 +96,7 @@ impl Driver {
             scale,
             is_selective,
             thread_numbers: FxHashMap::default(),
+            programs: Vec::new(),
             first_pid: None,
             last_names: names.collect(),
             current: None,
@@ -418,10 +421,30 @@ impl Driver {
             Some(thread) => ThreadKey::Ids { pid: thread.pid, tid: thread.tid },
             None => ThreadKey::Stream(context.source),
         };
+        let changes = self.code.space_changes();
         self.code.set_space(space);
-        if self.current == Some((context.source, key)) {
-            return;
+        let is_same = self.current == Some((context.source, key));
+        if !is_same {
+            self.turn_to(key, context);
         }
+        if !is_same || changes != self.code.space_changes() {
+            self.follow_program(consumer);
+        }
+    }
+
+    fn follow_program<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
+        let (thread, program) = (self.stream.thread, consumer.reader.program());
+        self.programs.resize(self.findings.threads.len(), None);
+        let before = self.programs[thread];
+        self.programs[thread] = before.max(program);
+        if let Some(stacks) =
+            consumer.analysis.call_stacks().filter(|_| before.is_some() && before < program)
+        {
+            stacks.note_exec(thread);
+        }
+    }
+
+    fn turn_to(&mut self, key: ThreadKey, context: &Context) {
         if let ThreadKey::Ids { pid, .. } = key
             && *self.first_pid.get_or_insert(pid) != pid
         {

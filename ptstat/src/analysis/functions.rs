@@ -240,12 +240,10 @@ impl Functions {
         Piece { function: id, is_entry: routine.is_entry, has_symbol: true }
     }
 
-    /// Where an exception lands that passes through the call that returns to `return_address`, by
-    /// the exception table of the calling function.
-    pub(crate) fn landing_pad(&mut self, space: &CodeSpace, return_address: u64) -> Option<u64> {
-        // A call that never returns may be the last instruction of its function.
-        let call = return_address.checked_sub(1)?;
-        Some(call.wrapping_add(self.symbolizer.distance_to_landing_pad(space.locate(call)?)?))
+    /// Where an exception lands that passes through the instruction with the byte at `address`, by
+    /// the exception table of its function.
+    pub(crate) fn landing_pad(&mut self, space: &CodeSpace, address: u64) -> Option<u64> {
+        Some(address.wrapping_add(self.symbolizer.distance_to_landing_pad(space.locate(address)?)?))
     }
 
     /// The function that a call to `place` enters. One of unknown bounds is named after the

@@ -155,6 +155,9 @@ pub(crate) trait CallStacks {
     /// To be called before anything is shown.
     fn expect_forks(&mut self, forks: &[Fork]);
 
+    /// The process of `thread` has replaced its program.
+    fn note_exec(&mut self, thread: usize);
+
     /// Lends `show` an analysis that keeps the stack of `thread` up to date, and counts nothing.
     fn lead_in(&mut self, thread: usize, show: &mut dyn FnMut(&mut dyn Analysis));
 }

@@ -143,6 +143,13 @@ impl Reader {
         self.shows_lead_in && self.merge.last().may_lead_in && !self.merge.last().is_selected
     }
 
+    /// A number for the program of the last item's process, which rises with each exec.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    #[inline]
+    pub fn program(&self) -> Option<usize> {
+        Some(self.merge.input().perf_data()?.0.history.program(self.merge.view().generation?))
+    }
+
     /// The forks in a perf.data, in order of time.
     #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn forks(&self) -> &[Fork] {

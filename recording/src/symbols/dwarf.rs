@@ -1,6 +1,6 @@
 //! Source lines and inlined functions from DWARF.
 
-use super::{InlineFrame, SourceLine, debug_file, elf_file, name::Name};
+use super::{InlineFrame, SourceLine, debug_file, elf_file, name::Name, nesting::Nesting};
 use crate::{CodeFile, code_search::CodeSearch, fields::index, text::printable};
 use addr2line::gimli::{
     self, DwarfSections, EndianSlice, LittleEndian, Relocate, RelocateReader, SectionId,
@@ -22,9 +22,6 @@ const MAX_EXPANSION: u64 = 256;
 
 /// `perf inject --jit` puts code right behind the headers, and counts its lines from address 0.
 const LAST_START_OF_JIT_CODE: u64 = 0x80;
-
-/// Real code has a few dozen inlined calls within each other at most.
-const MAX_FRAMES: usize = 1 << 10;
 
 type Reader<'a> = RelocateReader<EndianSlice<'a, LittleEndian>, &'a Discarded>;
 type Context<'a> = addr2line::Context<Reader<'a>>;
@@ -57,9 +54,19 @@ struct Sections {
     in_tables: Discarded,
     in_units: Discarded,
     nowhere: Discarded,
+    nesting: Mutex<Option<Nesting>>,
 }
 
 impl Sections {
+    fn allows_frames(&self, address: u64) -> bool {
+        let dwarf = self.own.borrow_with_sup(self.shared.as_ref(), |(_, bytes)| {
+            EndianSlice::new(bytes, LittleEndian)
+        });
+        let mut nesting = self.nesting.lock().unwrap_or_else(PoisonError::into_inner);
+        let first_code = self.in_tables.below.load(Relaxed);
+        nesting.get_or_insert_with(|| Nesting::new(&dwarf, first_code)).allows(&dwarf, address)
+    }
+
     fn parse(&self) -> gimli::Result<Context<'_>> {
         let dwarf = self.own.borrow_with_sup(self.shared.as_ref(), |(id, bytes)| {
             let discarded = match id {
@@ -106,30 +113,36 @@ impl Dwarf {
             in_tables: discarded(first_code),
             in_units: discarded(0),
             nowhere: discarded(0),
+            nesting: Mutex::default(),
         };
         Some(Self(Mutex::new(Parsed::try_new(sections, |it| it.parse()).ok()?)))
     }
 
-    fn with_context<T>(&self, address: u64, find: impl FnOnce(&Context) -> Option<T>) -> Option<T> {
+    fn with_context<T>(
+        &self,
+        address: u64,
+        find: impl FnOnce(&Sections, &Context) -> Option<T>,
+    ) -> Option<T> {
         // addr2line computes the address after this one.
         address.checked_add(1)?;
         let parsed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        parsed.with_dependent(|_, context| find(context))
+        parsed.with_dependent(|sections, context| find(sections, context))
     }
 
     pub(super) fn line(&self, address: u64) -> Option<SourceLine> {
-        self.with_context(address, |context| source_line(context.find_location(address).ok()??))
+        self.with_context(address, |_, context| source_line(context.find_location(address).ok()??))
     }
 
     /// Innermost first. The last is the function that the others were inlined into.
     pub(super) fn frames(&self, address: u64) -> Vec<InlineFrame> {
-        let frames = self.with_context(address, |context| {
+        let frames = self.with_context(address, |sections, context| {
+            sections.allows_frames(address).then_some(())?;
             let mut found = context.find_frames(address).skip_all_loads().ok()?;
             let frames = std::iter::from_fn(|| found.next().ok()?).map(|frame| InlineFrame {
                 name: frame.function.map(|it| Name::copied(it.name.inner().slice())),
                 line: frame.location.and_then(source_line),
             });
-            Some(frames.take(MAX_FRAMES).collect())
+            Some(frames.collect())
         });
         frames.unwrap_or_default()
     }

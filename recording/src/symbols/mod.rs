@@ -29,6 +29,7 @@ mod jitdump;
 pub(crate) mod kallsyms;
 mod layout;
 mod name;
+mod nesting;
 mod pieces;
 mod plt;
 mod references;

@@ -27,7 +27,12 @@ fn files(enter: &str) -> [(&'static str, Vec<u8>); 2] {
         [call(MAIN, LEFT), call(MAIN + 5, RIGHT), vec![0x0f, 0x05]].concat(),
         caller(LEFT),
         caller(RIGHT),
-        vec![0x0f, 0x05, 0xc3],
+        // In a wrapper of clone, `test eax, eax; xor ebp, ebp` comes before the return.
+        if enter == "spawn" {
+            vec![0x0f, 0x05, 0x85, 0xc0, 0x31, 0xed, 0xc3]
+        } else {
+            vec![0x0f, 0x05, 0xc3]
+        },
     ] {
         code.extend(body);
         code.resize(code.len().next_multiple_of(0x20), 0xcc);
@@ -43,11 +48,7 @@ struct Machine(PerfData);
 impl Machine {
     fn new() -> Self {
         let mut data = PerfData::new(Setup { cpus: 4, mtc: false, ..Setup::default() });
-        let program = &files("")[0].1;
-        let offset = u64::from_le_bytes(program[64 + 8..][..8].try_into().unwrap());
-        let start = at(7, 0, 100);
-        data.exec(start, "it").mmap(start, &Mapping::new("/program", offset, 0x80, MAIN));
-        data.mmap(start, &Mapping::new("/kernel", 0, 3, KERNEL));
+        map_program(data.exec(at(7, 0, 100), "it"), at(7, 0, 100));
         Self(data)
     }
 
@@ -67,6 +68,13 @@ impl Machine {
             .trace(at(pid, cpu, last + 50), trace);
         self
     }
+}
+
+fn map_program(data: &mut PerfData, when: Origin) {
+    let program = &files("")[0].1;
+    let offset = u64::from_le_bytes(program[64 + 8..][..8].try_into().unwrap());
+    data.mmap(when, &Mapping::new("/program", offset, 0x80, MAIN));
+    data.mmap(when, &Mapping::new("/kernel", 0, 3, KERNEL));
 }
 
 fn at(pid: u32, cpu: u32, tsc: u64) -> Origin {
@@ -156,5 +164,15 @@ fn a_child_goes_on_under_the_frames_that_its_parent_had_at_the_fork() {
 
 #[test]
 fn a_child_with_a_stack_of_its_own_has_no_callers() {
-    assert!(!children("clone", 200, false).contains("main"));
+    assert!(!children("spawn", 200, false).contains("main"));
+}
+
+#[test]
+fn a_new_program_starts_without_callers_whatever_made_the_exec() {
+    let mut machine = Machine::new();
+    machine.0.exec(at(7, 0, 3000), "it");
+    map_program(&mut machine.0, at(7, 0, 3010));
+    machine.run(7, 0, &[WHOLE[0], (4000, &[enable(RIGHT)])]);
+    let stacks = Input::recording(&machine.0, &files("enter")).text("export");
+    assert_eq!(stacks, "main 1\nmain;left 1\nmain;left;enter 1\nright 1\nright;enter 1\n");
 }

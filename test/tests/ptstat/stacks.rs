@@ -401,3 +401,17 @@ fn names_stay_plain_text() {
     assert_eq!(input.json("top")["functions"][0]["function"], "a\"b\\<c>&;\\x1b[2J");
     assert!(!input.text("calls").contains('\x1b'));
 }
+
+#[test]
+fn a_jump_through_a_retpoline_stays_in_its_level_of_a_recursion() {
+    let functions = [
+        ("main", "call walk; hlt"),
+        ("walk", "jz dispatch; call walk; dispatch: jmp thunk; target: call leaf; end: hlt"),
+        ("thunk", "call set; pause; set: ret"),
+        ("leaf", "ret"),
+    ];
+    let packets = format!("tip.pge(3: %main); tnt(n.t); tip(3: %target); tnt(t); {STOP}");
+    let stacks = Input::assembled(&functions, &packets).stacks();
+    let leaves: Vec<_> = stacks.iter().map(|it| &it.0).filter(|it| it.ends_with("leaf")).collect();
+    assert_eq!(leaves, ["main;walk;walk;leaf"]);
+}

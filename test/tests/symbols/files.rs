@@ -148,3 +148,24 @@ fn a_call_has_the_landing_pad_that_runs_its_handler() {
     assert_eq!(handler("after_tried").unwrap(), "__cxa_begin_catch@plt>");
     assert_eq!(handler("after_cleaned").unwrap(), "Cleanup::~Cleanup()@plt>");
 }
+
+#[test]
+fn a_unit_that_nests_without_end_gives_no_inline_frames() {
+    let folder = Folder::new();
+    folder.shell(&format!("{LIBRARY} -o full; strip -g full -o named"));
+    let marker = folder.address("full", "marker");
+    // A unit and a function, each with a start and a length, and an inlined call with nothing.
+    let abbreviations =
+        b"\x01\x11\x01\x11\x01\x12\x07\0\0\x02\x2e\x01\x11\x01\x12\x07\0\0\x03\x1d\x01\0\0\0";
+    let (range, levels) = ([marker, 1].map(u64::to_le_bytes).concat(), 200_000);
+    let header = [4, 0, 0, 0, 0, 0, 8];
+    let unit =
+        [&header[..], &[1], &range, &[2], &range, &vec![3; levels], &vec![0; levels + 2]].concat();
+    fs::write(folder.path("info"), [&(unit.len() as u32).to_le_bytes()[..], &unit].concat())
+        .unwrap();
+    fs::write(folder.path("abbrev"), abbreviations).unwrap();
+    fs::write(folder.path("line"), [0; 4]).unwrap();
+    let sections = ["info", "abbrev", "line"].map(|it| format!("--add-section .debug_{it}={it}"));
+    folder.shell(&format!("objcopy {} named deep", sections.join(" ")));
+    assert_eq!(folder.open("deep").frames(marker), ["local ?"]);
+}

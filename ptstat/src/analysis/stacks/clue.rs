@@ -76,6 +76,18 @@ impl Text {
         matches!(tail(5), Some([0xe8, ..])) || (2..=7).any(is_indirect)
     }
 
+    /// Whether `ip` follows the system call of a wrapper of `clone`. That tests the result, and in the
+    /// child clears the frame pointer, as the ABI asks of an outermost frame.
+    pub(super) fn starts_own_stack(&self, ip: u64) -> bool {
+        /// There is room for two jumps and a return in between.
+        const REACH: usize = 20;
+        let Some((_, [0x48, 0x85, 0xc0, rest @ ..] | [0x85, 0xc0, rest @ ..])) = self.split_at(ip)
+        else {
+            return false;
+        };
+        rest.windows(2).take(REACH).any(|bytes| bytes == [0x31, 0xed])
+    }
+
     /// Whether `ip` is marked as the abort handler of a restartable sequence, with the signature
     /// that glibc, librseq and TCMalloc all register on x86.
     pub(super) fn is_rseq_abort(&self, ip: u64) -> bool {

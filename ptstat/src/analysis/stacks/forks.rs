@@ -5,7 +5,8 @@
 //! calls, and the address at which the child starts tells which of them was the fork.
 
 use super::{
-    Role, Watcher,
+    Watcher,
+    clue::Text,
     frames::Frames,
     stack::{Chain, SEARCH_DEPTH},
 };
@@ -89,8 +90,7 @@ impl<W: Watcher> Frames<'_, W> {
         };
         let (chain, after) = (&self.stack.chain, self.stack.after);
         parent.calls.retain(|call| call.0 != after);
-        let is_clone = chain.frames.last().map(|top| self.code.functions.role(top.code));
-        if is_clone != Some(Role::Clone) && chain.frames.len() <= SEARCH_DEPTH {
+        if chain.frames.len() <= SEARCH_DEPTH {
             parent.calls.drain(..parent.calls.len().saturating_sub(MOST_CALLS - 1));
             parent.calls.push_back((after, Rc::new(chain.clone())));
         }
@@ -104,6 +104,9 @@ impl<W: Watcher> Frames<'_, W> {
         let Some(mut chain) = child.and_then(|tid| self.shared.forks.take(tid, to.ip)) else {
             return false;
         };
+        if Text::at(self.code.space(), to.ip).starts_own_stack(to.ip) {
+            return false;
+        }
         chain.lost.iter_mut().for_each(|lost| lost.instructions = 0);
         self.install(chain);
         self.go_on(to);

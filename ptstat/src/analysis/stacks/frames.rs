@@ -136,6 +136,7 @@ impl<W: Watcher> Frames<'_, W> {
     #[inline]
     pub(super) fn replace_by(&mut self, code: FunctionId, callee: Callee) {
         let Some(top) = self.stack.chain.frames.last_mut() else { return };
+        self.stack.last_replaced = (top.serial, top.code);
         top.code = code;
         top.shown = callee.function;
         if top.kind == Kind::Inner {

@@ -4,7 +4,7 @@ use super::{
     Role, Watcher,
     clue::LabelUse,
     frames::Frames,
-    stack::{Frame, LabelKind},
+    stack::{Frame, Kind, LabelKind},
 };
 use crate::analysis::functions::Place;
 
@@ -64,8 +64,13 @@ impl<W: Watcher> Frames<'_, W> {
     fn landing_at_pad(&mut self, to: Place) -> Option<Landing> {
         let space = self.code.space().clone();
         let functions = &mut self.code.functions;
-        let mut names_pad = |resume| functions.landing_pad(&space, resume) == Some(to.ip);
-        let callee = self.stack.chain.find(|frame| frame.resume.is_some_and(&mut names_pad))?;
+        let callee = self.stack.chain.find(|frame| {
+            // A call that never returns may be the last instruction of its function. A signal comes
+            // before the instruction at which the frame would resume.
+            let back = u64::from(frame.kind != Kind::Interrupt);
+            let at = frame.resume.and_then(|resume| resume.checked_sub(back));
+            at.and_then(|at| functions.landing_pad(&space, at)) == Some(to.ip)
+        })?;
         Some(Landing::sure(callee - 1))
     }
 

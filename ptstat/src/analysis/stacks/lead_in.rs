@@ -36,6 +36,15 @@ impl<W: Watcher> CallStacks for Stacks<W> {
         self.threads.shared.forks = Forks::new(forks);
     }
 
+    fn note_exec(&mut self, thread: usize) {
+        let watched = self.threads.stacks.get_mut(thread).and_then(Option::as_mut);
+        let stack = self.threads.hidden.get_mut(&thread).or(watched.map(|it| &mut it.0));
+        // Where the clock lags, the new program may be running by now.
+        if let Some(stack) = stack.filter(|stack| stack.is_in_system_call()) {
+            stack.has_new_program = true;
+        }
+    }
+
     fn lead_in(&mut self, thread: usize, show: &mut dyn FnMut(&mut dyn Analysis)) {
         self.hide(thread);
         let mut other = self.unwatched.take().unwrap_or_else(|| Box::new(Stacks::new(Unwatched)));

@@ -12,8 +12,6 @@ pub(crate) enum Role {
     ResumeUnwind,
     /// It replaces the program.
     Exec,
-    /// It makes a process that runs on a stack of its own.
-    Clone,
 }
 
 impl Role {
@@ -21,7 +19,6 @@ impl Role {
         match name.trim_end_matches("@plt").trim_start_matches('_') {
             "setjmp" | "sigsetjmp" | "getcontext" | "swapcontext" => Self::SetJump,
             "Unwind_Resume" => Self::ResumeUnwind,
-            "clone" | "clone3" => Self::Clone,
             "execve" | "execveat" | "fexecve" => Self::Exec,
             name if name.starts_with("Unwind_") || name.contains("longjmp") => Self::Unwind,
             _ => Self::Ordinary,

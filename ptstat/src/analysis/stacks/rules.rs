@@ -190,7 +190,12 @@ impl<W: Watcher> Frames<'_, W> {
         if top.kind == Kind::Inner {
             // A retpoline, which stands for an indirect jump.
             self.pop();
-            self.top().inspect(|&top| self.jump(top, clues, to));
+            let Some(top) = self.top() else { return };
+            // The function that jumped to the thunk goes on.
+            if to.has_symbol && self.stack.last_replaced == (top.serial, to.function) {
+                return self.replace(to);
+            }
+            self.jump(top, clues, to);
         } else if is_from_outside && top.resume == Some(to.ip.wrapping_sub(CALL_SIZE)) {
             // The kernel was in the middle of patching a call in, and its trap handler made that.
             self.unwind(self.depth() - 2, to);
@@ -289,7 +294,9 @@ impl<W: Watcher> Frames<'_, W> {
             return if to.is_entry { self.start(to) } else { self.return_to_unknown(to) };
         };
         let is_in_top = to.has_symbol && top.holds(to);
-        if self.code.functions.role(top.code) == Role::Exec && !top.holds(to) {
+        // A trace without records tells of an exec only by the name of the function.
+        let is_exec = self.code.functions.role(top.code) == Role::Exec && !top.holds(to);
+        if is_exec || self.stack.has_new_program {
             self.restart(None);
             self.start(to);
         } else if !is_in_top && Text::at(self.code.space(), to.ip).is_rseq_abort(to.ip) {

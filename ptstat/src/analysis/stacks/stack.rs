@@ -203,6 +203,10 @@ pub(super) struct Stack {
     pub(super) clues: Clues,
     /// Tracing has been off since the last fragment.
     pub(super) was_untraced: bool,
+    /// The system call that it is in has replaced the program.
+    pub(super) has_new_program: bool,
+    /// The frame that another function took over last, and the function that ran in it before.
+    pub(super) last_replaced: (Serial, FunctionId),
     /// The next interrupt is the abort of a transaction.
     pub(super) is_aborting: bool,
     /// The innermost frames at the start of the last transaction, and the depth of the first.
@@ -210,6 +214,11 @@ pub(super) struct Stack {
 }
 
 impl Stack {
+    /// Whether that is where it stopped or, if the kernel is traced, runs.
+    pub(super) fn is_in_system_call(&self) -> bool {
+        self.exit == Exit::FarCall || self.after >> 63 != 0
+    }
+
     pub(super) fn begin_transaction(&mut self) {
         let frames = &self.chain.frames;
         let base = frames.len().saturating_sub(RESTORED_FRAMES);

@@ -101,7 +101,14 @@ impl Builder {
     fn start(&mut self, pid: u32, parent: Option<GenerationId>, memory: Memory) {
         let own = self.history.generations.len();
         let ancestors = parent.map_or(0, |parent| self.history.generations[parent].ancestors + 1);
-        self.history.generations.push(Generation { pid, parent, ancestors, added: Vec::new() });
+        let program = parent.map_or(own, |parent| self.history.program(parent));
+        self.history.generations.push(Generation {
+            pid,
+            parent,
+            ancestors,
+            program,
+            added: Vec::new(),
+        });
         self.history.processes.entry(pid).or_default().0.push((self.now, own));
         self.live.insert(pid, Process { memory, own: Some(own), losses: self.losses });
     }

@@ -52,6 +52,8 @@ pub(super) struct Generation {
     pub(super) pid: u32,
     pub(super) parent: Option<GenerationId>,
     pub(super) ancestors: u32,
+    /// The oldest of those, with which its program began.
+    program: GenerationId,
     pub(super) added: Vec<Span<FileId>>,
 }
 
@@ -136,6 +138,11 @@ impl History {
     /// The generations of a process from `tsc` on.
     pub(crate) fn process(&self, pid: u32, tsc: u64) -> &[(u64, GenerationId)] {
         self.processes.get(&pid).map_or(&[], |timeline| timeline.from(tsc))
+    }
+
+    /// The generation with which the program of `generation` began.
+    pub(crate) fn program(&self, generation: GenerationId) -> GenerationId {
+        self.generations[generation].program
     }
 
     /// The TSC at which a process began the last program that it ran.
