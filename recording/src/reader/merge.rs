@@ -357,6 +357,8 @@ impl Merge {
     fn limit_marks(&mut self, next_absence: Option<u64>) {
         let (steady, now) = (self.piece.follower.steady_times(), self.piece.follower.now());
         let start = steady.start.max(self.selection.last_edge(now).unwrap_or(0));
+        // Where nothing depends on the time, events have none.
+        let start = if self.options.track_time { start } else { 0 };
         let turn_ends = self.queue.turn_ends(self.piece.stream).filter(|_| !self.lets_code_lead);
         let end = [turn_ends, next_absence].into_iter().flatten().fold(steady.end, u64::min);
         // Sideband records take effect at events.

@@ -244,3 +244,19 @@ fn a_step_back_in_time_keeps_the_program_at_which_tracing_started() {
     let listing = Listing::of(Reader::new(&input, options, &Selection::default()));
     assert_eq!(listing.lines.iter().filter(|(_, line)| line == "5000*3").count(), 2);
 }
+
+#[test]
+fn a_recording_that_needs_no_time_has_marks_too() {
+    let mut cpu = Cpu { trace: Vec::new(), now: START / TICKS_PER_MTC };
+    let mut rng = Rng::with_seed(1);
+    cpu.synchronise(None);
+    (0..200).for_each(|_| cpu.visit(&mut rng));
+    let writer = Writer::wrap(Setup::default(), cpu.trace, &[mapping("/a", 0x1000)]);
+    let (root, mut options) = (root(), Options::default());
+    options.track_time = false;
+    let input = root.input(writer.to_file());
+    let listing = |options| Listing::of(Reader::new(&input, options, &Selection::default()));
+    let found = listing(with_marks(options));
+    found.assert_same(&listing(options), 1);
+    assert!(found.marked_events > 200, "only {} events were marks", found.marked_events);
+}
