@@ -20,6 +20,8 @@ pub struct Request {
     pub keeps_calibration: bool,
     /// Yield only the last so many instructions.
     pub last: Option<u64>,
+    /// The tool will [read the input again](Session::reread), so a pipe must be copied first.
+    pub rereads: bool,
 }
 
 /// The opened input of a tool that follows the code: call [`next`](Self::next) until it yields
@@ -27,6 +29,7 @@ pub struct Request {
 #[derive(Debug)]
 pub struct Session {
     input: Input,
+    decodable: libipt_recording::Input,
     processor: ProcessorFlags,
     config: Config,
     search: CodeSearch,
@@ -49,7 +52,8 @@ impl Session {
         report.set_strict(flags.run.strict);
         let mut search = flags.code_search()?;
         let space = flags.image.load(output, report)?;
-        let access = if request.last.is_some() { Access::Random } else { Access::Forward };
+        let is_random = request.last.is_some() || request.rereads;
+        let access = if is_random { Access::Random } else { Access::Forward };
         let input = Input::open(flags.trace(), access, output, report)?;
         let sideband = flags.sideband.load(&input, true, report)?;
         let selection = flags.selection.resolve(&input, !sideband.is_empty())?;
@@ -96,6 +100,7 @@ impl Session {
             processor: flags.processor.clone(),
             awaits_selected: selection != Selection::default() && request.last != Some(0),
             input,
+            decodable,
             config,
             search,
             request,
@@ -119,6 +124,14 @@ impl Session {
     #[inline]
     pub fn reader(&self) -> &Reader {
         &self.reader
+    }
+
+    /// Another reader of the input, of which the report is told nothing. It needs
+    /// [`Request::rereads`].
+    pub fn reread(&self, mut options: Options, selection: &Selection) -> Reader {
+        options.threads = self.request.options.threads;
+        options.emulated_ptwrite = self.request.options.emulated_ptwrite;
+        Reader::new(&self.decodable, options, selection)
     }
 
     /// A symbolizer that looks for debug files where the flags say.

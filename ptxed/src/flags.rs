@@ -175,6 +175,6 @@ impl Flags {
         } else {
             decoding.block_keeps_calibration
         };
-        Request { options, keeps_calibration, last: layout.last }
+        Request { options, keeps_calibration, last: layout.last, rereads: false }
     }
 }

@@ -134,3 +134,24 @@ impl Clock {
         *self = Self { tsc: self.tsc, now: self.now, cycles: self.cycles, ..Self::default() };
     }
 }
+
+/// Tells how much time passes on a thread while it is not traced.
+#[cfg(feature = "cli")]
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RealClock {
+    now: Option<u64>,
+}
+
+#[cfg(feature = "cli")]
+impl RealClock {
+    /// Moves on to `now`, and returns how much of the step was not `traced`.
+    #[inline]
+    pub(crate) fn advance(&mut self, now: Option<(u64, TimeUnit)>, traced: u64) -> u64 {
+        let Some((now, _)) = now else { return 0 };
+        self.now.replace(now).map_or(0, |before| now.saturating_sub(before).saturating_sub(traced))
+    }
+
+    pub(crate) fn now(&self) -> Option<u64> {
+        self.now
+    }
+}

@@ -1,9 +1,14 @@
 //! Which function an address belongs to.
 
-use crate::analysis::{homes::Homes, profile::Function, stacks::Role};
+use crate::analysis::{
+    homes::Homes,
+    profile::Function,
+    query::{Query, Request},
+    stacks::Role,
+};
 use libipt_recording::{
     CodeSpace, Location,
-    symbols::{Region, Symbolizer, Wanted},
+    symbols::{Region, Symbol, Symbolizer},
 };
 use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::Arc};
@@ -73,31 +78,23 @@ struct Stretch {
 struct FunctionInfo {
     function: Function,
     role: Role,
-    is_wanted: bool,
+    /// For each [`Purpose`].
+    is_wanted: [bool; 2],
 }
 
-/// The function that the user asked about, such as `init` or `init [parser.c]`.
-struct Request {
-    text: String,
-    /// Without the qualifier.
-    name: Wanted,
-    qualifier: Option<String>,
+impl FunctionInfo {
+    fn want(&mut self, is_wanted: [bool; 2]) {
+        self.is_wanted.iter_mut().zip(is_wanted).for_each(|(was, is)| *was |= is);
+    }
 }
 
-impl Request {
-    fn new(text: &str) -> Self {
-        let parts = text.strip_suffix(']').and_then(|rest| rest.rsplit_once(" ["));
-        let parts = parts.filter(|(_, qualifier)| !qualifier.starts_with("clone "));
-        Self {
-            text: text.into(),
-            name: Wanted::new(parts.map_or(text, |(name, _)| name)),
-            qualifier: parts.map(|(_, qualifier)| qualifier.into()),
-        }
-    }
-
-    fn admits(&self, function: &Function) -> bool {
-        self.qualifier.as_ref().is_none_or(|it| function.qualifiers().contains(it))
-    }
+/// Why the user has named a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// `--function` selects what runs inside it.
+    Selection,
+    /// The answer is about it, as with `calls --callers`.
+    Subject,
 }
 
 /// The functions met so far. Each is a place in a file, so several may have one name.
@@ -108,7 +105,8 @@ pub(crate) struct Functions {
     last: Stretch,
     is_one_process: bool,
     is_per_thread: bool,
-    request: Option<Request>,
+    /// For each [`Purpose`].
+    requests: [Option<Request>; 2],
     entries: Vec<FunctionInfo>,
     by_name: FxHashMap<Function, FunctionId>,
     /// By the address of the file, which the symbolizer keeps alive, and the start.
@@ -128,7 +126,7 @@ impl Functions {
             last: Stretch::default(),
             is_one_process: true,
             is_per_thread: false,
-            request: None,
+            requests: [None, None],
             entries: Vec::new(),
             by_name: Default::default(),
             pieces: Default::default(),
@@ -137,9 +135,30 @@ impl Functions {
         }
     }
 
-    /// Makes [`is_wanted`](Self::is_wanted) true of the functions called `name`.
-    pub(crate) fn want(&mut self, name: &str) {
-        self.request = Some(Request::new(name));
+    /// Makes [`is_wanted`](Self::is_wanted) true of the functions that `query` means. To be called
+    /// before any code is looked up.
+    pub(crate) fn want(&mut self, purpose: Purpose, query: Query) {
+        self.requests[purpose as usize] = Some(Request::new(query));
+    }
+
+    pub(crate) fn query(&self, purpose: Purpose) -> Option<&Query> {
+        self.requests[purpose as usize].as_ref().map(|request| &request.query)
+    }
+
+    /// For each purpose: whether a function is wanted that has no other name than `name`.
+    fn wants_name(&self, name: &str) -> [bool; 2] {
+        let is_meant = |it: &Request| {
+            it.query.text() == name || name.starts_with("0x") && it.query.matches(name)
+        };
+        self.requests.each_ref().map(|request| request.as_ref().is_some_and(is_meant))
+    }
+
+    /// Whether the function at `location` is called `name` or, with `whole_file`, any in its file.
+    pub(crate) fn is_spelt_at(&self, location: Location<'_>, name: &str, whole_file: bool) -> bool {
+        // Generated code has names that are in no table of symbols.
+        let is_here = |symbol: Symbol| symbol.name() == name;
+        whole_file && self.symbolizer.has_function(location.file, name)
+            || self.symbolizer.symbol(location).is_some_and(is_here)
     }
 
     /// Whether all code so far ran in one process. Its addresses then name code better than homes,
@@ -217,8 +236,14 @@ impl Functions {
     #[cold]
     fn describe(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> Piece {
         let file = location.file.name();
-        let wanted = self.request.as_mut().map(|request| &mut request.name);
-        let Some(routine) = self.symbolizer.routine(space, location, wanted) else {
+        let asked = self.requests.each_mut().map(|request| {
+            request.as_mut()?.routine(&self.symbolizer, space, location).filter(|it| it.is_wanted)
+        });
+        let has_name = asked.each_ref().map(Option::is_some);
+        // A piece that is asked for by its own name is a function of its own.
+        let routine = asked.into_iter().flatten().next();
+        let Some(routine) = routine.or_else(|| self.symbolizer.routine(space, location, None))
+        else {
             return Piece { function: self.named(NO_SYMBOL, file), ..Piece::default() };
         };
         // Without a name, it is called after its start in the first process that ran its file.
@@ -229,11 +254,12 @@ impl Functions {
             address: routine.address,
             source: routine.source,
         };
-        let is_wanted =
-            routine.is_wanted && self.request.as_ref().is_some_and(|it| it.admits(&function));
+        let admits =
+            |index: usize| self.requests[index].iter().any(|it| it.query.admits(&function));
+        let is_wanted = std::array::from_fn(|index| has_name[index] && admits(index));
         let id = self.id_of(function);
         let info = &mut self.entries[id.index()];
-        info.is_wanted |= is_wanted;
+        info.want(is_wanted);
         if routine.is_setjmp {
             info.role = Role::SetJump;
         }
@@ -280,9 +306,11 @@ impl Functions {
         let key = self.key(place);
         if let Some(function) = self.by_address.get_mut(&key).filter(|it| it.is_pending) {
             function.is_pending = false;
-            let info = &mut self.entries[function.id.index()];
-            info.function.name = format!("{:#x}", place.ip);
-            info.is_wanted |= self.request.as_ref().is_some_and(|it| it.text == info.function.name);
+            let (id, name) = (function.id, format!("{:#x}", place.ip));
+            let is_wanted = self.wants_name(&name);
+            let info = &mut self.entries[id.index()];
+            info.function.name = name;
+            info.want(is_wanted);
         }
     }
 
@@ -315,7 +343,7 @@ impl Functions {
 
     fn add(&mut self, function: Function) -> FunctionId {
         let id = FunctionId(self.entries.len() as u32);
-        let is_wanted = self.request.as_ref().is_some_and(|it| it.text == function.name);
+        let is_wanted = self.wants_name(&function.name);
         let role = Role::of(&function.name);
         self.entries.push(FunctionInfo { function, role, is_wanted });
         id
@@ -329,7 +357,12 @@ impl Functions {
         self.entries[id.index()].role
     }
 
-    pub(crate) fn is_wanted(&self, id: FunctionId) -> bool {
-        self.entries[id.index()].is_wanted
+    #[inline]
+    pub(crate) fn is_wanted(&self, purpose: Purpose, id: FunctionId) -> bool {
+        self.entries[id.index()].is_wanted[purpose as usize]
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
+        (0..).map(FunctionId).zip(self.entries.iter().map(|info| &info.function))
     }
 }

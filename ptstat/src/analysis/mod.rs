@@ -15,6 +15,8 @@ pub(crate) mod counter;
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`Findings::advice`"))]
 pub(crate) mod driver;
 pub(crate) mod executions;
+#[cfg(feature = "cli")]
+pub(crate) mod focus;
 pub(crate) mod form;
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`want` and `is_wanted`"))]
 pub(crate) mod functions;
@@ -32,6 +34,8 @@ pub(crate) mod pass;
 #[cfg(feature = "cli")]
 pub(crate) mod places;
 pub(crate) mod profile;
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool asks"))]
+pub(crate) mod query;
 pub(crate) mod sampler;
 pub(crate) mod samples;
 pub(crate) mod sampling;
@@ -160,6 +164,14 @@ pub(crate) trait CallStacks {
 
     /// Lends `show` an analysis that keeps the stack of `thread` up to date, and counts nothing.
     fn lead_in(&mut self, thread: usize, show: &mut dyn FnMut(&mut dyn Analysis));
+
+    /// A stretch that `--function` selects begins `at` this place, and ends the thread's lead-in.
+    #[cfg(feature = "cli")]
+    fn open_stretch(&mut self, at: functions::Place, opening: stacks::Opening, env: &mut Env<'_>);
+
+    /// It is over. Unless the function `has_returned`, it is cut off.
+    #[cfg(feature = "cli")]
+    fn close_stretch(&mut self, thread: usize, has_returned: bool);
 }
 
 /// Two analyses in one pass. Only the second may follow call stacks.

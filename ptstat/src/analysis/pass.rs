@@ -38,7 +38,7 @@ pub(crate) fn scale_of(data: Option<&PerfData>, config: &Config) -> Scale {
 }
 
 /// A reader, and whatever else looks at its items.
-pub(crate) trait Source {
+pub(crate) trait Source: Sized {
     type Error;
 
     fn next(&mut self) -> Option<Item>;
@@ -49,6 +49,14 @@ pub(crate) trait Source {
 
     /// To be called after the last item. Fails if nothing could be decoded.
     fn finish(self) -> Result<(), Self::Error>;
+
+    /// Runs `pass`. A source that selects more narrowly than its reader hides the rest here.
+    fn show_selected(
+        pass: Pass<Self>,
+        analysis: &mut impl Analysis,
+    ) -> Result<(Code, Findings), Self::Error> {
+        pass.run_whole(analysis)
+    }
 }
 
 impl<R: BorrowMut<Reader>> Source for R {
@@ -113,8 +121,13 @@ impl<S: Source> Pass<S> {
         true
     }
 
-    /// Shows the whole input to `analysis`, unless that fails before the end.
-    pub(crate) fn run(
+    /// Shows what is selected of the input to `analysis`, unless that fails before the end.
+    pub(crate) fn run(self, analysis: &mut impl Analysis) -> Result<(Code, Findings), S::Error> {
+        S::show_selected(self, analysis)
+    }
+
+    /// The same with all that the reader yields.
+    pub(crate) fn run_whole(
         mut self,
         analysis: &mut impl Analysis,
     ) -> Result<(Code, Findings), S::Error> {

@@ -5,6 +5,7 @@ mod answer;
 mod commands;
 mod destination;
 mod job;
+mod selecting;
 mod table;
 
 pub(crate) use commands::Flags;

@@ -118,6 +118,16 @@ impl Name {
             }
     }
 
+    /// Ways to write it that a pattern may be meant for.
+    pub(super) fn spellings(&self) -> Vec<String> {
+        let mut all = vec![self.readable().into()];
+        if !self.is_stub() {
+            let short = render(suffix::stem(self.raw()), DemangleOptions::new().no_params());
+            all.extend([without_arguments(&short).into(), short]);
+        }
+        all
+    }
+
     /// Whether this is a name like `wanted.avx2`, whatever follows the dot.
     pub(super) fn is_clone_of(&self, wanted: &str) -> bool {
         let raw = self.raw();

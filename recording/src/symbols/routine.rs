@@ -90,7 +90,23 @@ impl Wanted {
     }
 }
 
+impl Symbol {
+    /// Its names and aliases, each also without parameters, generic arguments and suffixes. A
+    /// resolver has none, as its symbol means the function that it picks.
+    #[doc(hidden)]
+    pub fn spellings(&self) -> Vec<String> {
+        let names = self.function.names().filter(|_| !self.function.is_resolver());
+        names.flat_map(|(name, _)| name.spellings()).collect()
+    }
+}
+
 impl Symbolizer {
+    /// Whether any function in the symbols of `file` [is called](Symbol::is_called) `name`.
+    #[doc(hidden)]
+    pub fn has_function(&self, file: &Arc<CodeFile>, name: &str) -> bool {
+        self.index(file).table().functions().any(|function| function.is_called(name))
+    }
+
     /// The function that holds `location` in `space`. This costs more than finding its region.
     #[doc(hidden)]
     pub fn routine(

@@ -11,6 +11,7 @@ mod properties;
 mod recorded;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod runtimes;
+mod selection;
 mod stacks;
 mod support;
 mod time;

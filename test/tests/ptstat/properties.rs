@@ -22,7 +22,7 @@ pub(crate) const COMMANDS_WITH_WORKERS: [&str; 5] = [
     "export",
 ];
 
-fn input(run: &Generated) -> Input {
+pub(crate) fn input(run: &Generated) -> Input {
     let sections: Vec<_> = run.sections.iter().map(|it| (it.address, &it.bytes[..])).collect();
     Input::raw(&run.trace, &sections, &run.functions)
 }
@@ -149,7 +149,7 @@ fn replayed_runs_have_the_stacks_of_the_general_rules() {
     }
 }
 
-fn clock_flags(run: &Generated) -> String {
+pub(crate) fn clock_flags(run: &Generated) -> String {
     let clock = run.config.clock;
     format!(
         "--nom-freq {} --mtc-freq {} --cpuid-0x15.eax {} --cpuid-0x15.ebx {}",

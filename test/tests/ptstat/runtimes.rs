@@ -2,6 +2,7 @@
 
 use crate::{
     plain::{self, sums},
+    selection,
     support::{Input, number},
 };
 use libipt_recorder::record::{Options, record};
@@ -10,7 +11,7 @@ use std::{io::ErrorKind, process::Command};
 use tempfile::TempDir;
 
 /// Compiles and records a program of test/programs/stacks. `None` if there is no such compiler.
-fn recorded(compiler: &str, source: &str, flags: &[&str]) -> Option<(Input, TempDir)> {
+pub(crate) fn recorded(compiler: &str, source: &str, flags: &[&str]) -> Option<(Input, TempDir)> {
     let folder = tempfile::tempdir().unwrap();
     let (program, path) = (folder.path().join("program"), folder.path().join("perf.data"));
     let mut build = Command::new(compiler);
@@ -100,6 +101,9 @@ fn each_coroutine_keeps_its_own_callers() {
     for name in ["ring", "red", "reader"] {
         let inside = input.json(&format!("flops --function {name}"));
         assert_eq!(number(&inside["instructions"]), inclusive[name], "{name}");
+    }
+    for name in ["ring", "red", "pass", "next", "left", "park", "reader", "transfer"] {
+        selection::check_agreement(&input, &format!("--function {name}"));
     }
 }
 

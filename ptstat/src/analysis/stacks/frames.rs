@@ -1,7 +1,7 @@
 //! The ways to change the frames of one thread, each of which tells the watcher.
 
 use super::{
-    Callee, Role, Watcher,
+    Break, Callee, Role, Watcher,
     call_sites::{CallSites, Site},
     forks::Forks,
     fragment::Spent,
@@ -117,6 +117,7 @@ impl<W: Watcher> Frames<'_, W> {
         if let (Some(lost), Some(still_lost)) = (&self.stack.chain.lost, &mut callers.lost) {
             still_lost.instructions = lost.instructions;
         }
+        self.take_up(&mut callers);
         let shown: Vec<_> = callers.shown().collect();
         self.watcher.discover(self.state, &shown, &mut self.code.functions);
         self.stack.chain = callers;
@@ -166,13 +167,23 @@ impl<W: Watcher> Frames<'_, W> {
 
     /// Leaves the stack, and returns it. After a gap there is a `reason`.
     pub(super) fn restart(&mut self, reason: Option<&str>) -> Chain {
+        self.leave_stack(Break::Unseen, reason)
+    }
+
+    pub(super) fn leave_stack(&mut self, why: Break, reason: Option<&str>) -> Chain {
+        self.stack.leave_all(self.watcher, self.state, Some(why));
         let mut chain = std::mem::take(self.stack).chain;
-        chain.shown().for_each(|_| self.watcher.leave(self.state));
         self.watcher.restart(self.state, reason);
         if let Some(lost) = &mut chain.lost {
             self.shared.unsure += std::mem::take(&mut lost.instructions);
         }
         chain
+    }
+
+    /// Tells the watcher that the frames of `chain`, which were set aside, are about to come back.
+    pub(super) fn take_up(&mut self, chain: &mut Chain) {
+        let has_twins = std::mem::take(&mut chain.has_twins);
+        self.watcher.take_up(self.state, chain.serials(), has_twins);
     }
 
     /// Gives an empty stack the frames of `chain`, which were called earlier.

@@ -24,6 +24,8 @@ mod stack;
 mod suspended;
 mod switch;
 mod timeline;
+#[cfg(feature = "cli")]
+mod tracker;
 mod tree;
 mod trees;
 
@@ -31,8 +33,14 @@ pub(crate) use fragment::Spent;
 pub(crate) use role::Role;
 #[cfg(feature = "cli")]
 pub(crate) use scope::{Scope, Work};
+pub(crate) use stack::Serial;
 pub(crate) use timeline::{Closed, TimelineFeed};
 pub(crate) use trees::{BuiltTrees, Trees};
+#[cfg(feature = "cli")]
+pub(crate) use {
+    lead_in::Opening,
+    tracker::{CallWatcher, Tracker},
+};
 
 use crate::analysis::{
     Analysis, CallStacks, Charge, Elapsed, Env,
@@ -79,6 +87,28 @@ pub(crate) trait Watcher {
         functions: &mut Functions,
     );
 
+    /// All `frames`, the outermost first, are about to be left although they have not returned.
+    fn set_aside(
+        &mut self,
+        _state: &mut Self::PerThread,
+        _frames: impl Iterator<Item = Serial>,
+        _why: Break,
+    ) {
+    }
+
+    /// The stack is empty, and `frames` that were set aside are about to be entered or discovered. If
+    /// they `has_twins`, they may as well be those of another stack that looks the same.
+    fn take_up(
+        &mut self,
+        _state: &mut Self::PerThread,
+        _frames: impl Iterator<Item = Serial>,
+        _has_twins: bool,
+    ) {
+    }
+
+    /// The innermost frame is interrupted before its next instruction.
+    fn interrupt(&mut self, _state: &mut Self::PerThread) {}
+
     /// The stack is empty, and what runs next has nothing to do with what ran before. After a gap
     /// there is a `reason`.
     fn restart(&mut self, state: &mut Self::PerThread, reason: Option<&str>);
@@ -94,6 +124,15 @@ pub(crate) trait Watcher {
     }
 }
 
+/// Why frames are set aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Break {
+    /// The thread goes on in another stack, and this one waits.
+    Switch,
+    /// What they do next is not seen: there is a gap, a pause, or the end of what is selected.
+    Unseen,
+}
+
 /// The function of a new frame.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Callee {
@@ -106,7 +145,8 @@ pub(crate) struct Callee {
 pub(crate) struct Stacks<W: Watcher> {
     threads: Threads<W>,
     blocks: BlockFragments,
-    plans: Plans,
+    /// Boxed, as they change hands at each turn of a lead-in.
+    plans: Box<Plans>,
     /// Follows the lead-in, if there is one.
     unwatched: Option<Box<Stacks<Unwatched>>>,
 }
@@ -136,8 +176,9 @@ impl<W: Watcher> Threads<W> {
         let mut frames = self.watched_frames(env);
         if let Some(mut stack) = hidden {
             stack.chain.lost.iter_mut().for_each(|lost| lost.instructions = 0);
-            let chain = std::mem::take(&mut stack.chain);
+            let mut chain = std::mem::take(&mut stack.chain);
             *frames.stack = stack;
+            frames.take_up(&mut chain);
             frames.install(chain);
         }
         frames
@@ -173,12 +214,7 @@ impl<W: Watcher> Stacks<W> {
             hidden: FxHashMap::default(),
             shared: Shared::default(),
         };
-        Self {
-            threads,
-            blocks: BlockFragments::default(),
-            plans: Plans::default(),
-            unwatched: None,
-        }
+        Self { threads, blocks: BlockFragments::default(), plans: Box::default(), unwatched: None }
     }
 
     /// Follows one instruction, for those who need the stack in the middle of a block.
@@ -203,7 +239,7 @@ impl<W: Watcher> Stacks<W> {
         let mut unsure = shared.unsure;
         let close = |(index, thread): (usize, Option<(Stack, W::PerThread)>)| {
             let (stack, mut state) = thread?;
-            stack.chain.shown().for_each(|_| watcher.leave(&mut state));
+            stack.leave_all(&mut watcher, &mut state, Some(Break::Unseen));
             watcher.restart(&mut state, None);
             unsure += stack.chain.lost.map_or(0, |lost| lost.instructions);
             Some((index, state))
@@ -217,6 +253,7 @@ impl<W: Watcher> Stacks<W> {
         let place = Place { is_pending: true, ..env.code.place(ip) };
         let mut frames = self.threads.frames(env);
         frames.arrive(place);
+        frames.watcher.interrupt(frames.state);
         let is_abort = std::mem::take(&mut frames.stack.is_aborting);
         frames.stack.exit = if is_abort { Exit::Abort } else { Exit::Interrupt };
         frames.stack.after = ip;

@@ -1,7 +1,8 @@
 //! Adding up what runs inside one function, from its entry until it returns to its caller.
 
-use super::{Callee, Finished, Spent, Stacks, Watcher};
+use super::{CallWatcher, Callee, Finished, Spent, Stacks, Tracker, Watcher};
 use crate::analysis::{
+    clock::RealClock,
     functions::{FunctionId, Functions},
     profile::{Thread, TimeUnit},
 };
@@ -40,22 +41,23 @@ pub(crate) struct Scope {
 
 #[derive(Debug, Default)]
 pub(crate) struct ScopeThread {
-    depth: usize,
-    /// The depth of the function's outermost frame. A tail call keeps it.
-    entered_at: Option<usize>,
+    open_calls: usize,
     /// The work outside since the last restart, which was inside after all if the function turns
     /// out to be a caller.
     outside: Work,
-    now: Option<u64>,
+    clock: RealClock,
 }
 
 impl Scope {
     #[inline]
     fn account<'a>(&'a mut self, state: &'a mut ScopeThread) -> &'a mut Work {
-        if state.entered_at.is_some() { &mut self.inside } else { &mut state.outside }
+        if state.open_calls != 0 { &mut self.inside } else { &mut state.outside }
     }
 
-    fn cover(&mut self, from: u64, to: u64) {
+    /// A thread has been inside for the last `real_time`.
+    fn cover(&mut self, state: &ScopeThread, real_time: u64) {
+        let Some(to) = state.clock.now() else { return };
+        let from = to.saturating_sub(real_time);
         let (first, last) = self.span.unwrap_or((from, to));
         self.span = Some((first.min(from), last.max(to)));
     }
@@ -68,38 +70,11 @@ impl Watcher for Scope {
         ScopeThread::default()
     }
 
-    fn enter(&mut self, state: &mut ScopeThread, callee: Callee, functions: &mut Functions) {
-        state.depth += 1;
-        self.replace(state, callee, functions);
-    }
+    fn enter(&mut self, _: &mut ScopeThread, _: Callee, _: &mut Functions) {}
 
-    fn leave(&mut self, state: &mut ScopeThread) {
-        state.entered_at.take_if(|depth| *depth == state.depth);
-        state.depth -= 1;
-    }
+    fn leave(&mut self, _: &mut ScopeThread) {}
 
-    fn replace(&mut self, state: &mut ScopeThread, callee: Callee, functions: &mut Functions) {
-        if functions.is_wanted(callee.function) {
-            state.entered_at.get_or_insert(state.depth);
-            self.inside.calls += u64::from(callee.is_call);
-        }
-    }
-
-    fn discover(
-        &mut self,
-        state: &mut ScopeThread,
-        callers: &[FunctionId],
-        functions: &mut Functions,
-    ) {
-        for &function in callers {
-            self.enter(state, Callee { function, is_call: false }, functions);
-        }
-        if state.entered_at.is_some() {
-            let work = std::mem::take(&mut state.outside);
-            state.now.inspect(|&now| self.cover(now.saturating_sub(work.real_time), now));
-            self.inside.add(work);
-        }
-    }
+    fn discover(&mut self, _: &mut ScopeThread, _: &[FunctionId], _: &mut Functions) {}
 
     fn restart(&mut self, state: &mut ScopeThread, _: Option<&str>) {
         *state = ScopeThread::default();
@@ -114,20 +89,40 @@ impl Watcher for Scope {
     }
 
     fn elapse(&mut self, state: &mut ScopeThread, now: Option<(u64, TimeUnit)>, time: u64) {
-        let Some((now, _)) = now else { return };
-        let passed = state.now.replace(now).map_or(0, |before| now.saturating_sub(before));
-        let real_time = passed.max(time);
+        let real_time = time.saturating_add(state.clock.advance(now, time));
         self.account(state).add(Work { process_time: time, real_time, ..Work::default() });
-        if state.entered_at.is_some() {
-            self.cover(now.saturating_sub(real_time), now);
+        if state.open_calls != 0 {
+            self.cover(state, real_time);
         }
     }
 }
 
-impl Stacks<Scope> {
+impl CallWatcher for Scope {
+    type Call = ();
+
+    fn begin(&mut self, _: &mut ScopeThread, is_entered: bool) {
+        self.inside.calls += u64::from(is_entered);
+    }
+
+    fn come(&mut self, state: &mut ScopeThread, (): &mut (), _: usize, is_discovered: bool) {
+        state.open_calls += 1;
+        if is_discovered {
+            let work = std::mem::take(&mut state.outside);
+            self.cover(state, work.real_time);
+            self.inside.add(work);
+        }
+    }
+
+    fn go(&mut self, state: &mut ScopeThread, (): &mut (), _: bool) {
+        state.open_calls -= 1;
+    }
+}
+
+impl Stacks<Tracker<Scope>> {
     /// Also returns the instructions, inside or not, whose callers are unsure.
     pub(crate) fn into_work(self) -> (Work, u64) {
-        let Finished { watcher: Scope { inside, span }, unsure, .. } = self.finish();
+        let Finished { watcher, unsure, .. } = self.finish();
+        let Scope { inside, span } = watcher.finish();
         // Threads that are inside at the same time share their real time.
         let span = span.map_or(0, |(first, last)| last - first);
         (Work { real_time: inside.real_time.min(span), ..inside }, unsure)

@@ -1,6 +1,7 @@
 //! What is known about the call stack of one thread.
 
 use super::{
+    Break, Watcher,
     call_sites::Site,
     clue::{LabelUse, Load},
     fragment::Exit,
@@ -39,7 +40,7 @@ impl Kind {
 
 /// Tells a frame from all others. On one stack, an inner frame has a greater one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Serial(u64);
+pub(crate) struct Serial(u64);
 
 impl Serial {
     #[inline]
@@ -105,6 +106,8 @@ pub(super) struct Chain {
     pub(super) guess_ends_at: Option<usize>,
     /// Set if there are callers that the trace may once have shown, but which is not known.
     pub(super) lost: Option<Lost>,
+    /// While it is suspended: it stands for several, which cannot be told apart.
+    pub(super) has_twins: bool,
 }
 
 /// What may help to find the callers of a chain again.
@@ -123,6 +126,11 @@ impl Chain {
     /// The functions that watchers have been told of, the outermost first.
     pub(super) fn shown(&self) -> impl Iterator<Item = FunctionId> {
         self.frames.iter().filter(|frame| frame.kind != Kind::Inner).map(|frame| frame.shown)
+    }
+
+    /// The serials of their frames.
+    pub(super) fn serials(&self) -> impl Iterator<Item = Serial> {
+        self.frames.iter().filter(|frame| frame.kind != Kind::Inner).map(|frame| frame.serial)
     }
 
     /// The depth of the innermost frame that `fits`, counted from zero.
@@ -186,7 +194,7 @@ impl Chain {
             self.labels.split_off(self.labels.partition_point(|it| it.frame < first.serial));
         let guess_ends_at = self.guess_ends_at.map(|end| end.saturating_sub(depth));
         self.guess_ends_at.take_if(|end| *end >= depth);
-        Self { frames, labels, guess_ends_at, lost: None }
+        Self { frames, labels, guess_ends_at, ..Self::default() }
     }
 }
 
@@ -194,6 +202,8 @@ impl Chain {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Stack {
     pub(super) chain: Chain,
+    /// The callers of the function that `--function` selects, which the watcher is not told of.
+    pub(super) unshown: usize,
     /// How the last fragment ended. What that does to the stack depends on where the next one starts.
     pub(super) exit: Exit,
     /// The address after the last fragment.
@@ -214,6 +224,19 @@ pub(super) struct Stack {
 }
 
 impl Stack {
+    /// Tells `watcher` that the frames which it knows go, for the reason `why` if they have not
+    /// returned.
+    pub(super) fn leave_all<W: Watcher>(
+        &self,
+        watcher: &mut W,
+        state: &mut W::PerThread,
+        why: Option<Break>,
+    ) {
+        let known = || self.chain.serials().skip(self.unshown);
+        why.inspect(|&why| watcher.set_aside(state, known(), why));
+        known().for_each(|_| watcher.leave(state));
+    }
+
     /// Whether that is where it stopped or, if the kernel is traced, runs.
     pub(super) fn is_in_system_call(&self) -> bool {
         self.exit == Exit::FarCall || self.after >> 63 != 0

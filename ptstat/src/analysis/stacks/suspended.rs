@@ -72,6 +72,7 @@ impl Suspended {
         let chains = self.processes.entry(process).or_default();
         let same = chains.remove(&key);
         self.size -= same.as_ref().map_or(0, |same| size(&same.chain));
+        chain.has_twins = same.is_some();
         let count = 1 + same.map_or(0, |same| same.count);
         chains.insert(key, Waiting { chain, count, since: self.additions });
         if self.size > MOST_FRAMES {

@@ -1,7 +1,7 @@
 //! Going from one stack to another, and finding the callers of a stack that has lost them.
 
 use super::{
-    Watcher,
+    Break, Watcher,
     clue::Text,
     frames::Frames,
     stack::{Chain, Frame, Kind, Lost, SEARCH_DEPTH},
@@ -21,12 +21,13 @@ impl<W: Watcher> Frames<'_, W> {
 
     /// Suspends the stack, and goes on at `to` in another.
     pub(super) fn switch_stack(&mut self, to: Place) {
-        let chain = self.restart(None);
+        let chain = self.leave_stack(Break::Switch, None);
         let before = innermost(&chain);
         self.suspend(chain);
 
         match self.shared.suspended.resume_at(self.process, to.ip) {
-            Resumed::One(chain) => {
+            Resumed::One(mut chain) => {
+                self.take_up(&mut chain);
                 self.install(chain);
                 return self.go_on(to);
             }

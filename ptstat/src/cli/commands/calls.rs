@@ -7,12 +7,12 @@ use crate::{
     },
     cli::{
         answer::{Answer, Format, Rows},
-        job::Job,
+        job::{Job, JobFlags},
         table::Cell,
     },
     export::labels,
 };
-use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report};
 use std::num::NonZeroUsize;
 
 const EXAMPLES: &str = "\
@@ -30,7 +30,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {

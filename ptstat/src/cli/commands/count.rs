@@ -11,11 +11,11 @@ use crate::{
     },
     cli::{
         answer::{Answer, LimitedFormat},
-        job::{Job, refusal},
+        job::{Job, JobFlags, refusal},
         table::{Cell, Table, json_row},
     },
 };
-use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report};
 use serde_json::{Value, json};
 
 const EXAMPLES: &str = "\
@@ -37,7 +37,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: LimitedFormat,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

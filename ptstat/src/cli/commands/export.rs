@@ -5,12 +5,12 @@ use crate::{
     cli::{
         answer::{Answer, Format, Rows},
         destination::Destination,
-        job::Job,
+        job::{Job, JobFlags},
         table::Cell,
     },
     export::{Measure, MergedTree, Perfetto, flame_graph},
 };
-use libipt_cli::{Failure, Output, Report, counted, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report, counted};
 use std::{
     fs,
     io::{self, IsTerminal},
@@ -46,7 +46,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -2,17 +2,19 @@
 
 use crate::{
     analysis::{
+        functions::Purpose,
         profile::TimeUnit,
-        stacks::{Scope, Stacks},
+        stacks::{Scope, Stacks, Tracker},
         total::Total,
     },
     cli::{
         answer::{Answer, Format},
-        job::Job,
+        job::{Job, JobFlags, Selector, Wishes},
+        selecting::{FunctionFlags, no_match},
         table::Cell,
     },
 };
-use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,34 +27,25 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Flags {
-    /// Only what runs from entering this function until it returns, callees included
-    #[arg(long, value_name = "NAME", help_heading = "Counting")]
-    function: Option<String>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let mut job = Job::open(&flags.input, true, output, report)?;
+    let FunctionFlags { function, call } = &flags.input.focus;
+    let selector = if call.is_some() { Selector::Job } else { Selector::Analysis };
+    let wishes = Wishes { clocks: true, selector, ..Wishes::default() };
+    let job = Job::open_with(&flags.input, wishes, output, report)?;
     let mut unsure = None;
-    let (work, findings, caveat) = if let Some(name) = &flags.function {
-        job.driver.code.functions.want(name);
-        let mut stacks = Stacks::new(Scope::default());
+    let (work, findings, caveat) = if function.is_some() {
+        let mut stacks = Stacks::new(Tracker::new(Scope::default()));
         let (code, findings) = job.run(&mut stacks)?;
         let (work, unsure_instructions) = stacks.into_work();
         unsure = Some(unsure_instructions);
-        if work.instructions == 0 && !report.losses().is_empty() {
-            return Err(Failure::Fatal(format!(
-                "no function called {name} is in what could be decoded; it may have run in what \
-                 was lost, and `ptstat top -n 0` lists those that were found"
-            )));
-        } else if work.instructions == 0 {
-            return Err(Failure::Fatal(format!(
-                "no function called {name} ran in the trace; it may have been inlined or have no \
-                 symbol, and `ptstat top -n 0` lists those that ran"
-            )));
+        if work.instructions == 0 && call.is_none() {
+            return Err(no_match(Purpose::Selection, &code.functions, report));
         }
         (work, findings, code.forms().caveat())
     } else {
@@ -72,8 +65,8 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let time = |time| findings.time_unit.map(|unit| Cell::Duration(time, unit)).into();
     let mut answer = Answer::new(flags.format, output, report);
     answer.fields(&[
-        ("function", "Function", flags.function.as_deref().into()),
-        ("calls", "Calls", flags.function.as_ref().map(|_| Cell::Count(work.calls)).into()),
+        ("function", "Function", function.as_deref().into()),
+        ("calls", "Calls", function.as_ref().map(|_| Cell::Count(work.calls)).into()),
         ("real_time", "Real time", time(work.real_time)),
         ("process_time", "Process time", time(work.process_time)),
         ("instructions", "Instructions", Cell::Count(work.instructions)),

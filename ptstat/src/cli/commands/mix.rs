@@ -6,11 +6,11 @@ use crate::{
     analysis::total::Total,
     cli::{
         answer::{Answer, LimitedFormat},
-        job::Job,
+        job::{Job, JobFlags},
         table::{Cell, Table},
     },
 };
-use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report};
 use serde_json::{Value, json};
 
 const EXAMPLES: &str = "\
@@ -29,7 +29,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: LimitedFormat,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

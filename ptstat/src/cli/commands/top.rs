@@ -11,11 +11,11 @@ use crate::{
     },
     cli::{
         answer::{Answer, LimitedFormat},
-        job::Job,
+        job::{Job, JobFlags},
         table::{Cell, Table},
     },
 };
-use libipt_cli::{Failure, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Output, Report};
 use std::cmp::Reverse;
 
 const EXAMPLES: &str = "\
@@ -38,7 +38,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: LimitedFormat,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

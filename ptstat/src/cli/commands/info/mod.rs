@@ -4,14 +4,13 @@ mod perf;
 mod raw;
 
 use crate::{
-    analysis::pass::scale_of,
+    analysis::pass::{decoder_options, scale_of},
     cli::{
         answer::{Answer, Format},
-        job::Job,
         table::{Cell, Table},
     },
 };
-use libipt_cli::{Failure, Input, Output, Report, flags::InputFlags};
+use libipt_cli::{Failure, Input, Output, Report, Request, Session, flags::InputFlags};
 use libipt_recording::{CodeFile, Losses};
 use std::sync::Arc;
 
@@ -32,7 +31,8 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let session = Job::open(&flags.input, false, output, report)?.source.session;
+    let request = Request { options: decoder_options(false), ..Request::default() };
+    let session = Session::open(&flags.input, request, output, report)?;
     match session.input() {
         Input::Perf(input) => {
             report.set_losses(Losses::without_decoding(&input.data));

@@ -17,15 +17,12 @@ use crate::{
     },
     cli::{
         answer::{Answer, LimitedFormat, Rows},
-        job::{Job, refusal},
+        job::{Job, JobFlags, refusal},
         table::{Cell, Table},
     },
     export::labels,
 };
-use libipt_cli::{
-    Failure, Output, Report,
-    flags::{InputFlags, nanoseconds},
-};
+use libipt_cli::{Failure, Output, Report, flags::nanoseconds};
 use listing::Listing;
 use serde_json::{Map, Value, json};
 use std::num::NonZeroU64;
@@ -62,7 +59,7 @@ pub(crate) struct Flags {
     #[command(flatten)]
     format: LimitedFormat,
     #[command(flatten)]
-    input: InputFlags,
+    input: JobFlags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -1,0 +1,95 @@
+//! The functions that a user asks about.
+
+use crate::analysis::profile::Function;
+use libipt_recording::{
+    CodeSpace, Location,
+    symbols::{Routine, Symbolizer, Wanted},
+};
+
+/// A name such as `init` or `init [parser.c]`, or a glob such as `parse_*`.
+#[derive(Clone, Debug)]
+pub(crate) struct Query {
+    text: String,
+    /// Without the qualifier.
+    name: String,
+    qualifier: Option<String>,
+    glob: Option<glob::Pattern>,
+}
+
+impl Query {
+    /// `text` as a name, whatever characters it has.
+    pub(crate) fn name(text: &str) -> Self {
+        let parts = text.strip_suffix(']').and_then(|rest| rest.rsplit_once(" ["));
+        let parts = parts.filter(|(_, it)| !it.is_empty() && !it.starts_with("clone "));
+        Self {
+            text: text.into(),
+            name: parts.map_or(text, |(name, _)| name).into(),
+            qualifier: parts.map(|(_, qualifier)| qualifier.into()),
+            glob: None,
+        }
+    }
+
+    /// `text` as a glob, if it can be one. That too may have a qualifier.
+    pub(crate) fn glob(text: &str) -> Option<Self> {
+        let query = Self::name(text);
+        // Names have no folders for `**` to stand for.
+        let mut pattern = Vec::from_iter(query.name.chars());
+        pattern.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+        let glob = glob::Pattern::new(&String::from_iter(pattern)).ok()?;
+        query.name.contains(['*', '?', '[']).then_some(Self { glob: Some(glob), ..query })
+    }
+
+    /// As the user wrote it.
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
+    /// The text without its qualifier.
+    pub(crate) fn plain_name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it means a function that goes by `name` alone.
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        // A stub's call goes on to its function, so `write*` must not count both.
+        let is_stub = name.ends_with("@plt") && !self.name.contains('@');
+        self.text == name || self.glob.as_ref().is_some_and(|glob| !is_stub && glob.matches(name))
+    }
+
+    /// Whether `function` fits the qualifier, if there is one.
+    pub(crate) fn admits(&self, function: &Function) -> bool {
+        self.qualifier.as_ref().is_none_or(|it| function.qualifiers().contains(it))
+    }
+}
+
+/// A query, with what its name means in each file of one symbolizer.
+pub(super) struct Request {
+    pub(super) query: Query,
+    wanted: Wanted,
+}
+
+impl Request {
+    pub(super) fn new(query: Query) -> Self {
+        Self { wanted: Wanted::new(&query.name), query }
+    }
+
+    /// The function at `location`, and whether it has the name. The qualifier is not looked at.
+    pub(super) fn routine(
+        &mut self,
+        symbolizer: &Symbolizer,
+        space: &CodeSpace,
+        location: Location<'_>,
+    ) -> Option<Routine> {
+        if !self.query.is_glob() {
+            return symbolizer.routine(space, location, Some(&mut self.wanted));
+        }
+        let mut routine = symbolizer.routine(space, location, None)?;
+        let others = symbolizer.symbol(location).map(|it| it.spellings()).unwrap_or_default();
+        routine.is_wanted = routine.name.iter().chain(&others).any(|it| self.query.matches(it));
+        Some(routine)
+    }
+}
