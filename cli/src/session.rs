@@ -49,6 +49,7 @@ impl Session {
         output: &mut Output,
         report: &mut Report,
     ) -> Result<Self, Failure> {
+        flags.check_default()?;
         report.set_strict(flags.run.strict);
         let mut search = flags.code_search()?;
         let space = flags.image.load(output, report)?;

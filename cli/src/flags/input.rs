@@ -6,7 +6,11 @@ use super::{
 };
 use crate::Failure;
 use libipt_recording::{Elf, check_jitdump_header, map_file, perf::CodeSearch};
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::LazyLock};
+
+/// Where `perf record` writes unless it is told otherwise.
+static PERF_DATA: LazyLock<FileRange> =
+    LazyLock::new(|| FileRange { path: "perf.data".into(), from: None, to: None });
 
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
 #[derive(Clone, Debug, clap::Args)]
@@ -56,9 +60,32 @@ pub struct InputFlags {
 }
 
 impl InputFlags {
+    /// Lets `command`, if it has these flags, do without a trace: it then reads `./perf.data`.
+    pub fn default_to_perf_data(command: clap::Command) -> clap::Command {
+        command.mut_args(|arg| match (arg.get_id().as_str(), arg.get_help()) {
+            ("trace", Some(help)) => {
+                let help = format!("{help} [default: perf.data]");
+                arg.required_unless_present(clap::builder::Resettable::Reset).help(help)
+            }
+            _ => arg,
+        })
+    }
+
     /// The trace, whichever way it was given.
     pub fn trace(&self) -> &FileRange {
-        self.trace.as_ref().or(self.pt.as_ref()).expect("clap requires one of them")
+        self.trace.as_ref().or(self.pt.as_ref()).unwrap_or(&PERF_DATA)
+    }
+
+    /// Fails if no trace is named, and the default is not there.
+    pub(crate) fn check_default(&self) -> Result<(), Failure> {
+        if self.trace.is_some() || self.pt.is_some() || PERF_DATA.path.exists() {
+            return Ok(());
+        }
+        Err(Failure::Usage(
+            "no trace is named, and this directory has no perf.data; name one, or make one with \
+             `perf record -e intel_pt//u -- PROGRAM`"
+                .into(),
+        ))
     }
 
     /// Where to look for the files of a perf.data, and for separate debug files.

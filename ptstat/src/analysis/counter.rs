@@ -1,15 +1,17 @@
-//! The counters, under PAPI's preset names.
+//! The counters, under PAPI's preset names and those of perf's events.
 
 use std::{fmt, str::FromStr};
 
 /// Something that a trace can count exactly.
 ///
-/// It parses from its PAPI preset name in any letter case, with or without `PAPI_`.
+/// It parses from its PAPI preset name in any letter case, with or without `PAPI_`, and
+/// from the name of perf's event, if there is one.
 ///
 /// ```
 /// use ptstat::Counter;
 ///
 /// assert_eq!("PAPI_tot_ins".parse(), Ok(Counter::Instructions));
+/// assert_eq!("branches".parse(), Ok(Counter::Branches));
 /// let refusal = "PAPI_L1_DCM".parse::<Counter>().unwrap_err();
 /// assert!(refusal.to_string().contains("perf record"));
 /// ```
@@ -86,6 +88,16 @@ impl Counter {
         PRESETS[self as usize].1
     }
 
+    /// The names of the generic event of perf that counts the same.
+    pub(crate) fn perf_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Instructions => &["instructions"],
+            Self::Branches => &["branches", "branch-instructions"],
+            Self::Cycles => &["cycles", "cpu-cycles"],
+            _ => &[],
+        }
+    }
+
     /// What it counts, in one line.
     pub fn definition(self) -> &'static str {
         PRESETS[self as usize].2
@@ -109,13 +121,22 @@ impl FromStr for Counter {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let capitals = text.to_ascii_uppercase();
         let short = capitals.strip_prefix("PAPI_").unwrap_or(&capitals);
-        let found = Self::all().find(|counter| counter.name().strip_prefix("PAPI_") == Some(short));
+        let found = Self::all().find(|counter| {
+            counter.name().strip_prefix("PAPI_") == Some(short)
+                || counter.perf_names().iter().any(|name| name.eq_ignore_ascii_case(text))
+        });
         found.ok_or_else(|| ParseError(refusal(text, short)))
     }
 }
 
 /// Why `name`, which is `short` in capitals and without `PAPI_`, cannot be counted.
 fn refusal(name: &str, short: &str) -> String {
+    if let Some((event, _)) = name.split_once(':').filter(|it| it.0.parse::<Counter>().is_ok()) {
+        return format!(
+            "{name} has a modifier, but a counter counts all that was traced; write {event}, or \
+             sample one mode with a probe such as {event}-user-10000"
+        );
+    }
     let has = |parts: &[&str]| parts.iter().any(|part| short.contains(part));
     let (subject, event) = if has(&["TLB"]) {
         ("TLB misses", "dTLB-load-misses")
@@ -185,6 +206,8 @@ mod tests {
         assert!(refusal("PAPI_L2_TCM").contains("perf record -e cache-misses"));
         assert!(refusal("papi_br_msp").contains("perf record -e branch-misses"));
         assert!(refusal("PAPI_TLB_DM").contains("perf record -e dTLB-load-misses"));
+        assert!(refusal("branch-misses").contains("perf record -e branch-misses"));
+        assert!(refusal("cycles:u").contains("write cycles,"));
         assert!(refusal("nonsense").contains("ptstat list"));
     }
 }

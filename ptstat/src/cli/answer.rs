@@ -2,19 +2,37 @@
 
 use crate::{
     analysis::profile::TimeUnit,
-    cli::table::{Cell, Layout, Table, json_row},
+    cli::{
+        names::Names,
+        table::{Cell, Layout, Table, json_row},
+    },
 };
 use libipt_cli::{Failure, Output, Report, counted};
 use libipt_recording::Losses;
 use serde_json::{Map, Value, json};
 
-/// The flag that every command has.
+/// The flags that every command has.
 #[derive(Clone, Copy, Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
 pub(crate) struct Format {
     /// Print one JSON object instead of tables
     #[arg(long)]
     pub(crate) json: bool,
+    /// Do not shorten C++ and Rust names in tables
+    #[arg(long)]
+    full_names: bool,
+}
+
+impl Format {
+    /// How text shows functions. Tables and [`Rows`] see to that themselves.
+    pub(crate) fn names(self) -> Names {
+        Names::new(self.full_names)
+    }
+
+    /// Takes `--full-names` out of the help of a `command` that prints no function.
+    pub(crate) fn without_names(command: clap::Command) -> clap::Command {
+        command.mut_arg("full_names", |flag| flag.hide(true))
+    }
 }
 
 /// The flags of commands whose tables can be long.
@@ -46,16 +64,19 @@ pub(crate) struct Answer<'a> {
     json: Option<Map<String, Value>>,
     /// Text: something has been written. JSON: the object has been opened.
     has_begun: bool,
+    names: Names,
     notes: Vec<String>,
 }
 
 impl<'a> Answer<'a> {
     pub(crate) fn new(format: Format, output: &'a mut Output, report: &'a mut Report) -> Self {
-        Self { output, report, json: format.json.then(Map::new), has_begun: false, notes: vec![] }
+        let (json, names) = (format.json.then(Map::new), format.names());
+        Self { output, report, json, has_begun: false, names, notes: vec![] }
     }
 
     /// Goes on after the [`Rows`] that have been written.
-    pub(crate) fn after(mut self, rows: Rows) -> Self {
+    pub(crate) fn after(mut self, mut rows: Rows) -> Self {
+        self.names = std::mem::take(&mut rows.names);
         rows.close(self.output);
         self.has_begun = true;
         self
@@ -81,11 +102,9 @@ impl<'a> Answer<'a> {
 
     /// Adds a table that only text has, unless it is empty.
     pub(crate) fn text_table(&mut self, title: Option<&str>, table: &Table) {
-        if !table.is_empty()
-            && let Some(output) = self.paragraph()
-        {
-            title.inspect(|title| writeln!(output, "{}", libipt_cli::printable(title)));
-            table.write(output);
+        if !table.is_empty() && self.paragraph().is_some() {
+            title.inspect(|title| writeln!(self.output, "{}", libipt_cli::printable(title)));
+            table.write(&mut self.names, self.output);
         }
     }
 
@@ -102,10 +121,14 @@ impl<'a> Answer<'a> {
     }
 
     pub(crate) fn text_fields(&mut self, fields: &[(&str, &str, Cell)]) {
-        let Some(output) = self.paragraph() else { return };
+        if self.paragraph().is_none() {
+            return;
+        }
         let shown = || fields.iter().filter(|field| !matches!(field.2, Cell::Missing));
         let width = shown().map(|field| field.1.len()).max().unwrap_or(0);
-        shown().for_each(|(_, label, cell)| writeln!(output, "{label:width$}  {}", cell.text()));
+        for (_, label, cell) in shown() {
+            writeln!(self.output, "{label:width$}  {}", cell.short_text(&mut self.names));
+        }
     }
 
     /// Says in JSON what durations are counted in.
@@ -201,18 +224,25 @@ pub(crate) struct Rows {
     columns: Vec<&'static str>,
     /// `None` for JSON.
     layout: Option<Layout>,
+    names: Names,
     has_begun: bool,
 }
 
 impl Rows {
     pub(crate) fn new(format: Format, key: &'static str, columns: Vec<&'static str>) -> Self {
         let layout = (!format.json).then(|| Layout::new(&columns));
-        Self { key, columns, layout, has_begun: false }
+        Self { key, columns, layout, names: format.names(), has_begun: false }
+    }
+
+    /// Says which functions will come, so that those of one short name are treated alike. Otherwise
+    /// the first keeps that name. To be called before any row is fitted.
+    pub(crate) fn expect<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        names.into_iter().for_each(|name| self.names.expect(name));
     }
 
     /// Makes room for a row like `row`.
     pub(crate) fn fit(&mut self, row: &[Cell]) {
-        self.layout.iter_mut().for_each(|layout| layout.fit(row));
+        self.layout.iter_mut().for_each(|layout| layout.fit(row, &mut self.names));
     }
 
     fn begin(&mut self, output: &mut Output) {
@@ -229,7 +259,7 @@ impl Rows {
             self.begin(output);
         }
         match &self.layout {
-            Some(layout) => layout.write_row(row, output),
+            Some(layout) => layout.write_row(row, &mut self.names, output),
             None => {
                 let comma = if is_first { "" } else { "," };
                 let row = json_row(&self.columns, row);

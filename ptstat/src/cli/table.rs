@@ -2,6 +2,7 @@
 
 use crate::{
     analysis::profile::{Function, Thread, TimeUnit},
+    cli::names::Names,
     export::{
         labels,
         numbers::{duration, with_separators},
@@ -18,6 +19,8 @@ pub(crate) enum Cell {
     /// Text shows the second member, which may be indented or tell the function from a namesake.
     /// JSON has the plain name, and two more members for that.
     Function(Box<Function>, String),
+    /// The name of a function, of which JSON says no more.
+    Name(String),
     /// A call stack, outermost function first.
     Stack(Vec<String>),
     Count(u64),
@@ -74,7 +77,7 @@ impl Cell {
 
     pub(crate) fn text(&self) -> String {
         match self {
-            Self::Text(text) | Self::Function(_, text) => printable(text).into(),
+            Self::Text(text) | Self::Name(text) | Self::Function(_, text) => printable(text).into(),
             Self::File(path) if path.is_empty() => "-".into(),
             Self::File(path) => printable(path.rsplit('/').next().unwrap_or(path)).into(),
             Self::Stack(names) => printable(&names.join(" > ")).into(),
@@ -89,10 +92,33 @@ impl Cell {
         }
     }
 
+    /// The [text](Self::text), with functions as `names` shows them.
+    pub(crate) fn short_text(&self, names: &mut Names) -> String {
+        let text = match self {
+            Self::Name(name) => names.show(name),
+            Self::Function(function, label) => {
+                label.replacen(&function.name, &names.show(&function.name), 1)
+            }
+            Self::Stack(stack) => Vec::from_iter(stack.iter().map(|it| names.show(it))).join(" > "),
+            _ => return self.text(),
+        };
+        printable(&text).into()
+    }
+
+    /// The names of the functions in it.
+    fn names(&self) -> &[String] {
+        match self {
+            Self::Name(name) => std::slice::from_ref(name),
+            Self::Function(function, _) => std::slice::from_ref(&function.name),
+            Self::Stack(names) => names,
+            _ => &[],
+        }
+    }
+
     pub(crate) fn json(&self) -> Value {
         match self {
             Self::File(path) if path.is_empty() => Value::Null,
-            Self::Text(text) | Self::File(text) => json!(text),
+            Self::Text(text) | Self::Name(text) | Self::File(text) => json!(text),
             Self::Function(function, _) => json!(function.name),
             Self::Stack(names) => json!(names),
             Self::Count(number) | Self::Id(number) | Self::Duration(number, _) => json!(number),
@@ -161,19 +187,23 @@ impl Table {
     /// The rows, with functions of one name told apart.
     fn labelled_rows(&self) -> Vec<Vec<Cell>> {
         let labels = labels::in_table(self.rows.iter().flatten().filter_map(Cell::function));
-        let labelled = |cell: &Cell| match cell.function().and_then(|it| labels.get(it)) {
-            Some(label) => label.as_str().into(),
-            None => cell.clone(),
+        let labelled = |cell: &Cell| match cell {
+            Cell::Function(function, text) if labels.contains_key(&**function) => {
+                let text = text.replacen(&function.name, &labels[&**function], 1);
+                Cell::Function(function.clone(), text)
+            }
+            _ => cell.clone(),
         };
         self.rows.iter().map(|row| row.iter().map(labelled).collect()).collect()
     }
 
-    pub(crate) fn write(&self, text: &mut Text) {
+    pub(crate) fn write(&self, names: &mut Names, text: &mut Text) {
         let mut layout = Layout::new(&self.columns);
         let rows = self.labelled_rows();
-        rows.iter().for_each(|row| layout.fit(row));
+        rows.iter().flatten().flat_map(Cell::names).for_each(|name| names.expect(name));
+        rows.iter().for_each(|row| layout.fit(row, names));
         layout.write_headings(text);
-        rows.iter().for_each(|row| layout.write_row(row, text));
+        rows.iter().for_each(|row| layout.write_row(row, names, text));
         if self.left_out != 0 {
             let more = with_separators(self.left_out as u64);
             writeln!(text, "... and {more} more; --limit 0 shows all");
@@ -215,11 +245,12 @@ impl Layout {
     }
 
     /// Makes room for `row`.
-    pub(crate) fn fit(&mut self, row: &[Cell]) {
+    pub(crate) fn fit(&mut self, row: &[Cell], names: &mut Names) {
         /// A longer text pushes the rest of its own row aside.
         const WIDEST: usize = 80;
         for (column, cell) in row.iter().enumerate() {
-            self.widths[column] = self.widths[column].max(cell.text().chars().count().min(WIDEST));
+            let width = cell.short_text(names).chars().count();
+            self.widths[column] = self.widths[column].max(width.min(WIDEST));
             self.has_numbers[column] |= cell.is_number();
         }
     }
@@ -228,8 +259,8 @@ impl Layout {
         self.write(self.headings.iter().cloned(), text);
     }
 
-    pub(crate) fn write_row(&self, row: &[Cell], text: &mut Text) {
-        self.write(row.iter().map(Cell::text), text);
+    pub(crate) fn write_row(&self, row: &[Cell], names: &mut Names, text: &mut Text) {
+        self.write(row.iter().map(|cell| cell.short_text(names)), text);
     }
 
     fn write(&self, cells: impl Iterator<Item = String>, text: &mut Text) {

@@ -4,6 +4,7 @@ mod callers;
 mod commands;
 mod library;
 mod missing_code;
+mod names;
 mod plain;
 mod processes;
 mod properties;

@@ -49,6 +49,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let rows_of = |tree| tree_rows(profile, &labels, tree, &flags);
     let mut rows = Rows::new(flags.format, "calls", columns);
     if !is_json {
+        rows.expect(profile.functions.iter().map(|function| function.name()));
         profile.trees.iter().flat_map(rows_of).for_each(|row| rows.fit(&row));
     }
     for row in profile.trees.iter().flat_map(rows_of) {

@@ -32,8 +32,15 @@ pub(crate) struct Flags {
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
-    let row = |counter: Counter| [counter.name(), counter.definition()].map(Cell::from);
-    let table = Table::new(["counter", "definition"]).with_rows(Counter::all(), usize::MAX, row);
+    let row = |counter: Counter| {
+        let event = counter.perf_names().first().copied();
+        [counter.name().into(), Cell::from(event), counter.definition().into()]
+    };
+    let table = Table::new(["counter", "perf_event", "definition"]).with_rows(
+        Counter::all(),
+        usize::MAX,
+        row,
+    );
     let mut answer = Answer::new(flags.format, output, report);
     answer.table("counters", None, &table);
     answer.text_fields(&RULES.map(|(label, rule)| ("", label, rule.into())));

@@ -10,7 +10,8 @@ mod mix;
 mod sample;
 mod top;
 
-use libipt_cli::{Failure, Output, Report};
+use crate::cli::answer::Format;
+use libipt_cli::{Failure, Output, Report, flags::InputFlags};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +26,7 @@ Examples:
 
 /// Exact counters, profiles and timelines from an Intel PT trace
 #[derive(Debug, clap::Parser)]
-#[command(name = "ptstat", version, after_help = EXAMPLES)]
+#[command(name = "ptstat", version, after_help = EXAMPLES, mut_subcommands = with_common_rules)]
 pub(crate) enum Flags {
     Info(info::Flags),
     Count(count::Flags),
@@ -52,6 +53,13 @@ impl Flags {
             Self::List(flags) => list::run(flags, output, report),
         }
     }
+}
+
+fn with_common_rules(command: clap::Command) -> clap::Command {
+    let command = InputFlags::default_to_perf_data(command);
+    let prints_functions =
+        !["info", "flops", "mix", "export", "list"].contains(&command.get_name());
+    if prints_functions { command } else { Format::without_names(command) }
 }
 
 /// `items` without repetitions, in order.

@@ -57,7 +57,7 @@ impl<'a> Listing<'a> {
         row.extend(counters.map(|counter| Cell::Count(sampler.value(counter))));
         row.push(env.threads[env.thread].tid.map(|tid| Cell::Id(tid.into())).into());
         row.push(Cell::Address(op.place.ip));
-        row.push(env.code.functions.get(op.place.function).name.as_str().into());
+        row.push(Cell::Name(env.code.functions.get(op.place.function).name.clone()));
         self.was_cut_short |= count > MOST_REPEATS;
         let output = &mut self.output.borrow_mut();
         (0..count.min(MOST_REPEATS)).try_for_each(|_| self.rows.write(&row, output))

@@ -29,7 +29,7 @@ use std::num::NonZeroU64;
 
 const EXAMPLES: &str = "\
 Examples:
-  ptstat sample -e PAPI_tot_ins-all-10000 perf.data
+  ptstat sample -e instructions-all-10000 perf.data
                                              the functions of every 10,000th instruction
   ptstat sample -e PAPI_br_tkn-user-997,PAPI_ld_ins-user-997 --by address perf.data
   ptstat sample --every 10us --by stack perf.data
