@@ -26,7 +26,7 @@ use std::num::NonZeroUsize;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct RunFlags {
-    /// Use at most N threads; the output is the same for any N [default: one per core]
+    /// Decode on at most N threads; the output is the same for any N [default: one per core]
     #[arg(long, value_name = "N", value_parser = thread_count)]
     threads: Option<NonZeroUsize>,
     /// Exit with status 3 if any part of the trace was lost

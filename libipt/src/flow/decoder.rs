@@ -81,6 +81,12 @@ impl Decoder {
         self.stream.limit_marks(times);
     }
 
+    /// [`Options::threads`].
+    #[doc(hidden)] // shared with ptstat, and not a stable API
+    pub fn threads(&self) -> usize {
+        self.cache.options().threads
+    }
+
     /// The stream's [offset](Stream::offset) at the start of the last step.
     #[inline]
     pub fn step_offset(&self) -> u64 {

@@ -112,7 +112,7 @@ impl Driver {
             reader.let_code_lead();
         }
         if let Some(stacks) = analysis.call_stacks() {
-            stacks.expect_forks(reader.forks());
+            stacks.prepare(reader);
             reader.show_lead_in();
         }
     }

@@ -53,7 +53,7 @@ use libipt::{
     event::Event,
     flow::{Block, Decoder, Transition},
 };
-use libipt_recording::perf::Fork;
+use libipt_recording::Reader;
 
 /// What surrounds the code or event that an [`Analysis`] is shown.
 pub(crate) struct Env<'a> {
@@ -157,7 +157,7 @@ pub(crate) trait Analysis {
 /// Call stacks depend on more than the selected code.
 pub(crate) trait CallStacks {
     /// To be called before anything is shown.
-    fn expect_forks(&mut self, forks: &[Fork]);
+    fn prepare(&mut self, reader: &Reader);
 
     /// The process of `thread` has replaced its program.
     fn note_exec(&mut self, thread: usize);

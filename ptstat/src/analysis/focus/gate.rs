@@ -10,7 +10,7 @@ use libipt::{
     event::{Event, EventKind},
     flow::{Block, Decoder, Memo, Options, Transition},
 };
-use libipt_recording::perf::Fork;
+use libipt_recording::Reader;
 use std::ops::Range;
 
 /// Makes a block begin at each function that is called or jumped to, as a [`Gate`] needs.
@@ -225,8 +225,8 @@ impl Analysis for Gate<'_> {
 
 /// The driver has a lead-in of its own, which ends any stretch.
 impl CallStacks for Gate<'_> {
-    fn expect_forks(&mut self, forks: &[Fork]) {
-        self.analysis.call_stacks().into_iter().for_each(|stacks| stacks.expect_forks(forks));
+    fn prepare(&mut self, reader: &Reader) {
+        self.analysis.call_stacks().into_iter().for_each(|stacks| stacks.prepare(reader));
     }
 
     fn note_exec(&mut self, thread: usize) {

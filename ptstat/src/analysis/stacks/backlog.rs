@@ -36,8 +36,6 @@ impl Visit {
 #[derive(Debug)]
 pub(super) struct Backlog {
     visits: [Visit; MOST_VISITS],
-    /// The node of each visit, while they are added to a tree.
-    nodes: [(NodeId, PathHash); MOST_VISITS],
     last: u8,
     /// That of the innermost frame.
     current: u8,
@@ -45,17 +43,12 @@ pub(super) struct Backlog {
 
 impl Default for Backlog {
     fn default() -> Self {
-        Self {
-            visits: [Visit::new(Origin::Earlier(0)); MOST_VISITS],
-            nodes: [Default::default(); MOST_VISITS],
-            last: 0,
-            current: 0,
-        }
+        Self { visits: [Visit::new(Origin::Earlier(0)); MOST_VISITS], last: 0, current: 0 }
     }
 }
 
 impl Backlog {
-    /// If so, it must be [flushed](Self::flush) before the stack changes again.
+    /// If so, it must be [cleared](Self::clear) before the stack changes again.
     #[inline]
     pub(super) fn is_full(&self) -> bool {
         self.last == u8::MAX
@@ -86,9 +79,40 @@ impl Backlog {
         }
     }
 
-    /// Adds the visits to `tree`, and brings `path`, the node of each frame, up to date.
-    pub(super) fn flush(&mut self, tree: &mut Tree, path: &mut Vec<NodeId>, budget: &mut Budget) {
-        let visits = &self.visits[..=self.last.into()];
+    /// The visits, and the index of the one that the thread is in.
+    pub(super) fn visits(&self) -> (&[Visit], u8) {
+        (&self.visits[..=self.last.into()], self.current)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.visits[0] = Visit::new(Origin::Earlier(0));
+        self.last = 0;
+        self.current = 0;
+    }
+}
+
+/// The node of each visit of a backlog.
+#[derive(Debug)]
+pub(super) struct VisitNodes {
+    nodes: [(NodeId, PathHash); MOST_VISITS],
+}
+
+impl Default for VisitNodes {
+    fn default() -> Self {
+        Self { nodes: [Default::default(); MOST_VISITS] }
+    }
+}
+
+impl VisitNodes {
+    /// Adds `visits` to `tree`. Before them, `path` was the node of each frame.
+    pub(super) fn add(
+        &mut self,
+        visits: &[Visit],
+        tree: &mut Tree,
+        path: &[NodeId],
+        budget: &mut Budget,
+    ) {
+        assert!(visits.len() <= MOST_VISITS);
         let earlier = |tree: &Tree, under: u32| {
             tree.with_hash(path.iter().rev().nth(under as usize).copied())
         };
@@ -115,21 +139,21 @@ impl Backlog {
             node.time = node.time.saturating_add(visit.time);
             node.calls += u64::from(is_call);
         }
+    }
 
+    /// Makes `path` lead to the `current` one of the `visits` that were just added.
+    pub(super) fn follow(&self, visits: &[Visit], mut current: u8, path: &mut Vec<NodeId>) {
         let before = path.len();
         let left = loop {
-            match self.current().origin {
+            match visits[usize::from(current)].origin {
                 Origin::Entered(_, caller) => {
-                    path.push(self.nodes[usize::from(self.current)].0);
-                    self.current = caller;
+                    path.push(self.nodes[usize::from(current)].0);
+                    current = caller;
                 }
                 Origin::Earlier(under) => break under as usize,
             }
         };
         path[before..].reverse();
         path.drain(before.saturating_sub(left)..before);
-        self.visits[0] = Visit::new(Origin::Earlier(0));
-        self.last = 0;
-        self.current = 0;
     }
 }

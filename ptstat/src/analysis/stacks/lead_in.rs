@@ -9,7 +9,7 @@ use crate::analysis::{
 };
 #[cfg(feature = "cli")]
 use crate::analysis::{Env, functions::Place};
-use libipt_recording::perf::Fork;
+use libipt_recording::Reader;
 use std::mem::{swap, take};
 
 /// How the stack looks where a stretch that `--function` selects begins.
@@ -52,8 +52,11 @@ impl Watcher for Unwatched {
 }
 
 impl<W: Watcher> CallStacks for Stacks<W> {
-    fn expect_forks(&mut self, forks: &[Fork]) {
-        self.threads.shared.forks = Forks::new(forks);
+    fn prepare(&mut self, reader: &Reader) {
+        self.threads.shared.forks = Forks::new(reader.forks());
+        if reader.decoder().threads() > 1 {
+            self.threads.watcher.allow_second_thread();
+        }
     }
 
     fn note_exec(&mut self, thread: usize) {

@@ -7,8 +7,10 @@
 //! [lead-in](lead_in) give a thread callers that its selected code does not show.
 
 mod backlog;
+mod builder;
 mod call_sites;
 mod clue;
+mod forest;
 mod forks;
 mod fragment;
 mod frames;
@@ -65,6 +67,9 @@ use suspended::Process;
 pub(crate) trait Watcher {
     /// What it keeps for each thread.
     type PerThread;
+
+    /// The user allows more than one thread to work.
+    fn allow_second_thread(&mut self) {}
 
     fn new_thread(&mut self, thread: &Thread) -> Self::PerThread;
 

@@ -1,6 +1,6 @@
 //! One call tree, and the limits that all of them share.
 
-use crate::analysis::functions::{FunctionId, Functions};
+use crate::analysis::functions::FunctionId;
 
 use rustc_hash::FxBuildHasher;
 use std::{
@@ -12,7 +12,7 @@ use std::{
 const MOST_LEVELS: u32 = 4096;
 /// In all trees together. Further stacks are put under [`OVERFLOW`], with their innermost function.
 const MOST_NODES: usize = 1 << 20;
-const OVERFLOW: &str = "[too many stacks]";
+pub(super) const OVERFLOW: &str = "[too many stacks]";
 
 /// The table of children has at least this many slots for each node, so that most are in their first.
 const SLOTS_PER_NODE: usize = 3;
@@ -65,9 +65,8 @@ pub(super) struct Budget {
 
 impl Budget {
     /// Must be called before a tree is given a callee.
-    #[inline]
-    pub(super) fn prepare(&mut self, functions: &mut Functions) {
-        self.overflow.get_or_insert_with(|| functions.named(OVERFLOW, ""));
+    pub(super) fn name_overflow(&mut self, function: FunctionId) {
+        self.overflow = Some(function);
     }
 
     #[inline]
