@@ -37,6 +37,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         command
     };
 
+    // Cargo goes by the times of the files, and would take the build of another commit, or of the
+    // other way to install, for this one. Only the dependencies are kept.
+    let forget_our_builds = || {
+        let packages = LIBRARIES.into_iter().chain(TOOLS).flat_map(|name| ["--package", name]);
+        let profile = (!args.debug).then_some("--release");
+        succeed(cargo(workspace).arg("clean").args(profile).args(packages))
+    };
+
+    forget_our_builds()?;
     // This is the last commit; the packages below have uncommitted changes too.
     let head = Command::new("git").current_dir(workspace).args(["rev-parse", "HEAD"]).output()?;
     let (url, head) = (format!("file://{}", workspace.display()), String::from_utf8(head.stdout)?);
@@ -46,8 +55,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     succeed(cargo(workspace).args(["package", "--workspace", "--allow-dirty", "--no-verify"]))?;
     for name in LIBRARIES.into_iter().chain(TOOLS) {
         let archive = build_folder().join(format!("package/{}.crate", unpacked(name)));
-        // Fresh times, or cargo might take an earlier build for this one.
-        succeed(Command::new("tar").current_dir(scratch).arg("-xmzf").arg(archive))?;
+        succeed(Command::new("tar").current_dir(scratch).arg("-xzf").arg(archive))?;
         for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
             ensure!(scratch.join(unpacked(name)).join(file).is_file(), "{name} has no {file}");
         }
@@ -59,6 +67,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         scratch.join(".cargo/config.toml"),
         format!("[patch.crates-io]\n{}", patches.concat()),
     )?;
+    forget_our_builds()?;
     for name in TOOLS {
         // This notes the stand-ins in the package's lock file, and keeps all other versions.
         succeed(cargo(&scratch.join(unpacked(name))).args(["update", "--workspace"]))?;

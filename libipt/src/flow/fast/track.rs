@@ -26,10 +26,8 @@ pub(super) const MAX_STEPS: usize = 1 << 15;
 /// Any index that the hot loop forms from bytes is below this, which spares it a check.
 const UNCHECKED: usize = 512;
 
-/// The deepest that calls have nested, as a number of low zero bits.
-///
-/// The hot loop updates that with two instructions. Marking a byte for each depth would take one,
-/// but later loads then wait for its address, which comes from the table.
+/// The deepest that calls have nested, as a number of low zero bits: the hot loop updates that
+/// without a comparison.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
 pub(super) struct Peak(u64);
