@@ -68,6 +68,9 @@ pub(crate) struct Args {
     /// Report only the program's own context switches, as for an unprivileged user
     #[arg(long, conflicts_with = "per_thread", help_heading = "Machine")]
     task_switches: bool,
+    /// Let a sleep take as much simulated time as it asks for
+    #[arg(long, help_heading = "Machine")]
+    timed_sleeps: bool,
 
     /// Write CYC packets
     #[arg(long, help_heading = "Packets")]
@@ -97,6 +100,7 @@ impl Args {
             switches: if self.task_switches { Switches::PerTask } else { Switches::CpuWide },
             cpus: self.cpus,
             slice: self.slice,
+            timed_sleeps: self.timed_sleeps,
             timing: match (self.cyc, self.no_timing) {
                 (true, _) => Timing::Cyc,
                 (_, true) => Timing::Off,

@@ -113,6 +113,11 @@ impl Machine {
                 self.ran.push(Executed { task, ip: instruction.ip, time });
             }
             Event::InKernel => self.work_in_kernel(),
+            Event::Slept(time) if self.options.timed_sleeps => {
+                self.switch_out(true);
+                self.thread().ready_at += time;
+            }
+            Event::Slept(_) => {}
             Event::Exec(name) => self.announce(|data, at| data.exec(at, &name)),
             Event::Renamed(name) => self.announce(|data, at| data.comm(at, &name)),
             Event::Mapped(mapping) => {

@@ -46,6 +46,8 @@ pub struct Options {
     pub cpus: NonZeroU32,
     /// A thread is preempted, and moves to another CPU, after this many instructions.
     pub slice: NonZeroU32,
+    /// A thread that calls `nanosleep` is off the CPU for as long as it asks. Otherwise no time passes.
+    pub timed_sleeps: bool,
     /// Which timing packets to write.
     pub timing: Timing,
     /// Whether to compress returns.
@@ -67,6 +69,7 @@ impl Default for Options {
             switches: Switches::CpuWide,
             cpus: NonZeroU32::new(2).expect("not zero"),
             slice: NonZeroU32::new(10_000).expect("not zero"),
+            timed_sleeps: false,
             timing: Timing::Mtc,
             return_compression: true,
             psb_period: 0,

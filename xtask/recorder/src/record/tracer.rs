@@ -33,6 +33,8 @@ pub(super) enum Event {
     },
     /// The kernel serves a system call or a signal.
     InKernel,
+    /// The system call that has just ended was a sleep of so many nanoseconds.
+    Slept(u64),
     Exec(String),
     Renamed(String),
     Mapped(Mapping),
@@ -264,8 +266,26 @@ impl<F: FnMut(Task, Event) -> Result<()>> Tracer<F> {
             && ptrace::registers(task.tid)?.rdi == libc::PR_SET_NAME as u64
         {
             (self.report)(task, Event::Renamed(procfs::name(task.tid)?))?;
+        } else if [libc::SYS_nanosleep, libc::SYS_clock_nanosleep].contains(&number) {
+            self.report_sleep(task)?;
         }
         Ok(())
+    }
+
+    /// A sleep that was cut short, or that lasts until a time on a real clock, is not reported.
+    fn report_sleep(&mut self, task: Task) -> Result<()> {
+        let registers = ptrace::registers(task.tid)?;
+        let has_clock = registers.orig_rax == libc::SYS_clock_nanosleep as u64;
+        if registers.rax != 0 || has_clock && registers.rsi & libc::TIMER_ABSTIME as u64 != 0 {
+            return Ok(());
+        }
+        let request = if has_clock { registers.rdx } else { registers.rdi };
+        let field = |offset| {
+            let (memory, mut bytes) = (&self.processes[&task.pid].memory, [0; 8]);
+            memory.read_exact_at(&mut bytes, request + offset).map(|()| u64::from_le_bytes(bytes))
+        };
+        let time = field(0)? * 1_000_000_000 + field(8)?;
+        (self.report)(task, Event::Slept(time))
     }
 
     fn on_fork(&mut self, parent: Task, child: u32) -> Result<()> {
