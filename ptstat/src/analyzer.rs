@@ -145,7 +145,8 @@ impl Analyzer {
     }
 
     /// Writes a timeline for Perfetto while it decodes: a track for each thread, and a slice for
-    /// each call. A nanosecond on it is one unit of `measure`. Give it a buffered writer.
+    /// each call and each untraced stretch. A nanosecond on it is one unit of `measure`. Give it a
+    /// buffered writer.
     ///
     /// # Errors
     /// `out` fails. Or the [`io::Error`] holds an [`Error`]: there is no trace, or no time to measure.

@@ -240,6 +240,44 @@ fn a_timeline_without_timing_counts_instructions_and_marks_gaps() {
     assert!(!track.gaps.is_empty() && track.gaps.iter().all(|gap| gap == "[gap: overflow]"));
 }
 
+/// A timeline of the sample `server`, in which `flush_log` sleeps for 50 us.
+fn server_timeline(arguments: &[&str]) -> Vec<u8> {
+    let mut command = tool("ptstat");
+    command.current_dir(workspace_root()).args(["export", "-f", "perfetto"]).args(arguments);
+    stdout(command.args(["--sysroot", "samples", "samples/server.perf.data"]))
+}
+
+const SLEEP: &str = "_start;main;handle;log_request;flush_log;[untraced]";
+
+#[test]
+fn a_sleep_is_a_slice_of_its_own() {
+    let untraced = |arguments| {
+        let stacks = parse_perfetto(&server_timeline(arguments)).remove(0).stacks;
+        Vec::from_iter(stacks.into_iter().filter(|(stack, _)| stack.contains("[untraced]")))
+    };
+    let [(stack, time)] = &untraced(&[])[..] else { panic!("one stretch") };
+    assert!(stack == SLEEP && (50_000..60_000).contains(time), "{stack} {time}");
+    assert_eq!(untraced(&["--measure", "instructions"]), []);
+}
+
+#[test]
+fn a_least_time_keeps_a_timeline_small() {
+    let (whole, thinned) = (server_timeline(&[]), server_timeline(&["--min-time", "5us"]));
+    assert!(thinned.len() < whole.len() / 50, "{} of {}", thinned.len(), whole.len());
+    let [whole, thinned] = [whole, thinned].map(|it| parse_perfetto(&it).remove(0).stacks);
+    assert_eq!(thinned.values().sum::<u64>(), whole.values().sum::<u64>());
+    assert_eq!(thinned[SLEEP], whole[SLEEP]);
+    let names = thinned.keys().map(|stack| stack.rsplit(';').next().unwrap());
+    assert_eq!(
+        Vec::from_iter(names),
+        ["_start", "main", "handle", "grow_table", "log_request", "flush_log", "[untraced]"]
+    );
+
+    assert_ends(&export(&["--min-time", "5us"]).output().unwrap(), 2, "only for a timeline");
+    let arguments = ["-f", "perfetto", "--min-time", "5us", "-o", "out"];
+    assert_ends(&export_generated(&Knobs::default(), &arguments).1, 1, "has no timing");
+}
+
 #[test]
 fn time_is_refused_if_the_trace_has_none() {
     for format in ["folded", "svg", "pprof", "perfetto"] {

@@ -23,8 +23,8 @@ fn hello_decodes_alike_from_every_form() {
 }
 
 #[test]
-fn the_multiplications_decode_in_full() {
-    for (name, count) in [("matmul", 7_253_876), ("matmul-avx2", 1_620_778)] {
+fn the_programs_in_c_decode_in_full() {
+    for (name, count) in [("matmul", 7_253_876), ("matmul-avx2", 1_620_778), ("server", 217_023)] {
         let lines = listing(&format!("-q --stat:insn --sysroot samples samples/{name}.perf.data"));
         assert_eq!(lines, [format!("insn: {count}.")]);
     }

@@ -3,7 +3,7 @@
 use crate::analysis::{
     needs::Error,
     pass::{Pass, Source},
-    profile::{Function, Moment, Thread, TimeUnit, Timeline},
+    profile::{Entrance, Function, Moment, Thread, TimeUnit, Timeline},
     stacks::{Stacks, TimelineFeed},
     summary::Summary,
 };
@@ -98,7 +98,7 @@ impl Queue {
             kind,
             thread: ThreadIndex(thread),
             depth: self.threads[thread].1.len(),
-            time: at.time.map(|(time, _)| time),
+            time: at.clock(),
             instructions: at.instructions,
         });
     }
@@ -120,10 +120,11 @@ impl Timeline for Queue {
         &mut self,
         thread: usize,
         function: usize,
-        is_call: bool,
+        entrance: Entrance,
         at: Moment,
     ) -> io::Result<()> {
         let function = FunctionIndex(function);
+        let is_call = entrance == Entrance::Call;
         let kind = if is_call { CallEventKind::Call } else { CallEventKind::Resume };
         self.push(kind(function), thread, at);
         self.threads[thread].1.push(function);
@@ -131,7 +132,7 @@ impl Timeline for Queue {
     }
 
     #[inline]
-    fn leave(&mut self, thread: usize, at: Moment) -> io::Result<()> {
+    fn leave(&mut self, thread: usize, _: bool, at: Moment) -> io::Result<()> {
         let function = self.threads[thread].1.pop().expect("`enter` and `leave` nest");
         self.push(CallEventKind::Return(function), thread, at);
         Ok(())

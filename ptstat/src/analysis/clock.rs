@@ -136,21 +136,23 @@ impl Clock {
 }
 
 /// Tells how much time passes on a thread while it is not traced.
-#[cfg(feature = "cli")]
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RealClock {
+    /// How far all its time adds up. The clock of another CPU may be a little behind that.
     now: Option<u64>,
 }
 
-#[cfg(feature = "cli")]
 impl RealClock {
     /// Moves on to `now`, and returns how much of the step was not `traced`.
     #[inline]
     pub(crate) fn advance(&mut self, now: Option<(u64, TimeUnit)>, traced: u64) -> u64 {
         let Some((now, _)) = now else { return 0 };
-        self.now.replace(now).map_or(0, |before| now.saturating_sub(before).saturating_sub(traced))
+        let reached = self.now.map_or(now, |before| before.saturating_add(traced));
+        self.now = Some(reached.max(now));
+        now.saturating_sub(reached)
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn now(&self) -> Option<u64> {
         self.now
     }

@@ -12,6 +12,9 @@ pub struct Cost {
     /// The time while it was traced, in the [unit](crate::Summary::time_unit) of the recording.
     /// Zero if there is none.
     pub time: u64,
+    /// That and the time for which its thread was off the CPU, or in a kernel or other code that is
+    /// not traced. The times of several threads are added up.
+    pub real_time: u64,
 }
 
 /// The figures of a function, or of one call stack.
@@ -148,12 +151,14 @@ impl Profile {
 
 impl Cost {
     pub(crate) fn own(node: &Node) -> Self {
-        Self { instructions: node.instructions, time: node.time }
+        let real_time = node.time.saturating_add(node.untraced);
+        Self { instructions: node.instructions, time: node.time, real_time }
     }
 
     pub(crate) fn add(&mut self, other: Self) {
         self.instructions += other.instructions;
         self.time = self.time.saturating_add(other.time);
+        self.real_time = self.real_time.saturating_add(other.real_time);
     }
 }
 

@@ -26,6 +26,8 @@ pub(crate) mod hot_spots;
 #[cfg(feature = "cli")]
 pub(crate) mod hottest;
 pub(crate) mod inclusive;
+#[cfg(feature = "cli")]
+pub(crate) mod latency;
 pub(crate) mod lists;
 #[cfg(feature = "cli")]
 pub(crate) mod located;
@@ -42,6 +44,8 @@ pub(crate) mod sampling;
 pub(crate) mod stacks;
 pub(crate) mod summary;
 pub(crate) mod tally;
+#[cfg(feature = "cli")]
+pub(crate) mod thinning;
 #[cfg(feature = "cli")]
 pub(crate) mod total;
 

@@ -53,6 +53,9 @@ pub(crate) enum Selector {
     /// The analysis is shown all, which spares a pass. If nothing matches, it is for the command to
     /// [say so](super::selecting::no_match).
     Analysis,
+    /// The same for one that numbers calls. Its pass is decoded as the one that finds `--call` is, so
+    /// that both give each call the same number. It must be [`Deferring`].
+    NumberingAnalysis,
 }
 
 /// The output, which the session writes to between items and an analysis may write to during one.
@@ -129,7 +132,7 @@ impl<'a> Job<'a> {
         let has_glob = names.iter().any(|(_, name)| name.and_then(Query::glob).is_some());
 
         let mut options = decoder_options(wishes.clocks);
-        if is_gated {
+        if is_gated || wishes.selector == Selector::NumberingAnalysis {
             focus::split_blocks(&mut options);
         }
         let request = Request { options, rereads: is_scouted || has_glob, ..Request::default() };
@@ -169,7 +172,6 @@ impl<'a> Job<'a> {
     }
 
     /// The one that `--call` names.
-    #[expect(dead_code)]
     pub(crate) fn selected_call(&self) -> Option<CallId> {
         self.source.call
     }

@@ -5,6 +5,7 @@ mod answer;
 mod commands;
 mod destination;
 mod job;
+mod min_time;
 mod names;
 mod selecting;
 mod table;

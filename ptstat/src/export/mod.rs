@@ -19,6 +19,10 @@ use crate::analysis::{
 };
 use std::io::{self, Write};
 
+/// What stands for the time that a thread is off the CPU, or in a kernel or other code that is not
+/// traced.
+pub(crate) const UNTRACED: &str = "[untraced]";
+
 /// What the size of a stack or a call stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -20,3 +20,12 @@ pub(crate) fn duration(time: u64, unit: TimeUnit) -> String {
         None => format!("{time} ns"),
     }
 }
+
+/// A point in time, as `--from` and `--to` take it.
+#[cfg(feature = "cli")]
+pub(crate) fn instant(time: u64, unit: TimeUnit) -> String {
+    match unit {
+        TimeUnit::Nanoseconds => format!("{}.{:09}", time / 1_000_000_000, time % 1_000_000_000),
+        TimeUnit::Ticks => time.to_string(),
+    }
+}

@@ -1,8 +1,8 @@
-//! A timeline for Perfetto: a track for each thread and a slice for each call, written as they
-//! happen.
+//! A timeline for Perfetto: a track for each thread and a slice for each call and each untraced
+//! stretch, written as they happen.
 
-use super::{Measure, labels::Labeller, plain_text};
-use crate::analysis::profile::{Function, Moment, Thread, Timeline};
+use super::{Measure, UNTRACED, labels::Labeller, plain_text};
+use crate::analysis::profile::{Entrance, Function, Moment, Thread, Timeline};
 use prost::Message;
 use std::io::{self, Write};
 
@@ -17,6 +17,9 @@ const NEEDS_NAMES: u32 = 2;
 /// Tracks of processes are numbered apart from those of threads.
 const PROCESS_TRACKS: u64 = 1 << 32;
 
+/// The names of functions are numbered from 1, and never get this far.
+const UNTRACED_NAME: u64 = u32::MAX as u64;
+
 pub(crate) struct Perfetto<W> {
     out: W,
     /// One axis serves all threads, so unless it is given, the first call decides.
@@ -28,6 +31,7 @@ pub(crate) struct Perfetto<W> {
     function_count: u64,
     labeller: Labeller,
     has_begun: bool,
+    has_named_untraced: bool,
     buffer: Vec<u8>,
 }
 
@@ -41,6 +45,7 @@ impl<W: Write> Perfetto<W> {
             function_count: 0,
             labeller: Labeller::default(),
             has_begun: false,
+            has_named_untraced: false,
             buffer: Default::default(),
         }
     }
@@ -67,7 +72,7 @@ impl<W: Write> Perfetto<W> {
             self.axis.get_or_insert(natural);
         }
         let known = match self.axis.unwrap_or(natural) {
-            Measure::Time => at.time.map(|(time, _)| time),
+            Measure::Time => at.clock(),
             Measure::Instructions => Some(at.instructions),
         };
         // Perfetto sorts by position, so slices nest only if no thread ever goes back.
@@ -76,6 +81,10 @@ impl<W: Write> Perfetto<W> {
         self.positions[thread] = Some(self.latest);
         let event = Some(Event { track: thread as u64 + 1, ..event });
         self.write(Packet { timestamp: Some(self.latest), event, ..Packet::default() })
+    }
+
+    fn name(&mut self, name: Name) -> io::Result<()> {
+        self.write(Packet { names: Some(Names { name: Some(name) }), ..Packet::default() })
     }
 
     fn track(&mut self, track: TrackDescriptor) -> io::Result<()> {
@@ -115,22 +124,33 @@ impl<W: Write> Timeline for Perfetto<W> {
     fn function(&mut self, function: &Function) -> io::Result<()> {
         self.function_count += 1;
         let text = plain_text(&self.labeller.label(function));
-        let name = Name { id: self.function_count, text };
-        self.write(Packet { names: Some(Names { name: Some(name) }), ..Packet::default() })
+        self.name(Name { id: self.function_count, text })
     }
 
-    fn enter(&mut self, thread: usize, function: usize, _: bool, at: Moment) -> io::Result<()> {
+    fn enter(&mut self, thread: usize, function: usize, _: Entrance, at: Moment) -> io::Result<()> {
         let name_id = Some(function as u64 + 1);
         self.event(thread, at, Event { kind: SLICE_BEGIN, name_id, ..Event::default() })
     }
 
-    fn leave(&mut self, thread: usize, at: Moment) -> io::Result<()> {
+    fn leave(&mut self, thread: usize, _: bool, at: Moment) -> io::Result<()> {
         self.event(thread, at, Event { kind: SLICE_END, ..Event::default() })
     }
 
     fn gap(&mut self, thread: usize, reason: &str, at: Moment) -> io::Result<()> {
         let name = Some(format!("[gap: {}]", plain_text(reason)));
         self.event(thread, at, Event { kind: INSTANT, name, ..Event::default() })
+    }
+
+    fn untraced(&mut self, thread: usize, from: Moment, to: Moment) -> io::Result<()> {
+        if self.axis != Some(Measure::Time) {
+            return Ok(());
+        }
+        if !std::mem::replace(&mut self.has_named_untraced, true) {
+            self.name(Name { id: UNTRACED_NAME, text: UNTRACED.into() })?;
+        }
+        let name_id = Some(UNTRACED_NAME);
+        self.event(thread, from, Event { kind: SLICE_BEGIN, name_id, ..Event::default() })?;
+        self.leave(thread, true, to)
     }
 }
 

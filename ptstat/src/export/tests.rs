@@ -13,6 +13,7 @@ fn profile(names: &[&str], threads: &[&[(Option<usize>, usize, u64)]]) -> Profil
         function,
         instructions,
         time: instructions.saturating_mul(2),
+        untraced: 0,
         calls: 1,
     };
     let trees = (7..).zip(threads).map(|(tid, nodes)| CallTree {

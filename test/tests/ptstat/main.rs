@@ -2,6 +2,7 @@
 
 mod callers;
 mod commands;
+mod latency;
 mod library;
 mod missing_code;
 mod names;
@@ -13,6 +14,9 @@ mod recorded;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod runtimes;
 mod selection;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod slow_calls;
 mod stacks;
 mod support;
 mod time;
+mod trace;

@@ -24,6 +24,11 @@ pub(crate) fn check_agreement(input: &Input, flags: &str) -> u64 {
     if flops["time_unit"] == "ns" && !flags.contains("--nom-freq") {
         assert_eq!(sum("own_time"), flops["process_time"], "{flags}");
     }
+    assert_eq!(run("mix")["instructions"], instructions, "{flags}");
+    let own = rows(&run("calls")["calls"]).map(|row| number(&row["own_instructions"])).sum::<u64>();
+    let folded = rows(&run("export")["stacks"]).map(|row| number(&row["instructions"])).sum();
+    let samples = number(&run("sample -e tot_ins-all-1")["probes"]["tot_ins-all-1"]["samples"]);
+    assert_eq!([own, folded, samples], [instructions; 3], "{flags}");
     let calls = by_function(&top["functions"], "calls");
     if let Some(&calls) = calls.get(&text(&flops["function"])) {
         assert_eq!(calls, flops["calls"], "{flags}");
@@ -142,7 +147,17 @@ fn a_name_comes_before_a_glob() {
 #[test]
 fn what_selects_nothing_is_refused_with_advice() {
     let input = walks();
-    for command in ["count", "flops", "mix", "top", "calls", "export", "sample -e tot_ins-all-1"] {
+    for command in [
+        "count",
+        "flops",
+        "mix",
+        "top",
+        "calls",
+        "latency",
+        "trace",
+        "export",
+        "sample -e tot_ins-all-1",
+    ] {
         for (flags, expected_status, advice) in [
             ("--function wlak", 1, "did you mean walk?"),
             ("--function x*", 1, "no function that matches x*"),

@@ -116,6 +116,12 @@ impl Input {
         serde_json::from_str(&self.text(&format!("{command} --json"))).unwrap()
     }
 
+    /// The objects of a command that prints one a line.
+    pub(crate) fn json_lines(&self, command: &str) -> Vec<Value> {
+        let text = self.text(&format!("{command} --json"));
+        text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// The exit status and message of a command that prints no answer.
     pub(crate) fn refusal(&self, command: &str) -> (i32, String) {
         let output = self.run(command);

@@ -15,7 +15,7 @@ mod tapes;
 
 pub(crate) use charges::Deferring;
 pub(crate) use gate::{Gate, split_blocks};
-pub(crate) use numbering::CallId;
+pub(crate) use numbering::{CallId, Entries, Numbering};
 pub(crate) use scout::{Scout, Scouted};
 pub(crate) use spelling::{Speller, near_names};
 pub(crate) use stretches::Stretches;

@@ -33,6 +33,11 @@ pub(super) enum Change {
         callers: Box<[FunctionId]>,
     },
     Restart(ThreadSlot),
+    /// For so long the thread was not traced, with its present stack.
+    Untraced {
+        slot: ThreadSlot,
+        time: u64,
+    },
     /// Samples of the thread's present stack.
     Sample {
         slot: ThreadSlot,
@@ -85,14 +90,23 @@ impl Forest {
             Change::Visits { slot, current } => self.add_visits(slot, visits, current),
             Change::Discover { slot, callers } => self.discover(slot, &callers),
             Change::Restart(slot) => self.reopen(slot),
+            Change::Untraced { slot, time } => {
+                if let Some((tree, node)) = self.present_stack(slot) {
+                    let sum = &mut tree.node(node).untraced;
+                    *sum = sum.saturating_add(time);
+                }
+            }
             Change::Sample { slot, probe, count } => {
-                let thread = &mut self.threads[slot.0];
-                if let Some(&node) = thread.path.last() {
-                    let tree = thread.open.as_mut().unwrap_or(&mut self.shared);
+                if let Some((tree, node)) = self.present_stack(slot) {
                     tree.add_samples(node, probe, count);
                 }
             }
         }
+    }
+
+    fn present_stack(&mut self, slot: ThreadSlot) -> Option<(&mut Tree, NodeId)> {
+        let thread = &mut self.threads[slot.0];
+        Some((thread.open.as_mut().unwrap_or(&mut self.shared), *thread.path.last()?))
     }
 
     fn add_visits(&mut self, slot: ThreadSlot, visits: &[Visit], current: u8) {

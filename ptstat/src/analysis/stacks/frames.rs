@@ -64,6 +64,13 @@ impl<W: Watcher> Frames<'_, W> {
         }
     }
 
+    /// Tells the watcher the time that was [held back](Stack::back_at).
+    pub(super) fn catch_up(&mut self) {
+        if let now @ Some(_) = self.stack.back_at.take() {
+            self.watcher.elapse(self.state, now, 0);
+        }
+    }
+
     /// Adds a frame without telling the watcher.
     #[inline]
     pub(super) fn add(

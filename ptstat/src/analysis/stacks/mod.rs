@@ -14,6 +14,8 @@ mod forest;
 mod forks;
 mod fragment;
 mod frames;
+#[cfg(feature = "cli")]
+mod inlining;
 mod landing;
 mod lead_in;
 mod plan;
@@ -40,6 +42,7 @@ pub(crate) use timeline::{Closed, TimelineFeed};
 pub(crate) use trees::{BuiltTrees, Trees};
 #[cfg(feature = "cli")]
 pub(crate) use {
+    inlining::Inlining,
     lead_in::Opening,
     tracker::{CallWatcher, Tracker},
 };
@@ -113,6 +116,9 @@ pub(crate) trait Watcher {
 
     /// The innermost frame is interrupted before its next instruction.
     fn interrupt(&mut self, _state: &mut Self::PerThread) {}
+
+    /// The innermost frame has put `value` into the trace.
+    fn ptwrite(&mut self, _state: &mut Self::PerThread, _value: u64) {}
 
     /// The stack is empty, and what runs next has nothing to do with what ran before. After a gap
     /// there is a `reason`.
@@ -243,7 +249,8 @@ impl<W: Watcher> Stacks<W> {
         let Threads { mut watcher, stacks, shared, .. } = self.threads;
         let mut unsure = shared.unsure;
         let close = |(index, thread): (usize, Option<(Stack, W::PerThread)>)| {
-            let (stack, mut state) = thread?;
+            let (mut stack, mut state) = thread?;
+            stack.complete_return(&mut watcher, &mut state);
             stack.leave_all(&mut watcher, &mut state, Some(Break::Unseen));
             watcher.restart(&mut state, None);
             unsure += stack.chain.lost.map_or(0, |lost| lost.instructions);
@@ -302,6 +309,10 @@ impl<W: Watcher> Analysis for Stacks<W> {
                     frames.note_system_call();
                 }
             }
+            EventKind::PtWrite { payload, .. } => {
+                let frames = self.threads.frames(env);
+                frames.watcher.ptwrite(frames.state, payload);
+            }
             EventKind::Transaction { aborted: true, .. } => {
                 self.threads.frames(env).stack.is_aborting = true;
             }
@@ -314,7 +325,11 @@ impl<W: Watcher> Analysis for Stacks<W> {
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         let frames = self.threads.watched_frames(env);
-        frames.watcher.elapse(frames.state, elapsed.now, elapsed.time);
+        if frames.stack.has_returned_to_untraced() && elapsed.time == 0 {
+            frames.stack.back_at = elapsed.now;
+        } else {
+            frames.watcher.elapse(frames.state, elapsed.now, elapsed.time);
+        }
     }
 
     fn gap(&mut self, reason: &str, env: &mut Env<'_>) {

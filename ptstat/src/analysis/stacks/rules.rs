@@ -268,13 +268,14 @@ impl<W: Watcher> Frames<'_, W> {
             return self.go_on(to);
         }
         if self.try_return(to) {
-            return;
+            return self.catch_up();
         }
         if is_jump && !to.is_entry && top.holds(to) {
             return self.go_on(to);
         }
         let resume =
             if is_jump || is_return { self.pop().and_then(|it| it.resume) } else { Some(after) };
+        self.catch_up();
         let is_kernel = matches!(exit, Exit::Interrupt | Exit::FarCall | Exit::FarReturn);
         self.surface(if is_kernel { Kind::Interrupt } else { Kind::Callback }, resume, to);
     }

@@ -6,7 +6,10 @@ use super::{
     clue::{LabelUse, Load},
     fragment::Exit,
 };
-use crate::analysis::functions::{FunctionId, Place};
+use crate::analysis::{
+    functions::{FunctionId, Place},
+    profile::TimeUnit,
+};
 
 /// How many frames or labels a search looks at, so that no trace can make each step slow.
 pub(super) const SEARCH_DEPTH: usize = 1 << 12;
@@ -213,6 +216,9 @@ pub(super) struct Stack {
     pub(super) clues: Clues,
     /// Tracing has been off since the last fragment.
     pub(super) was_untraced: bool,
+    /// When tracing went on again after a [return](Self::has_returned_to_untraced). The watcher is
+    /// told once that frame is gone, since the time until then is no part of its call.
+    pub(super) back_at: Option<(u64, TimeUnit)>,
     /// The system call that it is in has replaced the program.
     pub(super) has_new_program: bool,
     /// The frame that another function took over last, and the function that ran in it before.
@@ -235,6 +241,25 @@ impl Stack {
         let known = || self.chain.serials().skip(self.unshown);
         why.inspect(|&why| watcher.set_aside(state, known(), why));
         known().for_each(|_| watcher.leave(state));
+    }
+
+    /// The innermost function has returned to code that is not traced, as with an address filter. Its
+    /// frame stays until it is known where control comes back.
+    pub(super) fn has_returned_to_untraced(&self) -> bool {
+        self.was_untraced && matches!(self.exit, Exit::Return | Exit::FarReturn)
+    }
+
+    /// Takes such a frame away at the end of the trace.
+    pub(super) fn complete_return<W: Watcher>(
+        &mut self,
+        watcher: &mut W,
+        state: &mut W::PerThread,
+    ) {
+        if self.has_returned_to_untraced()
+            && self.chain.frames.pop_if(|top| top.kind != Kind::Inner).is_some()
+        {
+            watcher.leave(state);
+        }
     }
 
     /// Whether that is where it stopped or, if the kernel is traced, runs.

@@ -50,6 +50,7 @@ pub(super) struct TreeNode {
     hash: PathHash,
     pub(super) instructions: u64,
     pub(super) time: u64,
+    pub(super) untraced: u64,
     pub(super) calls: u64,
 }
 
@@ -287,6 +288,7 @@ impl Tree {
                 let sum = self.node(target);
                 sum.instructions += node.instructions;
                 sum.time = sum.time.saturating_add(node.time);
+                sum.untraced = sum.untraced.saturating_add(node.untraced);
                 sum.calls += node.calls;
             }
         }

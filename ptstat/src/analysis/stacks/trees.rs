@@ -8,6 +8,7 @@ use super::{
     tree::OVERFLOW,
 };
 use crate::analysis::{
+    clock::RealClock,
     driver::Findings,
     functions::{FunctionId, Functions},
     profile::{self, CallTree, Profile, Thread, TimeUnit},
@@ -21,7 +22,8 @@ pub(crate) struct Trees {
     /// What the `running` thread has done since the forest was last told.
     backlog: Box<Backlog>,
     running: ThreadSlot,
-    threads: usize,
+    /// By slot.
+    clocks: Vec<RealClock>,
     has_named_overflow: bool,
 }
 
@@ -32,7 +34,7 @@ impl Trees {
             builder: ForestBuilder::new(Forest::new(by_thread)),
             backlog: Box::default(),
             running: ThreadSlot::default(),
-            threads: 0,
+            clocks: Vec::new(),
             has_named_overflow: false,
         }
     }
@@ -60,6 +62,13 @@ impl Trees {
         self.backlog.clear();
     }
 
+    /// This is rare beside calls, so their visits have no room for it.
+    #[inline(never)]
+    fn add_untraced(&mut self, slot: ThreadSlot, time: u64) {
+        self.flush();
+        self.builder.apply(Change::Untraced { slot, time }, &[]);
+    }
+
     #[cold]
     fn name_overflow(&mut self, functions: &mut Functions) {
         self.builder.apply(Change::NameOverflow(functions.named(OVERFLOW, "")), &[]);
@@ -76,8 +85,8 @@ impl Watcher for Trees {
 
     fn new_thread(&mut self, _: &Thread) -> ThreadSlot {
         self.builder.apply(Change::NewThread, &[]);
-        self.threads += 1;
-        ThreadSlot(self.threads - 1)
+        self.clocks.push(RealClock::default());
+        ThreadSlot(self.clocks.len() - 1)
     }
 
     #[inline]
@@ -106,7 +115,10 @@ impl Watcher for Trees {
         }
     }
 
-    fn restart(&mut self, slot: &mut ThreadSlot, _: Option<&str>) {
+    fn restart(&mut self, slot: &mut ThreadSlot, reason: Option<&str>) {
+        if reason.is_some() {
+            self.clocks[slot.0] = RealClock::default();
+        }
         self.flush();
         self.builder.apply(Change::Restart(*slot), &[]);
     }
@@ -117,9 +129,13 @@ impl Watcher for Trees {
     }
 
     #[inline]
-    fn elapse(&mut self, slot: &mut ThreadSlot, _: Option<(u64, TimeUnit)>, time: u64) {
+    fn elapse(&mut self, slot: &mut ThreadSlot, now: Option<(u64, TimeUnit)>, time: u64) {
         let visit = self.backlog(*slot).current();
         visit.time = visit.time.saturating_add(time);
+        let untraced = self.clocks[slot.0].advance(now, time);
+        if untraced != 0 {
+            self.add_untraced(*slot, untraced);
+        }
     }
 }
 
@@ -169,6 +185,7 @@ impl Stacks<Trees> {
                 }),
                 instructions: node.instructions,
                 time: node.time,
+                untraced: node.untraced,
                 calls: node.calls,
             });
             profile.trees.push(CallTree { thread, nodes: nodes.collect() });

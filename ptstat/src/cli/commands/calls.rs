@@ -38,9 +38,10 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let profile = &built.profile;
     let is_json = flags.format.json;
     let mut columns = vec!["calls", "instructions", "own_instructions"];
-    columns.extend(profile.time_unit.iter().flat_map(|_| ["time", "own_time"]));
+    columns.extend(profile.time_unit.iter().flat_map(|_| ["time", "real_time", "own_time"]));
     columns.extend(Cell::FUNCTION_COLUMNS);
     if is_json {
+        columns.extend(profile.time_unit.map(|_| "own_real_time"));
         columns.push("depth");
         columns.extend(Cell::THREAD_COLUMNS);
     }
@@ -79,7 +80,8 @@ fn tree_rows<'a>(
         let ids = tree.thread.pid.zip(tree.thread.tid);
         let ids = ids.map(|(pid, tid)| format!(", pid {pid}, tid {tid}")).unwrap_or_default();
         let mut row = vec!["".into(), Cell::Count(total.instructions), "".into()];
-        row.extend(Cell::of_time(total.time, unit).into_iter().flat_map(|time| [time, "".into()]));
+        row.extend([total.time, total.real_time].iter().filter_map(|&it| Cell::of_time(it, unit)));
+        row.extend(unit.map(|_| "".into()));
         row.extend(["".into(), format!("[{}{ids}]", tree.thread.name).into()]);
         row
     });
@@ -88,12 +90,14 @@ fn tree_rows<'a>(
         let (function, depth) = (stack.function(), stack.depth());
         let Figures { own, inclusive, calls } = stack.figures();
         let mut row = Vec::from([calls, inclusive.instructions, own.instructions].map(Cell::Count));
-        row.extend([inclusive, own].into_iter().filter_map(|cost| Cell::of_time(cost.time, unit)));
+        let times = [inclusive.time, inclusive.real_time, own.time];
+        row.extend(times.into_iter().filter_map(|time| Cell::of_time(time, unit)));
         row.push(Cell::File(function.file.clone()));
         let indent = if is_json { 0 } else { depth };
         let label = "  ".repeat(indent) + &labels[stack.node().function];
         row.push(Cell::Function(function.clone().into(), label));
         if is_json {
+            row.extend(Cell::of_time(own.real_time, unit));
             row.push(Cell::Id(depth as u64));
             row.extend(Cell::of_thread(&tree.thread));
         }

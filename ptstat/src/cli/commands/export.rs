@@ -1,11 +1,12 @@
 //! `ptstat export`.
 
 use crate::{
-    analysis::{driver::Findings, profile::TimeUnit, stacks::BuiltTrees},
+    analysis::{driver::Findings, profile::TimeUnit, stacks::BuiltTrees, thinning::Thinned},
     cli::{
         answer::{Answer, Format, Rows},
         destination::Destination,
         job::{Job, JobFlags},
+        min_time::MinTime,
         table::Cell,
     },
     export::{Measure, MergedTree, Perfetto, flame_graph},
@@ -40,6 +41,9 @@ pub(crate) struct Flags {
     /// Keep threads apart in folded stacks and flame graphs, as the other formats always do
     #[arg(long, help_heading = "Export")]
     by_thread: bool,
+    /// Keep only the slices of a timeline that last at least this long, such as 10us
+    #[arg(long, value_name = "TIME", help_heading = "Export")]
+    min_time: Option<MinTime>,
     /// The heading of a flame graph
     #[arg(long, value_name = "TEXT", default_value = "Flame graph", help_heading = "Export")]
     title: String,
@@ -100,6 +104,9 @@ impl Flags {
             trace.is_some() && trace == fs::canonicalize(file).ok()
         };
         match self.file() {
+            _ if self.min_time.is_some() && kind != Kind::Perfetto => {
+                usage("--min-time is only for a timeline; give --format perfetto")
+            }
             Some(file) if is_input(file) => usage("the output would replace the trace"),
             None if self.format.json && kind != Kind::Folded => {
                 usage("--json needs standard output for itself; give --output for the export")
@@ -210,13 +217,15 @@ fn export_timeline(
     output: &mut Output,
     report: &mut Report,
 ) -> Result<Vec<String>, Failure> {
-    let needs_clocks = flags.measure() != Some(Measure::Instructions);
+    let needs_clocks = flags.measure() != Some(Measure::Instructions) || flags.min_time.is_some();
     let timeline = Perfetto::new(destination.writer(), flags.measure());
     let job = Job::open(&flags.input, needs_clocks, output, report)?;
-    let (closed, findings) = job.feed(timeline)?;
-    let axis = closed.timeline.axis();
+    let min_time = MinTime::for_job(flags.min_time, &job)?;
+    let (closed, findings) = job.feed(Thinned::new(timeline, usize::MAX, min_time))?;
+    let axis = closed.timeline.timeline.axis();
     let written = closed.result.map(|()| findings);
     written.iter().try_for_each(|findings| check_time(flags, findings))?;
+    written.iter().try_for_each(|findings| MinTime::check(flags.min_time, findings))?;
     let findings = destination.finish(written)?;
 
     let substitute = match (axis, findings.time_unit) {
@@ -226,7 +235,7 @@ fn export_timeline(
         (Some(Measure::Instructions), None) if needs_clocks => {
             Some(("an instruction", findings.advice.no_time))
         }
-        (Some(Measure::Instructions), Some(_)) => Some((
+        (Some(Measure::Instructions), Some(_)) if flags.measure.is_none() => Some((
             "an instruction",
             "the trace starts without timing; --measure time uses what it has",
         )),

@@ -5,10 +5,12 @@ mod count;
 mod export;
 mod flops;
 mod info;
+mod latency;
 mod list;
 mod mix;
 mod sample;
 mod top;
+mod trace;
 
 use crate::cli::answer::Format;
 use libipt_cli::{Failure, Output, Report, flags::InputFlags};
@@ -20,6 +22,7 @@ Examples:
   ptstat count -e PAPI_BR_CN,PAPI_BR_TKN --by function perf.data
                                              exact counters
   ptstat flops --function dgemm perf.data    MFLOPS of one function
+  ptstat latency --function handle perf.data why some of its calls are slow
   ptstat export -o flame.svg perf.data       a flame graph
   ptstat mix --elf prog trace.pt             a raw trace and its code
   ptstat help sample                         the flags of a command";
@@ -35,6 +38,8 @@ pub(crate) enum Flags {
     Mix(mix::Flags),
     Top(top::Flags),
     Calls(calls::Flags),
+    Latency(latency::Flags),
+    Trace(trace::Flags),
     Export(export::Flags),
     List(list::Flags),
 }
@@ -49,6 +54,8 @@ impl Flags {
             Self::Mix(flags) => mix::run(flags, output, report),
             Self::Top(flags) => top::run(flags, output, report),
             Self::Calls(flags) => calls::run(flags, output, report),
+            Self::Latency(flags) => latency::run(flags, output, report),
+            Self::Trace(flags) => trace::run(flags, output, report),
             Self::Export(flags) => export::run(flags, output, report),
             Self::List(flags) => list::run(flags, output, report),
         }

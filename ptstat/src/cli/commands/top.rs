@@ -21,7 +21,7 @@ use std::cmp::Reverse;
 const EXAMPLES: &str = "\
 Examples:
   ptstat top perf.data                       functions, blocks and branches
-  ptstat top --sort inclusive-time perf.data
+  ptstat top --sort real-time perf.data      with the time that functions sleep
   ptstat top --flat -n 10 perf.data          the quickest look
   perf record -e intel_pt//u -o - ls | ptstat top -";
 
@@ -47,6 +47,8 @@ enum Sort {
     Inclusive,
     OwnTime,
     InclusiveTime,
+    RealTime,
+    OwnRealTime,
     Calls,
 }
 
@@ -60,7 +62,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let built = both.1.into_trees(&code.functions, &findings);
     let functions = match flags.flat {
         true => flat_table(&hot_spots, &code.functions, limit),
-        false => table(&built.profile, flags.sort, limit),
+        false => table(&built.profile, flags.sort, flags.format),
     };
     let [blocks, branches] = site_tables(&mut hot_spots, &code.functions, limit);
 
@@ -88,7 +90,7 @@ fn flat_table(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> Tabl
     })
 }
 
-fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
+fn table(profile: &Profile, sort: Sort, format: LimitedFormat) -> Table {
     let mut rows = profile.functions();
     rows.sort_by_key(|&(function, figures)| {
         let key = match sort {
@@ -96,6 +98,8 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
             Sort::Inclusive => figures.inclusive.instructions,
             Sort::OwnTime => figures.own.time,
             Sort::InclusiveTime => figures.inclusive.time,
+            Sort::RealTime => figures.inclusive.real_time,
+            Sort::OwnRealTime => figures.own.real_time,
             Sort::Calls => figures.calls,
         };
         (Reverse((key, figures.own.instructions)), function)
@@ -103,17 +107,21 @@ fn table(profile: &Profile, sort: Sort, limit: usize) -> Table {
     let total = rows.iter().map(|(_, figures)| figures.own.instructions).sum();
 
     let mut columns = vec!["own", "own_percent", "inclusive", "inclusive_percent"];
-    columns.extend(profile.time_unit.iter().flat_map(|_| ["own_time", "inclusive_time"]));
+    // Text has room for the last only where it gives the order.
+    let times = ["own_time", "inclusive_time", "real_time", "own_real_time"];
+    let time_count = if format.format.json || sort == Sort::OwnRealTime { 4 } else { 3 };
+    columns.extend(profile.time_unit.iter().flat_map(|_| &times[..time_count]));
     columns.push("calls");
     columns.extend(Cell::FUNCTION_COLUMNS);
-    Table::new(columns).with_rows(rows, limit, |(function, figures)| {
-        let costs = [figures.own, figures.inclusive];
+    Table::new(columns).with_rows(rows, format.limit(), |(function, figures)| {
+        let costs @ [own, inclusive] = [figures.own, figures.inclusive];
         let mut row = Vec::new();
         for Cost { instructions, .. } in costs {
             row.extend([Cell::Count(instructions), Cell::Share(instructions, total)]);
         }
+        let times = [own.time, inclusive.time, inclusive.real_time, own.real_time];
         row.extend(
-            costs.into_iter().filter_map(|cost| Cell::of_time(cost.time, profile.time_unit)),
+            times[..time_count].iter().filter_map(|&it| Cell::of_time(it, profile.time_unit)),
         );
         row.push(Cell::Count(figures.calls));
         row.extend(Cell::of_function(function));
