@@ -10,6 +10,7 @@ use std::{
 pub(crate) const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const LOST_UNDER_STRICT: u8 = 3;
+const OVER_LIMIT: u8 = 4;
 
 /// The command line of `F`, with the rules that all tools follow: a flag may be repeated and the
 /// last wins, and a flag's value may start with `-`, as negative numbers do.
@@ -52,11 +53,12 @@ pub fn run<F: Parser>(
     };
 
     let mut lines = report.summary();
+    let verdict = if report.is_over_limit() { OVER_LIMIT } else { 0 };
     let status = match result {
         Ok(()) if report.fails_strictly() => LOST_UNDER_STRICT,
-        Ok(()) => 0,
+        Ok(()) => verdict,
         Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
-            return ExitCode::SUCCESS;
+            return verdict.into();
         }
         Err(Failure::Output(error)) => {
             lines = vec![format!("cannot write to standard output: {error}")];

@@ -1,6 +1,6 @@
 //! The text of event lines.
 
-use crate::flags::Layout;
+use crate::{flags::Layout, time::TimeFormat};
 use libipt::{
     code::Mode,
     event::{Event, EventKind},
@@ -9,14 +9,20 @@ use libipt::{
 use libipt_cli::{Line, Text, c_state};
 
 /// Prints the line of `event`, which came at `offset`.
-pub(crate) fn print(event: &Event, offset: u64, layout: &Layout, text: &mut Text) {
+pub(crate) fn print(
+    event: &Event,
+    offset: u64,
+    layout: &Layout,
+    times: TimeFormat,
+    text: &mut Text,
+) {
     text.line(|line| {
         line.str("[");
         if layout.offset {
             line.hex16(offset).str("  ");
         }
         if let Some(time) = event.time().filter(|_| layout.event_time) {
-            line.hex16(time).str("  ");
+            times.write(time, line);
         }
         describe(event, layout.event_ip, line);
         line.str("]\n");

@@ -41,7 +41,7 @@ pub(crate) struct Layout {
     /// Print only errors and statistics
     #[arg(short, long)]
     pub(crate) quiet: bool,
-    /// List only the last N instructions
+    /// List only the last N instructions, and name their thread and one that faulted
     #[arg(long, value_name = "N", value_parser = number::<u64>)]
     pub(crate) last: Option<u64>,
     /// Add function+offset to each instruction
@@ -50,6 +50,9 @@ pub(crate) struct Layout {
     /// Add file:line to each instruction
     #[arg(long)]
     pub(crate) source: bool,
+    /// Add <function+offset> to the target of each direct branch
+    #[arg(long)]
+    pub(crate) targets: bool,
     /// Use AT&T syntax, as objdump does
     #[arg(long)]
     pub(crate) att: bool,
@@ -64,7 +67,10 @@ pub(crate) struct Layout {
     pub(crate) offset: bool,
     /// Add the TSC of the latest event; --event:tick makes it finer
     #[arg(long)]
-    pub(crate) time: bool,
+    time: bool,
+    /// Show times in seconds, as perf script does; without --event:time, it implies --time
+    #[arg(long)]
+    pub(crate) seconds: bool,
 
     /// Add the TSC to events
     #[arg(long = "event:time", help_heading = "Events")]
@@ -78,6 +84,13 @@ pub(crate) struct Layout {
     /// Print changes of the interrupt flag
     #[arg(long = "event:iflags", help_heading = "Events")]
     pub(crate) event_iflags: bool,
+}
+
+impl Layout {
+    /// Whether instruction lines have a time.
+    pub(crate) fn shows_time(&self) -> bool {
+        self.time || self.seconds && !self.event_time
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -165,7 +178,7 @@ impl Flags {
         if decoding.resync_on_error {
             options.set_recovery(Recovery::NextAddress);
         }
-        options.track_time = layout.time || layout.event_time || layout.event_tick;
+        options.track_time = layout.shows_time() || layout.event_time || layout.event_tick;
         options.ticks = layout.event_tick;
         options.iflags = layout.event_iflags;
         options.end_on_call = decoding.end_on_call && !decoding.insn_decoder;

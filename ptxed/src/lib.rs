@@ -8,14 +8,18 @@ mod check;
 mod disassembly;
 mod events;
 mod flags;
+mod last;
 mod listing;
 mod render;
 mod text_cache;
+mod time;
 
 #[doc(hidden)]
 pub use disassembly::Disassembler;
 use flags::Flags;
+use last::Tail;
 use libipt_cli::{Failure, Output, Report, Session};
+use libipt_recording::Exits;
 use listing::Listing;
 use std::process::ExitCode;
 
@@ -38,10 +42,19 @@ fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Fa
     if flags.input.processor.unknown_cpu().is_some() {
         listing::error_line(0, 0, "config error", "unknown cpu", output);
     }
-    let mut listing = Listing::new(&flags, &session);
+    let mut listing = Listing::new(&flags, &session)?;
+    let mut tail = flags.layout.last.map(|_| Tail::default());
     while let Some(item) = session.next(output, report) {
         listing.item(&item, session.reader(), output)?;
+        if let Some(tail) = &mut tail {
+            tail.item(&item, session.reader());
+        }
     }
     listing.finish(output, report);
+    if let Some(tail) = tail {
+        let selection = flags.input.selection.resolve(session.input(), true)?;
+        let exits = Exits::new(session.input().perf_data(), &selection);
+        tail.explain(&exits, &session.symbolizer(), flags.layout.att, report);
+    }
     session.finish(report)
 }

@@ -1,6 +1,8 @@
 //! Items of the reader in, lines out.
 
-use crate::{check, events, flags::Flags, render::Renderer, text_cache::TextCache};
+use crate::{
+    check, events, flags::Flags, render::Renderer, text_cache::TextCache, time::TimeFormat,
+};
 use libipt::{
     Error, Phase,
     flow::{Block, Memo, Run, Step},
@@ -11,6 +13,7 @@ use libipt_recording::{Item, Reader};
 /// Prints steps and counts them.
 pub(crate) struct Listing<'a> {
     flags: &'a Flags,
+    times: TimeFormat,
     renderer: Renderer,
     cache: TextCache,
     /// The blocks in which `--check` found nothing.
@@ -22,17 +25,18 @@ pub(crate) struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    pub(crate) fn new(flags: &'a Flags, session: &Session) -> Self {
+    pub(crate) fn new(flags: &'a Flags, session: &Session) -> Result<Self, Failure> {
         let renderer = Renderer::new(flags.layout, session.symbolizer());
-        Self {
+        Ok(Self {
             flags,
+            times: TimeFormat::new(&flags.layout, session.input())?,
             renderer,
             cache: Default::default(),
             checked: Default::default(),
             left_out: session.left_out(),
             instructions: Default::default(),
             blocks: Default::default(),
-        }
+        })
     }
 
     /// Prints `item`, the last of `reader`.
@@ -55,7 +59,7 @@ impl<'a> Listing<'a> {
             }
             _ if layout.quiet => {}
             Item::Step(Step::Event(event)) if !event.is_status_update() => {
-                events::print(event, reader.step_offset(), layout, output);
+                events::print(event, reader.step_offset(), layout, self.times, output);
             }
             Item::Step(Step::EndOfTrace) => output.push("[end of trace]\n"),
             Item::Context(context) => writeln!(output, "[{context}]"),
@@ -88,7 +92,7 @@ impl<'a> Listing<'a> {
 
     fn has_prefix(&self, reader: &Reader) -> bool {
         let layout = &self.flags.layout;
-        layout.offset || layout.time || reader.decoder().stream().is_speculative()
+        layout.offset || layout.shows_time() || reader.decoder().stream().is_speculative()
     }
 
     fn block(&mut self, block: &Block, reader: &Reader, output: &mut Text) {
@@ -120,7 +124,7 @@ impl<'a> Listing<'a> {
             if is_plain {
                 output.push(lines);
             } else {
-                print_lines(lines, left_out as usize, self.flags, reader, output);
+                print_lines(lines, left_out as usize, self.flags, self.times, reader, output);
             }
         }
         if self.flags.decoding.check {
@@ -155,7 +159,14 @@ impl<'a> Listing<'a> {
 }
 
 /// Prints the `lines` of a block, but for the first `left_out`, with the columns before the address.
-fn print_lines(lines: &[u8], left_out: usize, flags: &Flags, reader: &Reader, output: &mut Text) {
+fn print_lines(
+    lines: &[u8],
+    left_out: usize,
+    flags: &Flags,
+    times: TimeFormat,
+    reader: &Reader,
+    output: &mut Text,
+) {
     let layout = &flags.layout;
     let stream = reader.decoder().stream();
     let mut start = 0;
@@ -171,8 +182,8 @@ fn print_lines(lines: &[u8], left_out: usize, flags: &Flags, reader: &Reader, ou
             if layout.offset {
                 line.hex16(offset).str("  ");
             }
-            if layout.time {
-                line.hex16(stream.event_ticks()).str("  ");
+            if layout.shows_time() {
+                times.write(stream.event_ticks(), line);
             }
             line.str_if(stream.is_speculative(), "? ");
         });

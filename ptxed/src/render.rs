@@ -3,7 +3,7 @@
 use crate::{address_field::AddressField, disassembly::Disassembler, flags::Layout};
 use libipt::code::Instruction;
 use libipt_cli::{Report, Text};
-use libipt_recording::{CodeFile, CodeSpace, symbols::Symbolizer};
+use libipt_recording::{CodeFile, CodeSpace, Location, symbols::Symbolizer};
 use std::collections::BTreeSet;
 
 const ADDRESS_WIDTH: usize = 16;
@@ -47,6 +47,12 @@ impl Column {
     }
 }
 
+/// What stands for a place that has no symbol.
+fn in_file(location: Location<'_>) -> String {
+    let file = location.file.name().rsplit('/').next().unwrap_or_default();
+    format!("{file}+{:#x}", location.offset)
+}
+
 impl Renderer {
     pub(crate) fn new(layout: Layout, symbolizer: Symbolizer) -> Self {
         let disassembler =
@@ -86,6 +92,16 @@ impl Renderer {
             text.push(words);
             padding = TEXT_WIDTH.saturating_sub(words.len());
             fields.extend(disassembler.target().map(|it| AddressField::unpadded(text.len(), it)));
+            let target = disassembler.target().filter(|_| self.layout.targets);
+            if let Some(location) = target.and_then(|target| space.locate(target)) {
+                let name = match self.symbolizer.symbol(location) {
+                    Some(symbol) if symbol.offset() == 0 => symbol.name().into(),
+                    Some(symbol) => symbol.to_string(),
+                    None => in_file(location),
+                };
+                write!(text, " <{name}>");
+                padding = padding.saturating_sub(name.len() + " <>".len());
+            }
         }
         if self.layout.symbols || self.layout.source {
             self.names(instruction.ip(), space, padding, text);
@@ -103,10 +119,7 @@ impl Renderer {
             self.symbols.note(location.file, symbol.is_some());
             match symbol {
                 Some(symbol) => column(&symbol),
-                None => {
-                    let file = location.file.name().rsplit('/').next().unwrap_or_default();
-                    column(&format_args!("({file}+{:#x})", location.offset));
-                }
+                None => column(&format_args!("({})", in_file(location))),
             }
         }
         if self.layout.source {

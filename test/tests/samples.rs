@@ -30,6 +30,25 @@ fn the_programs_in_c_decode_in_full() {
     }
 }
 
+/// A `console` block of the manual shows a command's standard output, and then its standard error.
+#[test]
+fn the_walk_through_of_a_crash_shows_what_is_printed() {
+    for page in ["README.md", "docs/crash.md"] {
+        let text = fs::read_to_string(workspace_root().join(page)).unwrap();
+        let blocks = text.split("```console").skip(1).map(|it| it.split_once("```").unwrap().0);
+        let examples = Vec::from_iter(blocks.map(|it| it.strip_prefix("\n$ ").unwrap()));
+        assert!(examples.iter().any(|it| it.starts_with("ptstat backtrace")), "{page}");
+        for (line, shown) in examples.iter().map(|it| it.split_once('\n').unwrap()) {
+            let (name, arguments) = line.split_once(' ').unwrap();
+            let mut command = tool(name);
+            command.current_dir(workspace_root()).args(arguments.split(' '));
+            let output = command.output().unwrap();
+            let printed = [output.stdout, output.stderr].concat();
+            assert_eq!(String::from_utf8_lossy(&printed), shown, "{page}: {line}");
+        }
+    }
+}
+
 #[test]
 fn no_sample_holds_an_absolute_build_path() {
     for entry in fs::read_dir(workspace_root().join("samples")).unwrap() {

@@ -33,8 +33,13 @@ impl FileRange {
                 Err("the range must end after its start".into())
             }
             Some(file) => Ok(file),
-            None => Ok(Self { path: text.into(), from: None, to: None }),
+            None => Ok(Self::whole(text)),
         }
+    }
+
+    /// All of the file at `path`.
+    pub fn whole(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), from: None, to: None }
     }
 
     /// The number after the name, if there is just one.

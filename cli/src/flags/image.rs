@@ -8,7 +8,10 @@ use super::{
     order::{in_order, ordered_group},
 };
 use crate::{Failure, Report, Text};
-use clap::{Arg, ArgAction, ArgMatches, builder::TypedValueParser};
+use clap::{
+    Arg, ArgAction, ArgMatches,
+    builder::{TypedValueParser, ValueParser, ValueParserFactory},
+};
 use libipt_recording::{CodeFile, CodeSpace, Elf};
 use std::{
     collections::HashMap,
@@ -30,9 +33,17 @@ enum ImageFlag {
 
 /// `FILE[:BASE]`.
 #[derive(Clone, Debug)]
-pub(crate) struct ElfFile {
+pub struct ElfFile {
     path: PathBuf,
     base: Option<Base>,
+}
+
+impl ValueParserFactory for ElfFile {
+    type Parser = ValueParser;
+
+    fn value_parser() -> ValueParser {
+        file_parser(Self::parse)
+    }
 }
 
 /// A load address and how it was typed.
@@ -78,6 +89,10 @@ impl ImageFlags {
 
     fn from_matches(matches: &ArgMatches) -> Self {
         Self(in_order(matches, ["elf", "raw", "verbose"]))
+    }
+
+    pub(super) fn of(files: &[ElfFile]) -> Self {
+        Self(files.iter().cloned().map(ImageFlag::Elf).collect())
     }
 
     /// Opens the files and maps them. What `--verbose` lists goes to `text`.

@@ -1,16 +1,15 @@
 //! All the flags that say what to decode, for the tools that follow the code.
 
 use super::{
-    FileRange, FilterFlags, ImageFlags, ProcessorFlags, RunFlags, SelectionFlags, SidebandFlags,
-    file::file_parser,
+    ElfFile, FileRange, FilterFlags, ImageFlags, ProcessorFlags, RunFlags, SelectionFlags,
+    SidebandFlags, file::file_parser,
 };
 use crate::Failure;
 use libipt_recording::{Elf, check_jitdump_header, map_file, perf::CodeSearch};
 use std::{path::PathBuf, sync::LazyLock};
 
 /// Where `perf record` writes unless it is told otherwise.
-static PERF_DATA: LazyLock<FileRange> =
-    LazyLock::new(|| FileRange { path: "perf.data".into(), from: None, to: None });
+static PERF_DATA: LazyLock<FileRange> = LazyLock::new(|| FileRange::whole("perf.data"));
 
 /// The trace, its code, and which part of it to look at. [`Session`](crate::Session) opens them.
 #[derive(Clone, Debug, clap::Args)]
@@ -76,9 +75,22 @@ impl InputFlags {
         self.trace.as_ref().or(self.pt.as_ref()).unwrap_or(&PERF_DATA)
     }
 
+    /// Whether the trace is named, and not the default.
+    pub fn names_trace(&self) -> bool {
+        self.trace.is_some() || self.pt.is_some()
+    }
+
+    /// The same flags for another `trace`. A `sysroot` takes the place of theirs, and any `elf`
+    /// files that of their `--elf` and `--raw`.
+    pub fn for_trace(&self, trace: FileRange, sysroot: Option<PathBuf>, elf: &[ElfFile]) -> Self {
+        let image = if elf.is_empty() { self.image.clone() } else { ImageFlags::of(elf) };
+        let sysroot = sysroot.or_else(|| self.sysroot.clone());
+        Self { trace: Some(trace), image, sysroot, ..self.clone() }
+    }
+
     /// Fails if no trace is named, and the default is not there.
     pub(crate) fn check_default(&self) -> Result<(), Failure> {
-        if self.trace.is_some() || self.pt.is_some() || PERF_DATA.path.exists() {
+        if self.names_trace() || PERF_DATA.path.exists() {
             return Ok(());
         }
         Err(Failure::Usage(

@@ -13,7 +13,7 @@ mod sideband;
 pub use file::FileRange;
 pub use filter::FilterFlags;
 pub(crate) use image::HexBase;
-pub use image::ImageFlags;
+pub use image::{ElfFile, ImageFlags};
 pub use input::InputFlags;
 pub use number::number;
 pub use processor::ProcessorFlags;

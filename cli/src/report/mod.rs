@@ -37,6 +37,9 @@ pub struct Report {
     blames_erratum: bool,
     notes: Vec<String>,
     has_more_notes: bool,
+    /// The ledger is the sum of other reports, whose summaries are among the notes.
+    is_sum: bool,
+    is_over_limit: bool,
 }
 
 impl Report {
@@ -61,6 +64,30 @@ impl Report {
         losses.is_truncated |= self.losses.is_truncated;
         losses.problem_files += self.truncated_files.len() as u64;
         self.losses = losses;
+    }
+
+    /// Adds the report on one of several inputs. Each line of its summary gets that input's `name`.
+    pub fn add_part(&mut self, name: &Path, part: &Self) {
+        part.summary().iter().for_each(|line| self.note(Self::about(name, line)));
+        self.is_sum = true;
+        self.strict |= part.strict;
+        self.losses.add(&part.losses);
+    }
+
+    /// `line` with the `name` of an input before it, unless it starts so.
+    pub fn about(name: &Path, line: &str) -> String {
+        let prefix = format!("{}: ", name.display());
+        format!("{prefix}{}", line.strip_prefix(&prefix).unwrap_or(line))
+    }
+
+    /// Makes the tool end with exit status 4, and says why.
+    pub fn over_limit(&mut self, text: impl Into<String>) {
+        self.is_over_limit = true;
+        self.note(text);
+    }
+
+    pub(crate) fn is_over_limit(&self) -> bool {
+        self.is_over_limit
     }
 
     /// Counts an ELF file that ends at `size`, before one of its segments does.
@@ -184,7 +211,7 @@ impl Report {
     }
 
     pub(crate) fn summary(&self) -> Vec<String> {
-        let mut lines = losses::describe(&self.losses);
+        let mut lines = if self.is_sum { Vec::new() } else { losses::describe(&self.losses) };
         if self.sideband_errors > 1 {
             lines.push(counted(self.sideband_errors, "sideband error"));
         }

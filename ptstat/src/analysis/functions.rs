@@ -24,7 +24,7 @@ impl FunctionId {
 }
 
 /// The name of all the code in a file that has no symbol.
-const NO_SYMBOL: &str = "[unknown]";
+pub(crate) const NO_SYMBOL: &str = "[unknown]";
 
 /// Past this many functions, code without a symbol is no longer named after its address.
 const MOST_FUNCTIONS: usize = 1 << 18;
@@ -367,6 +367,21 @@ impl Functions {
 
     pub(crate) fn get(&self, id: FunctionId) -> &Function {
         &self.entries[id.index()].function
+    }
+
+    /// The functions that `location` is in, the innermost first.
+    #[cfg(feature = "cli")]
+    pub(crate) fn inline_frames(
+        &self,
+        location: Location<'_>,
+    ) -> Vec<libipt_recording::symbols::InlineFrame> {
+        self.symbolizer.inline_frames(location)
+    }
+
+    /// The files in which code has run.
+    #[cfg(feature = "cli")]
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<libipt_recording::CodeFile>> {
+        self.homes.files()
     }
 
     pub(crate) fn role(&self, id: FunctionId) -> Role {

@@ -24,7 +24,8 @@ struct Extent {
     /// What is added to an offset to give its home.
     shift: u64,
     /// Keeps the file's address from being used again.
-    _file: Arc<CodeFile>,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
+    file: Arc<CodeFile>,
 }
 
 impl Homes {
@@ -38,6 +39,12 @@ impl Homes {
             return location.offset.wrapping_add(*shift);
         }
         self.look_up(space, ip, location)
+    }
+
+    /// The files that have homes, some of them more than once.
+    #[cfg(feature = "cli")]
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<CodeFile>> {
+        self.extents.values().map(|extent| &extent.file)
     }
 
     fn look_up(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> u64 {
@@ -62,7 +69,7 @@ impl Homes {
         };
         let first = offset - reach(offset - lowest, |distance| is_mapped(offset - distance));
         let last_offset = offset + reach(highest - offset, |distance| is_mapped(offset + distance));
-        self.extents.insert((id, first), Extent { last_offset, shift, _file: Arc::clone(file) });
+        self.extents.insert((id, first), Extent { last_offset, shift, file: Arc::clone(file) });
         ip
     }
 }

@@ -6,11 +6,17 @@
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool gives it"))]
 pub(crate) mod advice;
 #[cfg(feature = "cli")]
+pub(crate) mod backtrace;
+#[cfg(feature = "cli")]
 pub(crate) mod breakdown;
+#[cfg(feature = "cli")]
+pub(crate) mod callers;
 pub(crate) mod calls;
 pub(crate) mod clock;
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`for_each_place`"))]
 pub(crate) mod code;
+#[cfg(feature = "cli")]
+pub(crate) mod comparison;
 pub(crate) mod counter;
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`Findings::advice`"))]
 pub(crate) mod driver;

@@ -82,6 +82,19 @@ impl<'a> Answer<'a> {
         self
     }
 
+    /// Goes on after the caller has opened the JSON object, and written a member and its comma.
+    pub(crate) fn after_member(mut self) -> Self {
+        self.has_begun = true;
+        self
+    }
+
+    /// Adds a paragraph that only text has.
+    pub(crate) fn text(&mut self, text: &str) {
+        if let Some(output) = self.paragraph() {
+            writeln!(output, "{}", libipt_cli::printable(text));
+        }
+    }
+
     /// Adds a member that only JSON has.
     pub(crate) fn json(&mut self, key: &str, value: impl FnOnce() -> Value) {
         if let Some(members) = &mut self.json {

@@ -14,7 +14,7 @@ use crate::analysis::{
     query::Query,
 };
 use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
-use libipt_recording::{Item, Reader, perf::PerfData};
+use libipt_recording::{Item, Reader, Selection, perf::PerfData};
 use std::{cell::RefCell, ops::Deref, rc::Rc};
 
 /// What to decode, and which part of it to look at. Every command that decodes has these flags.
@@ -182,6 +182,11 @@ impl<'a> Job<'a> {
 
     pub(crate) fn perf_data(&self) -> Option<&PerfData> {
         self.source.session.input().perf_data()
+    }
+
+    /// What `flags` select of the input, apart from a function.
+    pub(crate) fn selection(&self, flags: &InputFlags) -> Result<Selection, Failure> {
+        flags.selection.resolve(self.source.session.input(), true)
     }
 
     pub(crate) fn advice(&self) -> Advice {

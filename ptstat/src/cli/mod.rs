@@ -7,6 +7,7 @@ mod destination;
 mod job;
 mod min_time;
 mod names;
+mod percent;
 mod selecting;
 mod table;
 

@@ -10,6 +10,7 @@ use crate::{
 };
 use libipt_cli::{Text, printable};
 use serde_json::{Map, Value, json};
+use std::cmp::Ordering;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Cell {
@@ -30,6 +31,10 @@ pub(crate) enum Cell {
     Duration(u64, TimeUnit),
     /// The first number as a percentage of the second.
     Share(u64, u64),
+    /// How much greater the second number is than the first.
+    Change(u64, u64),
+    /// The same as a percentage of the first.
+    Growth(u64, u64),
     Rate(f64),
     Flag(bool),
     Missing,
@@ -70,6 +75,12 @@ impl Cell {
         [id(thread.pid), id(thread.tid), thread.name.as_str().into()]
     }
 
+    /// How a line of text names `thread`.
+    pub(crate) fn thread_label(thread: &Thread) -> String {
+        let ids = thread.pid.zip(thread.tid).map(|(pid, tid)| format!(", pid {pid}, tid {tid}"));
+        format!("[{}{}]", thread.name, ids.unwrap_or_default())
+    }
+
     /// No cell if the trace has no timing.
     pub(crate) fn of_time(time: u64, unit: Option<TimeUnit>) -> Option<Self> {
         unit.map(|unit| Self::Duration(time, unit))
@@ -87,6 +98,14 @@ impl Cell {
             Self::Duration(time, unit) => duration(*time, *unit),
             Self::Share(_, 0) | Self::Missing => "-".into(),
             Self::Share(part, whole) => format!("{:.2}%", percent(*part, *whole)),
+            Self::Change(before, after) => {
+                format!("{}{}", sign(*before, *after), with_separators(before.abs_diff(*after)))
+            }
+            Self::Growth(0, _) => "-".into(),
+            Self::Growth(before, after) => {
+                let share = percent(before.abs_diff(*after), *before);
+                format!("{}{share:.2}%", sign(*before, *after))
+            }
             Self::Rate(rate) => format!("{rate:.3}"),
             Self::Flag(flag) => if *flag { "yes" } else { "no" }.into(),
         }
@@ -126,6 +145,11 @@ impl Cell {
             Self::Address(_) => json!(self.text()),
             Self::Share(_, 0) | Self::Missing => Value::Null,
             Self::Share(part, whole) => json!(percent(*part, *whole)),
+            Self::Change(before, after) => json!(after.wrapping_sub(*before).cast_signed()),
+            Self::Growth(0, _) => Value::Null,
+            Self::Growth(before, after) => {
+                json!(100.0 * (*after as f64 - *before as f64) / *before as f64)
+            }
             Self::Rate(rate) => json!(rate),
             Self::Flag(flag) => json!(flag),
         }
@@ -138,11 +162,20 @@ impl Cell {
     fn is_number(&self) -> bool {
         use Cell::*;
         matches!(self, Count(_) | Id(_) | Address(_) | Duration(..) | Share(..) | Rate(_))
+            || matches!(self, Change(..) | Growth(..))
     }
 }
 
 fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole as f64
+}
+
+fn sign(before: u64, after: u64) -> &'static str {
+    match after.cmp(&before) {
+        Ordering::Less => "-",
+        Ordering::Equal => "",
+        Ordering::Greater => "+",
+    }
 }
 
 /// Rows of cells under named columns. A column's name is its key in JSON; its heading has spaces
@@ -151,16 +184,28 @@ fn percent(part: u64, whole: u64) -> f64 {
 pub(crate) struct Table {
     columns: Vec<&'static str>,
     rows: Vec<Vec<Cell>>,
+    /// Lines that only text has, each with the number of rows before it.
+    remarks: Vec<(usize, String)>,
     left_out: usize,
 }
 
 impl Table {
     pub(crate) fn new(columns: impl IntoIterator<Item = &'static str>) -> Self {
-        Self { columns: columns.into_iter().collect(), rows: Vec::new(), left_out: 0 }
+        Self {
+            columns: columns.into_iter().collect(),
+            rows: Vec::new(),
+            remarks: Vec::new(),
+            left_out: 0,
+        }
     }
 
     pub(crate) fn push(&mut self, row: impl IntoIterator<Item = Cell>) {
         self.rows.push(row.into_iter().collect());
+    }
+
+    /// Adds a line after the last row, which only text has.
+    pub(crate) fn remark(&mut self, text: String) {
+        self.remarks.push((self.rows.len(), text));
     }
 
     /// Adds a row for each of the first `limit` items, and notes how many more there are.
@@ -203,7 +248,13 @@ impl Table {
         rows.iter().flatten().flat_map(Cell::names).for_each(|name| names.expect(name));
         rows.iter().for_each(|row| layout.fit(row, names));
         layout.write_headings(text);
-        rows.iter().for_each(|row| layout.write_row(row, names, text));
+        let mut remarks = self.remarks.iter().peekable();
+        for (count, row) in (1..).zip(&rows) {
+            layout.write_row(row, names, text);
+            while let Some((_, remark)) = remarks.next_if(|it| it.0 == count) {
+                writeln!(text, "{remark}");
+            }
+        }
         if self.left_out != 0 {
             let more = with_separators(self.left_out as u64);
             writeln!(text, "... and {more} more; --limit 0 shows all");

@@ -56,6 +56,20 @@ impl Losses {
         *self == Self::default()
     }
 
+    /// Adds the figures of `other`, which is about another input, without their details.
+    #[doc(hidden)]
+    pub fn add(&mut self, other: &Self) {
+        self.errors += other.errors;
+        self.overflows += other.overflows;
+        self.gaps += other.gaps;
+        self.unrecorded_gaps += other.unrecorded_gaps;
+        self.skipped_bytes += other.skipped_bytes;
+        self.problem_files += other.problem_files;
+        self.is_truncated |= other.is_truncated;
+        self.has_defects |= other.has_defects;
+        self.lacks_branches |= other.lacks_branches;
+    }
+
     /// What the [defects](PerfData::defects) of `data` amount to.
     #[doc(hidden)]
     pub fn of_defects(data: &PerfData) -> Self {

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod causes;
+mod ending;
 mod holes;
 mod input;
 mod instructions;
@@ -14,6 +15,7 @@ mod queue;
 mod tail;
 
 pub use causes::Cause;
+pub use ending::{Ending, Exits, Stop, is_kernel_address};
 pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 pub use losses::{ErrorGroup, Losses, Padding};

@@ -43,6 +43,8 @@ mod unwind;
 
 #[doc(hidden)]
 pub use routine::{Region, Routine, Wanted};
+#[doc(hidden)]
+pub use suffix::original_name;
 
 use crate::{CodeFile, Location, code_file::Naming, code_search::CodeSearch};
 use file_index::FileIndex;

@@ -58,6 +58,19 @@ pub(super) fn stem(mut name: &[u8]) -> &[u8] {
     name
 }
 
+/// The demangled `name` of a piece or a specialised copy of a function, without what the compiler
+/// added: `parse` for `parse.isra.0`, and `parse(int)` for `parse(int) [clone .cold]`.
+pub fn original_name(name: &str) -> &str {
+    /// These stand for code that is not the function's own.
+    const OTHER_CODE: [&str; 4] = ["._loopfn", "._omp_fn", ".ifunc", ".resolver"];
+    let end = name.find(" [clone .").unwrap_or_else(|| stem(name.as_bytes()).len());
+    let (original, added) = name.split_at(end);
+    // Go numbers its closures, and nothing else tells them apart.
+    let is_numbered = added.bytes().all(|byte| byte == b'.' || byte.is_ascii_digit());
+    let is_other = OTHER_CODE.iter().any(|it| added.contains(it));
+    if is_other || is_numbered && original.contains('.') { name } else { original }
+}
+
 fn suffixes(name: &[u8]) -> impl Iterator<Item = &[u8]> {
     name[stem(name).len()..].split(|&byte| byte == b'.').skip(1)
 }

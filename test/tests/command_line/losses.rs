@@ -132,7 +132,15 @@ fn report_summary_and_status_agree() {
         assert_eq!(listing.stdout.matches("[gap").count() as u64, figures.0[3], "seed {seed}");
         if file == "run.data" {
             assert_eq!((of_summary(&listing), listing.status), (figures, status), "seed {seed}");
-            assert_eq!(run("ptxed -q --last 1000000"), listing, "seed {seed}");
+            // `--last` adds notes on the threads at its ends.
+            let mut tail = run("ptxed -q --last 1000000");
+            let is_added = |line: &&str| {
+                ["the listing ", "tid ", "a fault or "]
+                    .iter()
+                    .any(|it| line["ptxed: ".len()..].starts_with(it))
+            };
+            tail.stderr = tail.stderr.split_inclusive('\n').filter(|it| !is_added(it)).collect();
+            assert_eq!(tail, listing, "seed {seed}");
         }
         let dump = folder.run(&format!("ptdump --quiet --strict {file}"));
         assert_eq!(dump.status == 3, !dump.stderr.is_empty(), "seed {seed}: {dump:?}");

@@ -47,6 +47,29 @@ fn symbols_and_source_lines() {
 }
 
 #[test]
+fn targets_seconds_and_the_fault() {
+    let folder = Folder::new();
+    folder.copy_sample("crash");
+    folder.copy_sample("crash.perf.data");
+    folder.write("stopped.pt", segment(0x40_010c, &[Fup(ip(0x40_0111)), DISABLE]));
+    let last_call = "ptxed --elf hello --targets --last 14 hello.pt";
+    assert!(folder.stdout(last_call).contains(" <greet>\n"));
+    // The recorder's clock starts at 1000 s, and has two ticks in a nanosecond.
+    let time =
+        |flag| folder.run(&format!("ptxed --sysroot . --last 1 {flag} crash.perf.data")).stdout;
+    let tsc = u64::from_str_radix(&time("--time")[..16], 16).unwrap();
+    let seconds = format!("  1000.{:09}  ", tsc / 2 % 1_000_000_000);
+    assert!(time("--seconds").starts_with(&seconds), "{seconds}");
+    assert_snapshot!(folder.transcript(&[
+        "ptxed --sysroot . --targets --symbols --last 9 crash.perf.data",
+        "ptxed --sysroot . --targets --att --seconds --event:time --last 9 crash.perf.data",
+        "ptxed --raw hello.bin:0x40010c --targets --last 6 hello.pt",
+        "ptxed --elf hello --seconds hello.pt",
+        "ptxed --elf hello --last 1 stopped.pt",
+    ]));
+}
+
+#[test]
 fn flags_come_in_any_order_and_the_last_wins() {
     let folder = Folder::new();
     let expected = folder.stdout("ptxed --elf hello --event:ip --stat --pt hello.pt");

@@ -65,8 +65,20 @@ fn help() {
         let (own, rest) = help.split_once("\nTrace:").unwrap();
         format!("{own}[...]\n{}", &rest[rest.find("\nExamples:").unwrap()..])
     };
-    let commands = ["info", "count", "sample", "flops", "mix", "top", "calls", "latency", "trace"]
-        .map(own_part);
+    let commands = [
+        "info",
+        "count",
+        "sample",
+        "flops",
+        "mix",
+        "top",
+        "calls",
+        "latency",
+        "trace",
+        "backtrace",
+        "diff",
+    ]
+    .map(own_part);
     insta::assert_snapshot!(commands.join("\n--------\n\n"));
 }
 

@@ -2,6 +2,12 @@
 
 mod callers;
 mod commands;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod crashes;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod diff;
+mod endings;
+mod inverted;
 mod latency;
 mod library;
 mod missing_code;
@@ -20,3 +26,5 @@ mod stacks;
 mod support;
 mod time;
 mod trace;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod workshop;

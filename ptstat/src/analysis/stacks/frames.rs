@@ -3,8 +3,9 @@
 use super::{
     Break, Callee, Role, Watcher,
     call_sites::{CallSites, Site},
+    clue::Text,
     forks::Forks,
-    fragment::Spent,
+    fragment::{Exit, Spent},
     stack::{Chain, Frame, Kind, LabelKind, Serial, Stack},
     suspended::{Process, Suspended},
 };
@@ -14,7 +15,7 @@ use crate::analysis::{
 };
 use rustc_hash::FxHashSet;
 
-/// A deeper stack starts afresh. Its callers are found again as it returns to them.
+/// The [limit](Watcher::MOST_FRAMES) of most watchers.
 pub(super) const MOST_FRAMES: usize = 1 << 17;
 
 /// What is known about the stacks of all threads.
@@ -83,7 +84,9 @@ impl<W: Watcher> Frames<'_, W> {
         let serial = self.shared.last_serial.advance();
         // Nothing is known to be under the outermost frame.
         let resume = resume.filter(|_| self.depth() > 0);
-        self.stack.chain.frames.push(Frame { kind, resume, code, first_code: code, shown, serial });
+        let interrupts = kind == Kind::Interrupt && self.stack.exit == Exit::Interrupt;
+        let frame = Frame { kind, interrupts, resume, code, first_code: code, shown, serial };
+        self.stack.chain.frames.push(frame);
     }
 
     #[inline]
@@ -93,9 +96,11 @@ impl<W: Watcher> Frames<'_, W> {
 
     /// Calls the function at `to`.
     pub(super) fn push(&mut self, kind: Kind, resume: Option<u64>, to: Place) {
-        if self.depth() >= MOST_FRAMES {
+        if self.depth() >= W::MOST_FRAMES {
             self.restart(None);
-            return self.start(to);
+            self.start(to);
+            self.stack.chain.lacks_callers = true;
+            return;
         }
         if kind == Kind::Inner {
             return self.add(kind, resume, to.function, to.function);
@@ -107,6 +112,9 @@ impl<W: Watcher> Frames<'_, W> {
 
     /// Puts the first frame on an empty stack.
     pub(super) fn start(&mut self, at: Place) {
+        self.stack.chain.lacks_callers = at.has_symbol
+            && !at.is_entry
+            && !Text::at(self.code.space(), at.ip).starts_own_stack(at.ip);
         self.add(Kind::Call, None, at.function, at.function);
         self.enter(at.function, at.is_entry);
     }
@@ -114,6 +122,7 @@ impl<W: Watcher> Frames<'_, W> {
     /// Returns from the outermost frame, to a caller at `to` that the trace has not shown.
     pub(super) fn discover(&mut self, to: Place) {
         self.truncate(0);
+        self.stack.chain.lacks_callers = true;
         self.add(Kind::Call, None, to.function, to.function);
         self.watcher.discover(self.state, &[to.function], &mut self.code.functions);
     }

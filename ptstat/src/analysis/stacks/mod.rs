@@ -17,6 +17,8 @@ mod frames;
 #[cfg(feature = "cli")]
 mod inlining;
 mod landing;
+#[cfg(feature = "cli")]
+mod last;
 mod lead_in;
 mod plan;
 mod replay;
@@ -43,6 +45,7 @@ pub(crate) use trees::{BuiltTrees, Trees};
 #[cfg(feature = "cli")]
 pub(crate) use {
     inlining::Inlining,
+    last::{LastStack, LastStacks, Position},
     lead_in::Opening,
     tracker::{CallWatcher, Tracker},
 };
@@ -73,6 +76,8 @@ pub(crate) trait Watcher {
 
     /// The user allows more than one thread to work.
     fn allow_second_thread(&mut self) {}
+    /// A deeper stack starts afresh. Its callers are found again as it returns to them.
+    const MOST_FRAMES: usize = frames::MOST_FRAMES;
 
     fn new_thread(&mut self, thread: &Thread) -> Self::PerThread;
 
@@ -263,8 +268,13 @@ impl<W: Watcher> Stacks<W> {
     /// The flow is broken off before the instruction at `ip`.
     fn interrupt(&mut self, ip: u64, env: &mut Env<'_>) {
         let place = Place { is_pending: true, ..env.code.place(ip) };
+        let is_unmapped = !place.has_symbol && env.code.space().locate(ip).is_none();
         let mut frames = self.threads.frames(env);
-        frames.arrive(place);
+        if is_unmapped {
+            frames.arrive_nowhere(place);
+        } else {
+            frames.arrive(place);
+        }
         frames.watcher.interrupt(frames.state);
         let is_abort = std::mem::take(&mut frames.stack.is_aborting);
         frames.stack.exit = if is_abort { Exit::Abort } else { Exit::Interrupt };

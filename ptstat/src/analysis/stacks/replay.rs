@@ -8,7 +8,7 @@ use super::{
     Callee, Watcher,
     call_sites::Site,
     fragment::{BlockFragments, Exit, Spent},
-    frames::{Frames, MOST_FRAMES},
+    frames::Frames,
     plan::{BATCH, Packed, Plans, Source, Start},
     stack::{Clues, Kind},
 };
@@ -166,7 +166,7 @@ impl<W: Watcher> Frames<'_, W> {
             }
             returns
         } else if exit == Exit::Call {
-            if to.kind == Start::Named || self.depth() >= MOST_FRAMES {
+            if to.kind == Start::Named || self.depth() >= W::MOST_FRAMES {
                 return false;
             }
             if to.kind == Start::Nameless {

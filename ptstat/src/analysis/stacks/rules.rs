@@ -79,6 +79,20 @@ impl<W: Watcher> Frames<'_, W> {
         }
     }
 
+    /// Like [`arrive`](Self::arrive), where no code is mapped at `to`. A jump or return that leads
+    /// there is the cause of a crash, so its function keeps its frame.
+    #[cold]
+    pub(super) fn arrive_nowhere(&mut self, to: Place) {
+        let is_branch = matches!(self.stack.exit, Exit::Direct | Exit::IndirectJump | Exit::Return);
+        let is_expected = |top: Frame| top.holds(to) || top.resume == Some(to.ip);
+        if is_branch && !self.stack.was_untraced && self.top().is_some_and(|it| !is_expected(it)) {
+            self.stack.clues = Clues::default();
+            self.push(Kind::Call, Some(self.stack.after), to);
+        } else {
+            self.arrive(to);
+        }
+    }
+
     fn call(&mut self, top: Frame, clues: Clues, to: Place) {
         let kind = if to.has_symbol && !to.is_entry && to.function == top.code {
             Kind::Inner

@@ -56,6 +56,9 @@ impl Serial {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Frame {
     pub(super) kind: Kind,
+    /// The frame under it made no call, but was broken off before the instruction at `resume`.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a backtrace tells"))]
+    pub(super) interrupts: bool,
     /// Where the frame under it goes on.
     pub(super) resume: Option<u64>,
     /// The [function](crate::analysis::functions::Place::function) of the code that runs in it.
@@ -109,6 +112,8 @@ pub(super) struct Chain {
     pub(super) guess_ends_at: Option<usize>,
     /// Set if there are callers that the trace may once have shown, but which is not known.
     pub(super) lost: Option<Lost>,
+    /// Its outermost frame was called by code that the trace does not show.
+    pub(super) lacks_callers: bool,
     /// While it is suspended: it stands for several, which cannot be told apart.
     pub(super) has_twins: bool,
 }

@@ -1,7 +1,9 @@
 //! The command line. Each command is a module with its `Flags` and a `run` function.
 
+mod backtrace;
 mod calls;
 mod count;
+mod diff;
 mod export;
 mod flops;
 mod info;
@@ -19,6 +21,7 @@ const EXAMPLES: &str = "\
 Examples:
   ptstat info perf.data                      what was recorded
   ptstat top perf.data                       where the instructions and the time went
+  ptstat backtrace perf.data                 where the program crashed
   ptstat count -e PAPI_BR_CN,PAPI_BR_TKN --by function perf.data
                                              exact counters
   ptstat flops --function dgemm perf.data    MFLOPS of one function
@@ -40,6 +43,8 @@ pub(crate) enum Flags {
     Calls(calls::Flags),
     Latency(latency::Flags),
     Trace(trace::Flags),
+    Backtrace(backtrace::Flags),
+    Diff(diff::Flags),
     Export(export::Flags),
     List(list::Flags),
 }
@@ -56,6 +61,8 @@ impl Flags {
             Self::Calls(flags) => calls::run(flags, output, report),
             Self::Latency(flags) => latency::run(flags, output, report),
             Self::Trace(flags) => trace::run(flags, output, report),
+            Self::Backtrace(flags) => backtrace::run(flags, output, report),
+            Self::Diff(flags) => diff::run(flags, output, report),
             Self::Export(flags) => export::run(flags, output, report),
             Self::List(flags) => list::run(flags, output, report),
         }
@@ -63,7 +70,8 @@ impl Flags {
 }
 
 fn with_common_rules(command: clap::Command) -> clap::Command {
-    let command = InputFlags::default_to_perf_data(command);
+    let has_two_traces = command.get_name() == "diff";
+    let command = if has_two_traces { command } else { InputFlags::default_to_perf_data(command) };
     let prints_functions =
         !["info", "flops", "mix", "export", "list"].contains(&command.get_name());
     if prints_functions { command } else { Format::without_names(command) }

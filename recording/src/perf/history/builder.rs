@@ -1,7 +1,7 @@
 //! Building the history of processes from their changes, in order of time.
 
 use super::{
-    FileId, FileKind, Fork, Generation, GenerationId, History, Load, RecordedFile, Thread,
+    Exit, FileId, FileKind, Fork, Generation, GenerationId, History, Load, RecordedFile, Thread,
     Timeline, files::Files, memory::Memory,
 };
 use crate::record::Task;
@@ -75,10 +75,12 @@ impl Builder {
                     self.history.forks.extend(inherits.then_some(fork));
                 }
             }
-            Change::Exit(task) if task.pid == task.tid => {
-                self.live.entry(task.pid).and_modify(|process| process.memory.forget_mappings());
+            Change::Exit(Task { pid, tid }) => {
+                self.history.exits.push(Exit { tsc: self.now, pid, tid });
+                if pid == tid {
+                    self.live.entry(pid).and_modify(|process| process.memory.forget_mappings());
+                }
             }
-            Change::Exit(_) => {}
             Change::Lost => self.losses += 1,
         }
     }

@@ -42,6 +42,14 @@ pub struct Fork {
     pub child: u32,
 }
 
+/// A thread ends.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Exit {
+    pub(crate) tsc: u64,
+    pub(crate) pid: u32,
+    pub(crate) tid: u32,
+}
+
 /// The index of a [`RecordedFile`].
 pub(crate) type FileId = usize;
 /// The index of a [`Generation`].
@@ -109,6 +117,8 @@ pub(crate) struct History {
     pub(super) dump_mappings: Vec<DumpMapping>,
     /// In order of time.
     pub(crate) forks: Vec<Fork>,
+    /// In order of time.
+    pub(crate) exits: Vec<Exit>,
     processes: HashMap<u32, Timeline<GenerationId>>,
     threads: HashMap<u32, Timeline<Thread>>,
     cpus: HashMap<u32, Turns>,

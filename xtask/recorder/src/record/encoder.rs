@@ -116,6 +116,15 @@ impl Encoder {
         }
     }
 
+    /// The instruction at `ip` faults, even if it is the first after the kernel has returned.
+    pub(super) fn fault(&mut self, ip: u64) {
+        if self.ip.is_none() {
+            self.leave_kernel(ip);
+            self.ip = Some(ip);
+        }
+        self.interrupt();
+    }
+
     /// An interrupt or a fault takes the core to the kernel, unless it is there.
     pub(super) fn interrupt(&mut self) {
         if let Some(ip) = self.ip {

@@ -112,6 +112,7 @@ impl Machine {
                 self.buffer().encoder.execute(instruction, next, time);
                 self.ran.push(Executed { task, ip: instruction.ip, time });
             }
+            Event::Faulted(ip) => self.buffer().encoder.fault(ip),
             Event::InKernel => self.work_in_kernel(),
             Event::Slept(time) if self.options.timed_sleeps => {
                 self.switch_out(true);

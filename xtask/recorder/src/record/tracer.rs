@@ -35,6 +35,8 @@ pub(super) enum Event {
     InKernel,
     /// The system call that has just ended was a sleep of so many nanoseconds.
     Slept(u64),
+    /// The instruction at this address faults.
+    Faulted(u64),
     Exec(String),
     Renamed(String),
     Mapped(Mapping),
@@ -236,6 +238,12 @@ impl<F: FnMut(Task, Event) -> Result<()>> Tracer<F> {
         let hit_breakpoint = is_trap && code == libc::SI_KERNEL;
         let finished = (step_ended || hit_breakpoint) && !was_in_system_call;
         if !finished {
+            // A code above zero means that the kernel sent the signal, and no other program.
+            if [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE].contains(&signal)
+                && code > 0
+            {
+                (self.report)(task, Event::Faulted(thread.ip))?;
+            }
             (self.report)(task, Event::InKernel)?;
             if step_ended {
                 self.after_system_call(task, registers.orig_rax)?;
