@@ -317,8 +317,9 @@ impl Merge {
         self.decoder.marked_time().inspect(|&now| piece.follower.pass_mark(now));
     }
 
-    /// Turns to another stream if one waits at an earlier time than `now`, that at `offset`. Returns the item that
-    /// comes next: without such a stream, the `step` that has been taken and not yet yielded.
+    /// Turns to another stream if one waits at an earlier time than `now`, that at `offset`.
+    /// Returns the item that comes next: without such a stream, the `step` that has been taken and
+    /// not yet yielded.
     #[inline]
     fn give_way(&mut self, now: u64, offset: u64, step: Option<Step>) -> Option<Item> {
         let Some(rank) = self.queue.rank_behind_first(&mut self.piece, offset, now) else {

@@ -118,8 +118,8 @@ impl Orders {
         self.jobs.push_back(job);
     }
 
-    /// Moves on to `chunk`, and returns its job if it was ordered, and room for another's runs. Chunks are ordered up to `reach`
-    /// ahead.
+    /// Moves on to `chunk`, and returns its job if it was ordered, and room for another's runs.
+    /// Chunks are ordered up to `reach` ahead.
     pub(super) fn enter(&mut self, chunk: u64, reach: u64) -> (Option<Arc<Job>>, Prefetched) {
         self.chunk = Some(chunk);
         self.runs = 0;
