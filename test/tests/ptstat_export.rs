@@ -282,7 +282,11 @@ fn a_least_time_keeps_a_timeline_small() {
 fn time_is_refused_if_the_trace_has_none() {
     for format in ["folded", "svg", "pprof", "perfetto"] {
         let arguments = ["-f", format, "--measure", "time", "-o", "out"];
-        assert_ends(&export_generated(&Knobs::default(), &arguments).1, 1, "has no timing");
+        assert_ends(
+            &export_generated(&Knobs::default(), &arguments).1,
+            1,
+            "trace.pt: the trace has no timing",
+        );
     }
 }
 

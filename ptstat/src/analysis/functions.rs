@@ -141,6 +141,10 @@ impl Functions {
         self.requests[purpose as usize] = Some(Request::new(query));
     }
 
+    pub(crate) fn symbolizer(&self) -> &Symbolizer {
+        &self.symbolizer
+    }
+
     pub(crate) fn query(&self, purpose: Purpose) -> Option<&Query> {
         self.requests[purpose as usize].as_ref().map(|request| &request.query)
     }
@@ -348,7 +352,7 @@ impl Functions {
         self.id_of(Function { name: name.into(), file: file.into(), ..Function::default() })
     }
 
-    fn id_of(&mut self, function: Function) -> FunctionId {
+    pub(crate) fn id_of(&mut self, function: Function) -> FunctionId {
         if let Some(&id) = self.by_name.get(&function) {
             return id;
         }

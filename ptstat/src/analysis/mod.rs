@@ -34,6 +34,8 @@ pub(crate) mod hottest;
 pub(crate) mod inclusive;
 #[cfg(feature = "cli")]
 pub(crate) mod latency;
+#[cfg(feature = "cli")]
+pub(crate) mod lines;
 pub(crate) mod lists;
 #[cfg(feature = "cli")]
 pub(crate) mod located;

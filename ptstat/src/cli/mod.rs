@@ -3,6 +3,7 @@
 
 mod answer;
 mod commands;
+mod debug_info;
 mod destination;
 mod job;
 mod min_time;

@@ -64,7 +64,8 @@ fn namesakes_in_one_file<'a>(
 ) -> BTreeSet<&'a Function> {
     let mut first = HashMap::new();
     let mut namesakes = BTreeSet::new();
-    for function in functions.into_iter().filter(|function| function.address.is_some()) {
+    // An inlined function has a source and no address.
+    for function in functions.into_iter().filter(|it| it.address.is_some() || it.source.is_some()) {
         let other = *first.entry((&function.name, &function.file)).or_insert(function);
         if other != function {
             namesakes.extend([function, other]);

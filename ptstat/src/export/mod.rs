@@ -1,8 +1,14 @@
 //! Writers of the formats that other tools read.
 
+#[cfg(feature = "cli")]
+pub(crate) mod autofdo;
+#[cfg(feature = "cli")]
+pub(crate) mod bolt;
 pub(crate) mod flame_graph;
 mod folded;
 pub(crate) mod labels;
+#[cfg(feature = "cli")]
+pub(crate) mod lcov;
 mod merged;
 pub(crate) mod numbers;
 mod perfetto;
@@ -92,4 +98,11 @@ fn plain_text(name: &str) -> String {
         }
     }
     text
+}
+
+/// A mangled `name` as [plain text](plain_text), with `_` for each character that `is_separator` in
+/// a format.
+#[cfg(feature = "cli")]
+fn symbol_text(name: &[u8], is_separator: fn(char) -> bool) -> String {
+    plain_text(&String::from_utf8_lossy(name)).replace(is_separator, "_")
 }

@@ -10,7 +10,7 @@ use object::{CompressionFormat, Object, ObjectSection};
 use std::{
     fmt,
     sync::{
-        Mutex, PoisonError,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
 };
@@ -58,10 +58,14 @@ struct Sections {
 }
 
 impl Sections {
-    fn allows_frames(&self, address: u64) -> bool {
-        let dwarf = self.own.borrow_with_sup(self.shared.as_ref(), |(_, bytes)| {
+    fn plain(&self) -> gimli::Dwarf<EndianSlice<'_, LittleEndian>> {
+        self.own.borrow_with_sup(self.shared.as_ref(), |(_, bytes)| {
             EndianSlice::new(bytes, LittleEndian)
-        });
+        })
+    }
+
+    fn allows_frames(&self, address: u64) -> bool {
+        let dwarf = self.plain();
         let mut nesting = self.nesting.lock().unwrap_or_else(PoisonError::into_inner);
         let first_code = self.in_tables.below.load(Relaxed);
         nesting.get_or_insert_with(|| Nesting::new(&dwarf, first_code)).allows(&dwarf, address)
@@ -89,14 +93,17 @@ impl Sections {
 
 self_cell::self_cell!(
     struct Parsed {
-        owner: Sections,
+        owner: Arc<Sections>,
         #[not_covariant]
         dependent: Context,
     }
 );
 
-/// The lock is there because a compilation unit's lines and functions are parsed on first use.
-pub(super) struct Dwarf(Mutex<Parsed>);
+pub(super) struct Dwarf {
+    sections: Arc<Sections>,
+    /// The lock is there because a compilation unit's lines and functions are parsed on first use.
+    parsed: OnceLock<Option<Mutex<Parsed>>>,
+}
 
 impl Dwarf {
     pub(super) fn read(file: &CodeFile, search: &CodeSearch) -> Option<Self> {
@@ -115,7 +122,22 @@ impl Dwarf {
             nowhere: discarded(0),
             nesting: Mutex::default(),
         };
-        Some(Self(Mutex::new(Parsed::try_new(sections, |it| it.parse()).ok()?)))
+        Some(Self { sections: Arc::new(sections), parsed: OnceLock::new() })
+    }
+
+    /// The sections as they are, with the code that the linker discarded.
+    pub(super) fn plain(&self) -> gimli::Dwarf<EndianSlice<'_, LittleEndian>> {
+        self.sections.plain()
+    }
+
+    /// Code below this address was discarded.
+    pub(super) fn first_code(&self) -> u64 {
+        self.sections.in_tables.below.load(Relaxed)
+    }
+
+    /// Takes the pages that have been read out of the process's resident memory.
+    pub(super) fn evict(&self) {
+        self.sections.own.borrow(|(_, bytes)| bytes.evict());
     }
 
     fn with_context<T>(
@@ -125,7 +147,9 @@ impl Dwarf {
     ) -> Option<T> {
         // addr2line computes the address after this one.
         address.checked_add(1)?;
-        let parsed = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let parse = || Parsed::try_new(Arc::clone(&self.sections), |it| it.parse()).ok();
+        let parsed = self.parsed.get_or_init(|| parse().map(Mutex::new)).as_ref()?;
+        let parsed = parsed.lock().unwrap_or_else(PoisonError::into_inner);
         parsed.with_dependent(|sections, context| find(sections, context))
     }
 

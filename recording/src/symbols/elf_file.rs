@@ -1,10 +1,13 @@
 //! Opening a code file with `object`, and the functions in its symbol tables.
 
 use super::{
-    name::Name,
+    name::{MAX_LENGTH, Name},
     table::{Function, Kind, Source},
 };
-use crate::{CodeFile, Segment, fields::index};
+use crate::{
+    CodeFile, Segment,
+    fields::{index, until_nul},
+};
 use libipt::Bytes;
 use object::{
     Endianness, File, FileKind, Object, ObjectKind, ObjectSection, Section, SectionKind, elf,
@@ -123,6 +126,54 @@ fn functions_in<H: FileHeader>(elf: &ElfFile<'_, H>, bytes: &Bytes) -> Vec<Funct
         }
     }
     functions
+}
+
+/// An entry of `.symtab`, for tools that have rules of their own for naming code.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableEntry {
+    name: Bytes,
+    /// Its value.
+    pub address: u64,
+    /// Zero if the table does not tell.
+    pub size: u64,
+    /// Whether it has local binding, as a static or a hidden function has after linking.
+    pub is_local: bool,
+    /// Whether its type is that of a function.
+    pub is_function: bool,
+}
+
+impl TableEntry {
+    /// The name just as the table has it.
+    pub fn name(&self) -> &[u8] {
+        until_nul(&self.name)
+    }
+}
+
+/// The entries of `.symtab` that lie in a section which is loaded.
+pub(super) fn table_entries(file: &CodeFile) -> Vec<TableEntry> {
+    fn find<H: FileHeader>(elf: &ElfFile<'_, H>, bytes: &Bytes) -> Option<Vec<TableEntry>> {
+        let (endian, table) = (elf.endian(), elf.elf_symbol_table());
+        let strings = strings(elf, bytes, table)?;
+        let entry = |(number, symbol): (_, &H::Sym)| {
+            let section = table.symbol_section(endian, symbol, number).ok()??;
+            let flags = elf.elf_section_table().section(section).ok()?.sh_flags(endian);
+            flags.contains(elf::SHF_ALLOC).then(|| TableEntry {
+                name: strings.slice(symbol.st_name(endian) as usize..).slice(..MAX_LENGTH),
+                address: symbol.st_value(endian).into(),
+                size: symbol.st_size(endian).into(),
+                is_local: symbol.is_local(),
+                is_function: symbol.st_type() == elf::STT_FUNC,
+            })
+        };
+        Some(table.enumerate().filter_map(entry).collect())
+    }
+    let entries = match (parse(file), file.bytes()) {
+        (Some(File::Elf32(elf)), Some(bytes)) => find(&elf, bytes),
+        (Some(File::Elf64(elf)), Some(bytes)) => find(&elf, bytes),
+        _ => None,
+    };
+    entries.unwrap_or_default()
 }
 
 /// The function of a `symbol` that lies in a section or segment with the addresses `code`.

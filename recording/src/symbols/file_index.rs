@@ -145,7 +145,7 @@ impl FileIndex {
     }
 
     /// The separate debug file.
-    fn separate(&self) -> Option<&CodeFile> {
+    pub(super) fn separate(&self) -> Option<&CodeFile> {
         self.separate.get_or_init(|| debug_file::find(&self.file, &self.search)).as_ref()
     }
 

@@ -60,11 +60,25 @@ impl Layout {
         code.map(|segment| segment.address..segment.address.saturating_add(segment.size))
     }
 
-    /// The bytes from `address` to the end of its segment.
-    pub(super) fn bytes_at(&self, address: u64) -> Option<Bytes> {
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_offset.is_empty()
+    }
+
+    fn segment_at(&self, address: u64) -> Option<&Segment> {
         let before = self.by_address.partition_point(|it| it.address <= address);
         let mut nearest = self.by_address[..before].iter().rev().take(MAX_OVERLAP);
-        let segment = nearest.find(|segment| address - segment.address < segment.size)?;
+        nearest.find(|segment| address - segment.address < segment.size)
+    }
+
+    /// The offset of the byte that was linked for `address`.
+    pub(super) fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.segment_at(address)?;
+        segment.offset.checked_add(address - segment.address)
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub(super) fn bytes_at(&self, address: u64) -> Option<Bytes> {
+        let segment = self.segment_at(address)?;
         let inside = index(address - segment.address)..index(segment.size);
         Some(self.bytes.slice(index(segment.offset)..).slice(inside))
     }

@@ -18,6 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod binary;
 mod debug_file;
 mod dwarf;
 mod dynamic;
@@ -39,12 +40,17 @@ mod suffix;
 mod table;
 #[cfg(test)]
 mod tests;
+mod units;
 mod unwind;
 
 #[doc(hidden)]
-pub use routine::{Region, Routine, Wanted};
-#[doc(hidden)]
-pub use suffix::original_name;
+pub use {
+    binary::Binary,
+    elf_file::TableEntry,
+    routine::{Region, Routine, Wanted},
+    suffix::original_name,
+    units::{Definition, Line, Scope, Span, Unit, UnitId},
+};
 
 use crate::{CodeFile, Location, code_file::Naming, code_search::CodeSearch};
 use file_index::FileIndex;

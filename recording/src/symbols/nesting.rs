@@ -3,11 +3,12 @@
 //! addr2line recurses once for each level of inlined functions, so such a unit would overflow the
 //! stack. A unit is checked before the first address in it is asked about.
 
+use super::units::live_ranges;
 use addr2line::gimli::{self, DebugInfoOffset, EndianSlice, LittleEndian, Range};
 use rustc_hash::FxHashMap;
 
 /// Real code has a few dozen levels at most.
-const MAX_DEPTH: isize = 256;
+pub(super) const MAX_DEPTH: isize = 256;
 
 type Dwarf<'a> = gimli::Dwarf<EndianSlice<'a, LittleEndian>>;
 
@@ -30,10 +31,8 @@ impl Nesting {
             let Some(offset) = header.debug_info_offset() else { continue };
             let Ok(unit) = dwarf.unit(header) else { continue };
             let known = nesting.ranges.len();
-            if let Ok(mut ranges) = dwarf.unit_ranges(&unit) {
-                let ranges = std::iter::from_fn(|| ranges.next().ok()?);
-                let live = ranges.filter(|it| (first_code..it.end).contains(&it.begin));
-                nesting.ranges.extend(live.map(|range| (range, 0, offset)));
+            for range in live_ranges(dwarf.unit_ranges(&unit), first_code) {
+                nesting.ranges.push((Range { begin: range.start, end: range.end }, 0, offset));
             }
             nesting.is_all_deep |= nesting.ranges.len() == known && !is_shallow(dwarf, offset);
         }

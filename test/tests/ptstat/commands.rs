@@ -26,6 +26,8 @@ fn tables() {
         "mix -n 6",
         "top -n 4",
         "calls --depth 3",
+        "count -e instructions,br_tkn --by line -n 4",
+        "annotate --function sum_row",
     ];
     let transcript = commands.map(|command| format!("$ ptstat {command}\n{}", input.text(command)));
     insta::assert_snapshot!(transcript.join("\n"));
@@ -77,6 +79,7 @@ fn help() {
         "trace",
         "backtrace",
         "diff",
+        "annotate",
     ]
     .map(own_part);
     insta::assert_snapshot!(commands.join("\n--------\n\n"));

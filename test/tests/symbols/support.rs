@@ -1,10 +1,10 @@
-//! Building the programs in test/programs/symbols, and asking about them.
+//! Building the programs in test/programs/symbols and lines, and asking about them.
 
 use libipt_recorder::record::{Options, record};
 use libipt_recording::{CodeSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
 use libipt_tests::{tool, workspace_root};
 use serde_json::Value;
-use std::{fs, ops::Range, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, fs, ops::Range, path::PathBuf, process::Command};
 use tempfile::TempDir;
 
 pub(crate) const BARE: &str = "cc -O2 -nostdlib -static -fno-stack-protector";
@@ -14,8 +14,32 @@ pub(crate) struct Folder(TempDir);
 
 impl Folder {
     pub(crate) fn new() -> Self {
+        Self::of("symbols")
+    }
+
+    /// The program `counted`, as `compiler` builds it, and its recording.
+    pub(crate) fn counted(compiler: &str) -> (Self, Ran) {
+        let folder = Self::of("lines");
+        folder.shell(&format!("{compiler} -static -o counted counted.c triple.c"));
+        let ran = folder.record("counted");
+        (folder, ran)
+    }
+
+    /// The same with `triple` in a library, which `library_compiler` builds.
+    pub(crate) fn counted_with_library(compiler: &str, library_compiler: &str) -> Self {
+        let folder = Self::of("lines");
+        folder.shell(&format!(
+            "{library_compiler} -shared -fPIC -o libtriple.so triple.c
+             {compiler} -o counted counted.c -L. -ltriple -Wl,-rpath,$PWD"
+        ));
+        folder.record("counted");
+        folder
+    }
+
+    /// With the sources of this folder of test/programs.
+    pub(crate) fn of(programs: &str) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
-        for source in fs::read_dir(workspace_root().join("test/programs/symbols")).unwrap() {
+        for source in fs::read_dir(workspace_root().join("test/programs").join(programs)).unwrap() {
             let source = source.unwrap();
             fs::copy(source.path(), folder.0.path().join(source.file_name())).unwrap();
         }
@@ -35,6 +59,13 @@ impl Folder {
 
     pub(crate) fn shell(&self, script: &str) -> String {
         self.output(Command::new("sh").args(["-ec", script]))
+    }
+
+    /// The number of the line in `source` that ends with this `comment`.
+    pub(crate) fn line(&self, source: &str, comment: &str) -> u64 {
+        let (text, end) =
+            (fs::read_to_string(self.path(source)).unwrap(), format!("/* {comment} */"));
+        (1..).zip(text.lines()).find(|(_, line)| line.ends_with(&end)).expect(comment).0
     }
 
     /// By `nm`: the addresses of the symbols of `file` that are called `name`, in order.
@@ -69,6 +100,24 @@ impl Folder {
         self.output(tool("ptstat").args(arguments).arg("perf.data"))
     }
 
+    /// The exit status, the output and the messages of ptstat. `arguments` are split at spaces.
+    pub(crate) fn attempt(&self, arguments: &str) -> (i32, String, String) {
+        let mut ptstat = tool("ptstat");
+        ptstat.args(arguments.split(' ')).current_dir(&self.0).env("HOME", self.0.path());
+        let output = ptstat.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+    }
+
+    /// Checks that ptstat ends with `status` and says all of `words`. Returns its output.
+    #[track_caller]
+    pub(crate) fn says(&self, arguments: &str, status: i32, words: &[&str]) -> String {
+        let (found, output, messages) = self.attempt(arguments);
+        let says_all = words.iter().all(|word| messages.contains(word));
+        assert!(found == status && says_all, "{arguments}: {found}: {messages}");
+        output
+    }
+
     pub(crate) fn json(&self, arguments: &[&str]) -> Value {
         serde_json::from_str(&self.ptstat(&[arguments, &["--json"]].concat())).unwrap()
     }
@@ -95,6 +144,18 @@ impl Folder {
 pub(crate) struct Ran(Vec<u64>);
 
 impl Ran {
+    /// How often `to` ran right after `from`.
+    pub(crate) fn steps(&self, from: u64, to: u64) -> u64 {
+        self.0.windows(2).filter(|pair| *pair == [from, to]).count() as u64
+    }
+
+    /// How often each address ran.
+    pub(crate) fn counts(&self) -> BTreeMap<u64, u64> {
+        let mut counts = BTreeMap::new();
+        self.0.iter().for_each(|&ip| *counts.entry(ip).or_default() += 1);
+        counts
+    }
+
     pub(crate) fn within(&self, ranges: &[Range<u64>]) -> u64 {
         self.0.iter().filter(|ip| ranges.iter().any(|range| range.contains(ip))).count() as u64
     }

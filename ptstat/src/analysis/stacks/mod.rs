@@ -249,6 +249,11 @@ impl<W: Watcher> Stacks<W> {
         (frames.watcher, frames.state)
     }
 
+    #[cfg(feature = "cli")]
+    pub(crate) fn watcher_mut(&mut self) -> &mut W {
+        &mut self.threads.watcher
+    }
+
     /// Leaves every function.
     pub(crate) fn finish(self) -> Finished<W> {
         let Threads { mut watcher, stacks, shared, .. } = self.threads;

@@ -45,6 +45,13 @@ impl Trees {
         self.builder.apply(Change::Sample { slot, probe, count }, &[]);
     }
 
+    /// Adds a frame for a `function` that is inlined in the innermost one. That is no call.
+    #[cfg(feature = "cli")]
+    #[inline]
+    pub(crate) fn enter_inlined(&mut self, slot: ThreadSlot, function: FunctionId) {
+        self.backlog(slot).enter(Callee { function, is_call: false });
+    }
+
     /// The backlog, which is that of the thread in `slot` and has room.
     #[inline]
     fn backlog(&mut self, slot: ThreadSlot) -> &mut Backlog {
@@ -161,7 +168,13 @@ fn unsure_note(unsure: u64) -> Option<String> {
 
 impl Stacks<Trees> {
     pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> BuiltTrees {
-        let Finished { watcher, states: slots, unsure } = self.finish();
+        self.finish().into_trees(functions, findings)
+    }
+}
+
+impl Finished<Trees> {
+    pub(crate) fn into_trees(self, functions: &Functions, findings: &Findings) -> BuiltTrees {
+        let Self { watcher, states: slots, unsure } = self;
         let mut forest = watcher.builder.finish();
         let mut settled =
             Vec::from_iter(forest.take_settled(None).map(|it| (Thread::default(), it)));

@@ -6,11 +6,18 @@ use crate::{
     analysis::{
         breakdown::{Breakdown, Part},
         counter::Counts,
+        form::Forms,
+        lines::{
+            by_line::{BinaryLine, by_line},
+            choice,
+            counts::InstructionCounts,
+        },
         needs::Needs,
         total::Total,
     },
     cli::{
         answer::{Answer, LimitedFormat},
+        debug_info::lack,
         job::{Job, JobFlags, refusal},
         table::{Cell, Table, json_row},
     },
@@ -22,9 +29,11 @@ const EXAMPLES: &str = "\
 Examples:
   ptstat count perf.data                     every counter but cycles
   ptstat count -e PAPI_TOT_INS,PAPI_TOT_CYC --by thread perf.data
-  ptstat count -e ld_ins,sr_ins --by function --json perf.data";
+  ptstat count -e ld_ins,sr_ins --by function --json perf.data
+  ptstat count -e instructions --by line perf.data
+                                             the hottest source lines";
 
-/// Exact counters, in total or by function, file or thread
+/// Exact counters, in total or by function, line, file or thread
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES, next_help_heading = "Counting")]
 pub(crate) struct Flags {
@@ -43,6 +52,7 @@ pub(crate) struct Flags {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum By {
     Function,
+    Line,
     File,
     Thread,
 }
@@ -52,6 +62,11 @@ type Row = (Vec<Cell>, Counts);
 
 fn rows<K>(sums: Vec<(K, Counts)>, cells: impl Fn(K) -> Vec<Cell>) -> Vec<Row> {
     sums.into_iter().map(|(key, counts)| (cells(key), counts)).collect()
+}
+
+fn line_cells(BinaryLine { file, line }: BinaryLine<'_>) -> Vec<Cell> {
+    let source = line.as_ref().map(|line| Cell::File((*line.path).into()));
+    vec![Cell::File(file.into()), source.into(), line.map(|it| Cell::Id(it.number.into())).into()]
 }
 
 pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Failure> {
@@ -64,13 +79,25 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let needs = Needs { cycles: needs_cycles, nanoseconds: false };
     needs.check_settings(job.perf_data()).map_err(|error| refusal(error, job.advice()))?;
 
-    let (findings, caveat, total, breakdown) = if let Some(by) = flags.by {
+    let mut lacking = None;
+    let (findings, caveat, total, breakdown) = if flags.by == Some(By::Line) {
+        let mut both = (Total::default(), InstructionCounts::new(Forms::default(), |_| true));
+        let (code, findings) = job.run(&mut both)?;
+        let symbolizer = code.functions.symbolizer();
+        let (binaries, forms) = both.1.finish(symbolizer)?;
+        let rows = rows(by_line(&binaries, &forms, symbolizer, counters[0]), line_cells);
+        let [meant, _] = choice::split(binaries);
+        lacking =
+            lack(meant.iter().filter(|it| !it.has_debug_information()).map(|it| it.name()), "-g");
+        let breakdown = ("lines", &["file", "source", "line"][..], rows);
+        (findings, forms.caveat(), both.0.counts(), Some(breakdown))
+    } else if let Some(by) = flags.by {
         let mut parts = Breakdown::new(by == By::Thread);
         let (code, findings) = job.run(&mut parts)?;
         let first = counters[0];
         let function = |part: Part| code.functions.get(part.function);
         let breakdown: (_, &[_], _) = match by {
-            By::Function => {
+            By::Function | By::Line => {
                 let rows = rows(parts.by(first, function), |it| Cell::of_function(it).into());
                 ("functions", &Cell::FUNCTION_COLUMNS, rows)
             }
@@ -113,6 +140,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         answer.text_table(None, &table);
     }
     answer.notes(caveat);
+    answer.notes(lacking);
     answer.finish()
 }
 

@@ -1,5 +1,6 @@
 //! The command line. Each command is a module with its `Flags` and a `run` function.
 
+mod annotate;
 mod backtrace;
 mod calls;
 mod count;
@@ -45,6 +46,7 @@ pub(crate) enum Flags {
     Trace(trace::Flags),
     Backtrace(backtrace::Flags),
     Diff(diff::Flags),
+    Annotate(annotate::Flags),
     Export(export::Flags),
     List(list::Flags),
 }
@@ -63,6 +65,7 @@ impl Flags {
             Self::Trace(flags) => trace::run(flags, output, report),
             Self::Backtrace(flags) => backtrace::run(flags, output, report),
             Self::Diff(flags) => diff::run(flags, output, report),
+            Self::Annotate(flags) => annotate::run(flags, output, report),
             Self::Export(flags) => export::run(flags, output, report),
             Self::List(flags) => list::run(flags, output, report),
         }

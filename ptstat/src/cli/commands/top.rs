@@ -2,20 +2,26 @@
 
 use crate::{
     analysis::{
-        functions::Functions,
+        code::Code,
+        driver::Findings,
+        form::Forms,
+        functions::{FunctionId, Functions},
         hot_spots::HotSpots,
         hottest::{Hottest, Spot, blocks_and_branches},
         inclusive::Cost,
-        profile::Profile,
-        stacks::{Stacks, Trees},
+        lines::{counts::InstructionCounts, inline_trees::InlineTrees, inlines::Inlines},
+        profile::{CallTree, Function, Node, Profile},
+        stacks::{BuiltTrees, Stacks, Trees},
     },
     cli::{
         answer::{Answer, LimitedFormat},
+        debug_info::lack,
         job::{Job, JobFlags},
         table::{Cell, Table},
     },
 };
 use libipt_cli::{Failure, Output, Report};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::cmp::Reverse;
 
 const EXAMPLES: &str = "\
@@ -23,6 +29,7 @@ Examples:
   ptstat top perf.data                       functions, blocks and branches
   ptstat top --sort real-time perf.data      with the time that functions sleep
   ptstat top --flat -n 10 perf.data          the quickest look
+  ptstat top --inline perf.data              with inlined functions
   perf record -e intel_pt//u -o - ls | ptstat top -";
 
 /// The hottest functions, blocks and branches
@@ -35,6 +42,9 @@ pub(crate) struct Flags {
     /// Count only own instructions, without following calls or time; several times faster
     #[arg(long, conflicts_with = "sort")]
     flat: bool,
+    /// Give inlined functions rows of their own; needs debug information
+    #[arg(long)]
+    inline: bool,
     #[command(flatten)]
     format: LimitedFormat,
     #[command(flatten)]
@@ -56,13 +66,12 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut job = Job::open(&flags.input, !flags.flat, output, report)?;
     job.driver.code.ignore_forms();
     let limit = flags.format.limit();
-    let mut both = (HotSpots::default(), Stacks::new(Trees::new(false)));
-    let (code, findings) = if flags.flat { job.run(&mut both.0)? } else { job.run(&mut both)? };
-    let mut hot_spots = both.0;
-    let built = both.1.into_trees(&code.functions, &findings);
+    let Counted { mut hot_spots, code, findings, mut built, inlines } = count(&flags, job)?;
+    let inlined = inlines.as_ref().map(|it| it.merge(&mut built.profile, &code.functions));
+    let names = FunctionCells { inlined };
     let functions = match flags.flat {
-        true => flat_table(&hot_spots, &code.functions, limit),
-        false => table(&built.profile, flags.sort, flags.format),
+        true => flat_table(&built.profile, &names, limit),
+        false => table(&built.profile, &names, flags.sort, flags.format),
     };
     let [blocks, branches] = site_tables(&mut hot_spots, &code.functions, limit);
 
@@ -76,21 +85,89 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         answer.unsure(built.unsure);
     }
     answer.notes(built.notes.into_iter().chain(hot_spots.caveat()));
+    answer.notes(inlines.and_then(|it| lack(it.undescribed.iter().map(String::as_str), "-g")));
     answer.finish()
 }
 
-fn flat_table(hot_spots: &HotSpots, functions: &Functions, limit: usize) -> Table {
-    let total = hot_spots.own().values().sum();
-    let mut rows: Vec<_> =
-        hot_spots.own().iter().map(|(&id, &own)| (own, functions.get(id))).collect();
-    rows.sort_by_key(|&(own, function)| (Reverse(own), function));
-    let table = Table::new(["own", "own_percent"].into_iter().chain(Cell::FUNCTION_COLUMNS));
-    table.with_rows(rows, limit, |(own, function)| {
-        [Cell::Count(own), Cell::Share(own, total)].into_iter().chain(Cell::of_function(function))
+/// What a pass has found.
+struct Counted {
+    hot_spots: HotSpots,
+    code: Code,
+    findings: Findings,
+    /// With `--flat`, no function has a caller.
+    built: BuiltTrees,
+    inlines: Option<Inlines>,
+}
+
+fn count(flags: &Flags, job: Job<'_>) -> Result<Counted, Failure> {
+    let mut hot_spots = HotSpots::default();
+    let flat = |profile| BuiltTrees { profile, samples: Vec::new(), notes: Vec::new(), unsure: 0 };
+    Ok(match (flags.flat, flags.inline) {
+        (true, false) => {
+            let (code, findings) = job.run(&mut hot_spots)?;
+            let built = flat(flat_profile(hot_spots.own(), &code.functions));
+            Counted { hot_spots, code, findings, built, inlines: None }
+        }
+        (false, false) => {
+            let mut both = (hot_spots, Stacks::new(Trees::new(false)));
+            let (code, findings) = job.run(&mut both)?;
+            let built = both.1.into_trees(&code.functions, &findings);
+            Counted { hot_spots: both.0, code, findings, built, inlines: None }
+        }
+        (true, true) => {
+            let mut both = (hot_spots, InstructionCounts::new(Forms::ignored(), |_| true));
+            let (mut code, findings) = job.run(&mut both)?;
+            let (binaries, _) = both.1.finish(code.functions.symbolizer())?;
+            let mut inlines = Inlines::default();
+            let own = inlines.own_instructions(&binaries, &mut code.functions);
+            let built = flat(flat_profile(&own, &code.functions));
+            Counted { hot_spots: both.0, code, findings, built, inlines: Some(inlines) }
+        }
+        (false, true) => {
+            let mut both = (hot_spots, InlineTrees::new());
+            let (code, findings) = job.run(&mut both)?;
+            let (built, inlines) = both.1.finish(&code.functions, &findings);
+            Counted { hot_spots: both.0, code, findings, built, inlines: Some(inlines) }
+        }
     })
 }
 
-fn table(profile: &Profile, sort: Sort, format: LimitedFormat) -> Table {
+/// A profile in which each function has its `own` instructions and no caller.
+fn flat_profile(own: &FxHashMap<FunctionId, u64>, functions: &Functions) -> Profile {
+    let node = |(function, &instructions)| Node { function, instructions, ..Node::default() };
+    let nodes = own.values().enumerate().map(node).collect();
+    let functions = own.keys().map(|&id| functions.get(id).clone()).collect();
+    Profile { functions, trees: vec![CallTree { nodes, ..CallTree::default() }], time_unit: None }
+}
+
+/// The end of a function's row.
+struct FunctionCells {
+    /// With `--inline`, the functions that ran inlined.
+    inlined: Option<FxHashSet<Function>>,
+}
+
+impl FunctionCells {
+    fn columns(&self) -> impl Iterator<Item = &'static str> {
+        self.inlined.iter().map(|_| "inlined").chain(Cell::FUNCTION_COLUMNS)
+    }
+
+    fn of(&self, function: &Function) -> impl Iterator<Item = Cell> + use<> {
+        let is_inlined = self.inlined.as_ref().map(|it| Cell::Flag(it.contains(function)));
+        is_inlined.into_iter().chain(Cell::of_function(function))
+    }
+}
+
+fn flat_table(profile: &Profile, names: &FunctionCells, limit: usize) -> Table {
+    let rows = profile.functions();
+    let total = rows.iter().map(|(_, figures)| figures.own.instructions).sum();
+    let table = Table::new(["own", "own_percent"].into_iter().chain(names.columns()));
+    table.with_rows(rows, limit, |(function, figures)| {
+        let own = figures.own.instructions;
+        [Cell::Count(own), Cell::Share(own, total)].into_iter().chain(names.of(function))
+    })
+}
+
+fn table(profile: &Profile, names: &FunctionCells, sort: Sort, format: LimitedFormat) -> Table {
     let mut rows = profile.functions();
     rows.sort_by_key(|&(function, figures)| {
         let key = match sort {
@@ -112,7 +189,7 @@ fn table(profile: &Profile, sort: Sort, format: LimitedFormat) -> Table {
     let time_count = if format.format.json || sort == Sort::OwnRealTime { 4 } else { 3 };
     columns.extend(profile.time_unit.iter().flat_map(|_| &times[..time_count]));
     columns.push("calls");
-    columns.extend(Cell::FUNCTION_COLUMNS);
+    columns.extend(names.columns());
     Table::new(columns).with_rows(rows, format.limit(), |(function, figures)| {
         let costs @ [own, inclusive] = [figures.own, figures.inclusive];
         let mut row = Vec::new();
@@ -124,7 +201,7 @@ fn table(profile: &Profile, sort: Sort, format: LimitedFormat) -> Table {
             times[..time_count].iter().filter_map(|&it| Cell::of_time(it, profile.time_unit)),
         );
         row.push(Cell::Count(figures.calls));
-        row.extend(Cell::of_function(function));
+        row.extend(names.of(function));
         row
     })
 }

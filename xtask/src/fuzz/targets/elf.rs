@@ -5,7 +5,7 @@ use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
 use libipt_recording::{
     CodeFile, CodeSpace, Elf,
-    symbols::{Symbolizer, Wanted},
+    symbols::{Binary, Symbolizer, Wanted},
 };
 use object::{
     Endianness,
@@ -100,6 +100,24 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
             }
             symbolizer.distance_to_landing_pad(location);
             symbolizer.source_line(location).map_or(Ok(()), |line| printable("a line", line))?;
+        }
+    }
+    let first = space.mappings().next().map(|it| symbolizer.binary(it.start.file));
+    first.map_or(Ok(()), |binary| check_units(&binary))
+}
+
+fn check_units(binary: &Binary) -> Verdict {
+    binary.symbol_table();
+    for (id, _) in binary.units() {
+        let unit = binary.read_unit(id);
+        if !unit.spans.is_sorted_by(|a, b| a.addresses.end <= b.addresses.start) {
+            return Err("the spans of a unit overlap".into());
+        }
+        for span in &unit.spans {
+            span.line.map_or(Ok(()), |line| printable("a source", unit.source(line)))?;
+            for scope in unit.enclosing(span.scope) {
+                printable("an inlined function", unit.definition(scope).name())?;
+            }
         }
     }
     Ok(())

@@ -24,6 +24,9 @@ const COMMAND_LINES: &[&str] = &[
     "ptstat mix",
     "ptstat top",
     "ptstat top --flat",
+    "ptstat top --inline",
+    "ptstat count --by line",
+    "ptstat annotate --function *",
     "ptstat calls --depth 50",
     "ptstat calls --callers *",
     "ptstat backtrace",
@@ -34,6 +37,9 @@ const COMMAND_LINES: &[&str] = &[
     "ptstat export --format svg --measure time",
     "ptstat export --format pprof",
     "ptstat export --format perfetto",
+    "ptstat export --format lcov",
+    "ptstat export --format bolt",
+    "ptstat export --format autofdo",
 ];
 
 pub(super) fn make(rng: &mut Rng) -> Parts {

@@ -1,5 +1,7 @@
 //! `ptstat export`.
 
+mod code;
+
 use crate::{
     analysis::{driver::Findings, profile::TimeUnit, stacks::BuiltTrees, thinning::Thinned},
     cli::{
@@ -11,6 +13,7 @@ use crate::{
     },
     export::{Measure, MergedTree, Perfetto, flame_graph},
 };
+use code::{CodeFlags, CodeKind};
 use libipt_cli::{Failure, Output, Report, counted};
 use std::{
     fs,
@@ -23,9 +26,12 @@ Examples:
   ptstat export -o flame.svg perf.data       a flame graph for a browser
   ptstat export -o profile.pb.gz perf.data   then: pprof -top profile.pb.gz
   ptstat export -o calls.pftrace perf.data   a timeline for Perfetto
-  ptstat export --measure time perf.data     folded stacks, weighted by time";
+  ptstat export --measure time perf.data     folded stacks, weighted by time
+  ptstat export -o coverage.info perf.data   then: genhtml -o html coverage.info
+  ptstat export -o prog.fdata perf.data      then: llvm-bolt prog -o prog.bolt -data prog.fdata
+  ptstat export -o prog.afdo perf.data       then: clang -O2 -g -fprofile-sample-use=prog.afdo";
 
-/// Folded stacks, a flame graph, a pprof profile or a Perfetto timeline
+/// Call stacks, a timeline, coverage, or a profile for a compiler
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Flags {
@@ -48,6 +54,8 @@ pub(crate) struct Flags {
     #[arg(long, value_name = "TEXT", default_value = "Flame graph", help_heading = "Export")]
     title: String,
     #[command(flatten)]
+    code: CodeFlags,
+    #[command(flatten)]
     format: Format,
     #[command(flatten)]
     input: JobFlags,
@@ -64,6 +72,24 @@ enum Kind {
     Pprof,
     /// A timeline with a track for each thread (.pftrace, .perfetto-trace)
     Perfetto,
+    /// Line, function and branch coverage for genhtml (.info, .lcov)
+    Lcov,
+    /// A branch profile for llvm-bolt (.fdata)
+    Bolt,
+    /// A profile for clang's -fprofile-sample-use (.afdo, .prof)
+    Autofdo,
+}
+
+impl Kind {
+    /// `None` if it is about call stacks.
+    fn of_code(self) -> Option<CodeKind> {
+        match self {
+            Self::Lcov => Some(CodeKind::Lcov),
+            Self::Bolt => Some(CodeKind::Bolt),
+            Self::Autofdo => Some(CodeKind::Autofdo),
+            Self::Folded | Self::Svg | Self::Pprof | Self::Perfetto => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -84,6 +110,14 @@ impl Flags {
         self.output.as_deref().filter(|&path| path != Path::new("-"))
     }
 
+    /// Says which trace has the `lack`.
+    fn of_trace(&self, lack: &str) -> String {
+        match &self.input.trace().path {
+            path if path == Path::new("-") => format!("standard input: {lack}"),
+            path => format!("{}: {lack}", path.display()),
+        }
+    }
+
     fn kind(&self) -> Result<Kind, Failure> {
         let name = self.file().map(|path| path.to_string_lossy().to_lowercase());
         let named =
@@ -94,6 +128,9 @@ impl Flags {
             None if named(&[".svg"]) => Kind::Svg,
             None if named(&[".pb.gz", ".pprof"]) => Kind::Pprof,
             None if named(&[".pftrace", ".perfetto-trace", ".perfetto"]) => Kind::Perfetto,
+            None if named(&[".info", ".lcov"]) => Kind::Lcov,
+            None if named(&[".fdata"]) => Kind::Bolt,
+            None if named(&[".afdo", ".prof"]) => Kind::Autofdo,
             None => return usage("the name of the output does not tell its format; give --format"),
         })
     }
@@ -114,6 +151,15 @@ impl Flags {
             None if matches!(kind, Kind::Pprof | Kind::Perfetto) && io::stdout().is_terminal() => {
                 usage("this format is binary and not for a terminal; give --output")
             }
+            _ if kind.of_code().is_some() && (self.measure.is_some() || self.by_thread) => {
+                usage("--measure and --by-thread are not for lcov, bolt or autofdo")
+            }
+            _ if kind.of_code().is_none() && !self.code.binaries.is_empty() => {
+                usage("--binary is only for lcov, bolt and autofdo")
+            }
+            _ if kind != Kind::Lcov && !self.code.sources.source_map.is_empty() => {
+                usage("--source-map is only for lcov")
+            }
             _ => Ok(()),
         }
     }
@@ -131,9 +177,10 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
     // Before the trace is decoded, which may take long.
     let destination = Destination::open(flags.file())?;
-    let notes = match kind {
-        Kind::Perfetto => export_timeline(&flags, destination, output, report)?,
-        _ => export_profile(&flags, kind, destination, output, report)?,
+    let notes = match kind.of_code() {
+        Some(kind) => code::export(kind, &flags.code, &flags.input, destination, output, report)?,
+        None if kind == Kind::Perfetto => export_timeline(&flags, destination, output, report)?,
+        None => export_profile(&flags, kind, destination, output, report)?,
     };
     let Some(file) = flags.file() else {
         notes.iter().for_each(|note| report.note(note));
@@ -147,7 +194,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
 
 fn check_time(flags: &Flags, findings: &Findings) -> Result<(), Failure> {
     let checked = flags.measure().map_or(Ok(()), |measure| measure.check(findings.time_unit));
-    checked.map_err(|_| Failure::Fatal(findings.advice.no_time.into()))
+    checked.map_err(|_| Failure::Fatal(flags.of_trace(findings.advice.no_time)))
 }
 
 fn build_trees(
@@ -205,8 +252,11 @@ fn export_profile(
             counted(left_out as u64, "narrow one"),
         ));
     }
+    if kind == Kind::Pprof && findings.time_unit.is_none() {
+        notes.push(format!("there are no times: {}", flags.of_trace(findings.advice.no_time)));
+    }
     if measure == Measure::Time && findings.time_unit == Some(TimeUnit::Ticks) {
-        notes.push(format!("times are in ticks: {}", findings.advice.no_frequency));
+        notes.push(format!("times are in ticks: {}", flags.of_trace(findings.advice.no_frequency)));
     }
     Ok(notes)
 }
@@ -220,12 +270,19 @@ fn export_timeline(
     let needs_clocks = flags.measure() != Some(Measure::Instructions) || flags.min_time.is_some();
     let timeline = Perfetto::new(destination.writer(), flags.measure());
     let job = Job::open(&flags.input, needs_clocks, output, report)?;
-    let min_time = MinTime::for_job(flags.min_time, &job)?;
+    let of_trace = |failure| match failure {
+        Failure::Fatal(lack) => Failure::Fatal(flags.of_trace(&lack)),
+        other => other,
+    };
+    let min_time = MinTime::for_job(flags.min_time, &job).map_err(of_trace)?;
     let (closed, findings) = job.feed(Thinned::new(timeline, usize::MAX, min_time))?;
     let axis = closed.timeline.timeline.axis();
     let written = closed.result.map(|()| findings);
     written.iter().try_for_each(|findings| check_time(flags, findings))?;
-    written.iter().try_for_each(|findings| MinTime::check(flags.min_time, findings))?;
+    written
+        .iter()
+        .try_for_each(|findings| MinTime::check(flags.min_time, findings))
+        .map_err(of_trace)?;
     let findings = destination.finish(written)?;
 
     let substitute = match (axis, findings.time_unit) {
@@ -241,7 +298,8 @@ fn export_timeline(
         )),
         _ => None,
     };
-    let note =
-        substitute.map(|(unit, why)| format!("a nanosecond on the timeline is {unit}: {why}"));
+    let note = substitute.map(|(unit, why)| {
+        format!("a nanosecond on the timeline is {unit}: {}", flags.of_trace(why))
+    });
     Ok(Vec::from_iter(note))
 }

@@ -1,0 +1,35 @@
+//! Exact counts by place in a file, and what they mean for source lines and inlined functions.
+//!
+//! While the trace is decoded, [`counts`] adds up each instruction and [`targets`] each indirect
+//! branch, whatever the process and the address. Afterwards a [`binary`] joins the counts of a file
+//! with its code and its debug information, one compilation unit at a time.
+
+pub(crate) mod annotation;
+pub(crate) mod binary;
+pub(crate) mod by_line;
+pub(crate) mod choice;
+pub(crate) mod counts;
+pub(crate) mod coverage;
+pub(crate) mod inline_trees;
+pub(crate) mod inlines;
+mod sites;
+pub(crate) mod sources;
+pub(crate) mod targets;
+
+pub(crate) use sites::{Runs, Site};
+
+use crate::analysis::profile::Function;
+use libipt_recording::symbols::{Binary, Definition, Unit};
+
+/// An inlined function is known by its name, its binary and the name of its source file. It has no
+/// address.
+fn inlined_function(unit: &Unit, definition: &Definition, binary: &Binary) -> Function {
+    let source = definition.line.and_then(|line| unit.source(line).rsplit('/').next());
+    let name = Some(definition.name()).filter(|name| !name.is_empty());
+    Function {
+        name: name.unwrap_or("[inlined]").into(),
+        file: binary.file().name().into(),
+        address: None,
+        source: source.map(Into::into),
+    }
+}

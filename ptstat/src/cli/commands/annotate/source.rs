@@ -1,0 +1,134 @@
+//! The source of a function, with the counts of each line.
+
+use crate::{
+    analysis::lines::{
+        annotation::{Annotation, LineCounts},
+        binary::CountedBinary,
+        sources::{SourceLine, SourceSearch, read_lines},
+    },
+    cli::{
+        debug_info::{absence, listed},
+        table::{Cell, Table},
+    },
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::Path,
+    rc::Rc,
+    time::Duration,
+};
+
+/// Lines without code are shown between two with code that are at most this far apart.
+const MOST_CONTEXT: u32 = 8;
+/// A line is cut after this many characters, as that of a generated file can have millions.
+const WIDEST: usize = 200;
+const TAB_WIDTH: usize = 4;
+/// Files that are checked out or copied together get times this close.
+const SAME_TIME: Duration = Duration::from_secs(10);
+
+/// The source files that have been asked for.
+pub(super) struct SourceTexts {
+    search: SourceSearch,
+    /// By the path in the debug information. `None` if it cannot be read.
+    files: BTreeMap<Rc<str>, Option<Vec<String>>>,
+    /// Those that may have been edited since they were compiled.
+    changed: BTreeSet<Rc<str>>,
+}
+
+impl SourceTexts {
+    pub(super) fn new(search: SourceSearch) -> Self {
+        Self { search, files: BTreeMap::new(), changed: BTreeSet::new() }
+    }
+
+    /// The text of a `line` of `binary`.
+    pub(super) fn get(&mut self, line: &SourceLine, binary: &CountedBinary) -> Option<&str> {
+        let lines = self.files.entry(Rc::clone(&line.path)).or_insert_with(|| {
+            let path = self.search.find(&line.path, binary.file())?;
+            let modified = |path: &Path| fs::metadata(path).ok()?.modified().ok();
+            let built = binary.file().path().and_then(modified);
+            let later = || modified(&path)?.duration_since(built?).ok();
+            if later().is_some_and(|by| by > SAME_TIME) {
+                self.changed.insert(Rc::clone(&line.path));
+            }
+            read_lines(&path).ok()
+        });
+        let text = lines.as_ref()?.get((line.number as usize).wrapping_sub(1));
+        if text.is_none() {
+            self.changed.insert(Rc::clone(&line.path));
+        }
+        text.map(String::as_str)
+    }
+
+    pub(super) fn notes(&self) -> impl Iterator<Item = String> {
+        let absent = self.files.iter().filter(|(_, text)| text.is_none()).map(|(path, _)| path);
+        let changed = listed(&self.changed).map(|names| {
+            format!("{names} may have changed since the build, and the text may not fit the counts")
+        });
+        absence(absent, "those lines have no text").into_iter().chain(changed)
+    }
+}
+
+/// Like `parser.c:12`.
+pub(super) fn short_place(line: &SourceLine) -> String {
+    format!("{}:{}", line.path.rsplit('/').next().unwrap_or_default(), line.number)
+}
+
+/// `text` for a terminal, where a tab would be escaped.
+pub(super) fn shown(text: &str) -> String {
+    let (mut shown, mut width) = (String::new(), 0);
+    for character in text.chars() {
+        if width >= WIDEST {
+            return shown + "...";
+        }
+        let count = if character == '\t' { TAB_WIDTH - width % TAB_WIDTH } else { 1 };
+        shown.extend(std::iter::repeat_n(if character == '\t' { ' ' } else { character }, count));
+        width += count;
+    }
+    shown
+}
+
+/// The lines with code, those of the function's own file first. A table `for_people` also has
+/// lines between those.
+pub(super) fn table(it: &Annotation<'_>, texts: &mut SourceTexts, for_people: bool) -> Table {
+    let mut lines = Vec::from_iter(it.lines());
+    let (own_source, total) = (it.source(), it.instructions());
+    lines.sort_by_key(|(line, _)| Some(&*line.path) != own_source);
+    if !for_people {
+        let table = Table::new(["source", "line", "own", "inclusive", "runs", "text"]);
+        return table.with_rows(
+            lines,
+            usize::MAX,
+            |(line, LineCounts { own, inclusive, runs })| {
+                let place = [(*line.path).into(), Cell::Id(line.number.into())];
+                let counts = [own, inclusive, runs].map(Cell::Count);
+                place.into_iter().chain(counts).chain([texts.get(line, it.binary).into()])
+            },
+        );
+    }
+
+    let has_inlined = lines.iter().any(|(_, counts)| counts.own != counts.inclusive);
+    let mut columns = vec!["own", "own_percent"];
+    columns.extend(["inclusive", "inclusive_percent"].into_iter().filter(|_| has_inlined));
+    let figures = columns.len();
+    let mut table = Table::new(columns.into_iter().chain(["runs", "line", "source"]));
+    let mut last: Option<&SourceLine> = None;
+    for (line, LineCounts { own, inclusive, runs }) in lines {
+        let is_near =
+            |it: &&SourceLine| it.path == line.path && line.number - it.number <= MOST_CONTEXT;
+        for number in
+            last.replace(line).filter(is_near).map_or(0..0, |it| it.number + 1..line.number)
+        {
+            let between = SourceLine { number, ..line.clone() };
+            if let Some(text) = texts.get(&between, it.binary) {
+                let blanks = std::iter::repeat_n("".into(), figures + 1);
+                table.push(blanks.chain([short_place(&between).into(), shown(text).into()]));
+            }
+        }
+        let counts = [own, inclusive].map(|count| [Cell::Count(count), Cell::Share(count, total)]);
+        let text = shown(texts.get(line, it.binary).unwrap_or_default());
+        let rest = [Cell::Count(runs), short_place(line).into(), text.into()];
+        table.push(counts.into_iter().flatten().take(figures).chain(rest));
+    }
+    table
+}
