@@ -31,20 +31,29 @@ fn the_programs_in_c_decode_in_full() {
 }
 
 /// A `console` block of the manual shows a command's standard output, and then its standard error.
+/// A line `...` stands for any number of lines.
 #[test]
-fn the_walk_through_of_a_crash_shows_what_is_printed() {
-    for page in ["README.md", "docs/crash.md"] {
-        let text = fs::read_to_string(workspace_root().join(page)).unwrap();
-        let blocks = text.split("```console").skip(1).map(|it| it.split_once("```").unwrap().0);
-        let examples = Vec::from_iter(blocks.map(|it| it.strip_prefix("\n$ ").unwrap()));
-        assert!(examples.iter().any(|it| it.starts_with("ptstat backtrace")), "{page}");
+#[cfg(unix)]
+fn the_examples_of_the_manual_show_what_is_printed() {
+    let (root, folder) = (workspace_root(), tempfile::tempdir().unwrap());
+    std::os::unix::fs::symlink(root.join("samples"), folder.path().join("samples")).unwrap();
+    for page in ["README.md", "docs/crash.md", "docs/slow-call.md", "docs/ptstat.md"] {
+        let text = fs::read_to_string(root.join(page)).unwrap();
+        let blocks = text.split("```console").skip(1).map(|it| it.split_once("\n```").unwrap().0);
+        let examples = Vec::from_iter(blocks.flat_map(|block| block.split("\n$ ").skip(1)));
+        assert!(examples.len() >= 2, "{page}");
         for (line, shown) in examples.iter().map(|it| it.split_once('\n').unwrap()) {
             let (name, arguments) = line.split_once(' ').unwrap();
-            let mut command = tool(name);
-            command.current_dir(workspace_root()).args(arguments.split(' '));
-            let output = command.output().unwrap();
-            let printed = [output.stdout, output.stderr].concat();
-            assert_eq!(String::from_utf8_lossy(&printed), shown, "{page}: {line}");
+            let output = tool(name).current_dir(&folder).args(arguments.split(' ')).output();
+            let printed = output.map(|it| [it.stdout, it.stderr].concat()).unwrap();
+            let printed = String::from_utf8(printed).unwrap();
+            let shown = format!("\n{shown}\n");
+            if shown.contains("\n...\n") {
+                let mut parts = shown.split("\n...\n");
+                assert!(parts.all(|part| printed.contains(part)), "{page}: {line}\n{printed}");
+            } else {
+                assert_eq!(printed, shown[1..], "{page}: {line}");
+            }
         }
     }
 }

@@ -33,21 +33,6 @@ fn tables() {
     insta::assert_snapshot!(transcript.join("\n"));
 }
 
-#[test]
-#[cfg(unix)]
-fn the_walk_through_of_a_slow_call_shows_what_is_printed() {
-    let (root, folder) = (libipt_tests::workspace_root(), tempfile::tempdir().unwrap());
-    std::os::unix::fs::symlink(root.join("samples"), folder.path().join("samples")).unwrap();
-    let page = std::fs::read_to_string(root.join("docs/slow-call.md")).unwrap();
-    let blocks = page.split("```console\n").skip(1).map(|it| it.split_once("```").unwrap().0);
-    let examples = Vec::from_iter(blocks.flat_map(|block| block.split("$ ptstat ").skip(1)));
-    assert!(examples.len() > 3);
-    for (command, shown) in examples.iter().map(|it| it.split_once('\n').unwrap()) {
-        let output = tool("ptstat").current_dir(&folder).args(command.split(' ')).output().unwrap();
-        assert_eq!(String::from_utf8_lossy(&output.stdout), shown, "{command}");
-    }
-}
-
 fn without_input(arguments: &[&str]) -> String {
     let output = tool("ptstat").args(arguments).output().unwrap();
     assert!(output.status.success());
