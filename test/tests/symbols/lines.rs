@@ -258,3 +258,16 @@ fn a_function_that_also_ran_inlined_has_one_row() {
         json!([own.sum::<u64>(), 2, true])
     );
 }
+
+#[test]
+fn a_stripped_function_is_annotated_if_its_bounds_are_known() {
+    let (folder, ran) = Folder::counted("cc -O2");
+    let own = ran.within(&folder.symbols("counted", "classify"));
+    let name = format!("{:#x}", folder.address("counted", "classify"));
+    folder.shell("strip counted");
+    let command = format!("annotate --json --function {name}");
+    let answer: Value = serde_json::from_str(&folder.says(&command, 0, &[])).unwrap();
+    assert_eq!(only(&answer["functions"], "function", &*name)["own"], own);
+    folder.shell("strip -R .eh_frame -R .eh_frame_hdr counted");
+    folder.says(&command, 1, &["annotate needs a symbol or an entry in .eh_frame"]);
+}

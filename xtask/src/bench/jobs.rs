@@ -28,6 +28,9 @@ pub(super) enum Job {
     Mix,
     Top,
     TopOnTwo,
+    Latency,
+    Trace,
+    TraceJson,
     SumOnLibipt,
     Sum,
 }
@@ -42,7 +45,8 @@ impl Job {
             }
             TopOnTwo => Some(Top),
             Sum => Some(SumOnLibipt),
-            Baseline | Iptr | List | Dump | Mix | Top | SumOnLibipt => None,
+            Baseline | Iptr | List | Dump | Mix | Top | Latency | Trace | TraceJson
+            | SumOnLibipt => None,
         }
     }
 }
@@ -99,11 +103,12 @@ fn commands(
     let count = |cores: usize, ptxed: &Path, trace: &str, image: &[String]| {
         command(cores, ptxed, &["-q", "--stat:insn", "--pt", trace], image)
     };
-    let top = |cores: usize| {
-        let mut top = command(cores, &ptstat, &["top", "default.pt"], image);
-        top.args(CLOCK_FLAGS.split(' '));
-        top
+    let timed = |cores: usize, first: &[&str]| {
+        let mut ptstat = command(cores, &ptstat, first, image);
+        ptstat.arg("default.pt").args(CLOCK_FLAGS.split(' '));
+        ptstat
     };
+    let function = most_called(&mut timed(1, &["top", "--json"]))?;
     let sections: Vec<String> = workload.sections.iter().flatten().map(u64::to_string).collect();
     let sum = |program: &Path| command(1, program, &["default.pt", "code.bin"], &sections);
 
@@ -116,7 +121,10 @@ fn commands(
         (Job::List, discarding(command(1, &ptxed, &["--pt", "default.pt"], image))),
         (Job::Dump, discarding(command(1, &ptdump, &["default.pt"], &[]))),
         (Job::Mix, discarding(command(1, &ptstat, &["mix", "default.pt"], image))),
-        (Job::Top, top(1)),
+        (Job::Top, timed(1, &["top"])),
+        (Job::Latency, timed(1, &["latency", "--function", &function])),
+        (Job::Trace, discarding(timed(1, &["trace"]))),
+        (Job::TraceJson, discarding(timed(1, &["trace", "--json"]))),
         (Job::SumOnLibipt, sum(&contenders.sum_on_libipt)),
         (Job::Sum, sum(&contenders.sum)),
     ]);
@@ -125,10 +133,19 @@ fn commands(
     }
     if measure::cores() > 1 {
         commands.insert(Job::CountOnTwo, count(2, &ptxed, "default.pt", image));
-        commands.insert(Job::TopOnTwo, top(2));
+        commands.insert(Job::TopOnTwo, timed(2, &["top"]));
     }
     if workload.folder.join("cyc.pt").exists() {
         commands.insert(Job::CountCyc, count(1, &ptxed, "cyc.pt", image));
     }
     Ok(commands)
+}
+
+/// The function that gives `latency` the most to do, by the JSON that `top` prints.
+fn most_called(top: &mut Command) -> anyhow::Result<String> {
+    let profile: serde_json::Value = serde_json::from_str(&measure::time(top)?.1)?;
+    let functions = profile["functions"].as_array().into_iter().flatten();
+    let name =
+        functions.max_by_key(|it| it["calls"].as_u64()).and_then(|it| it["function"].as_str());
+    Ok(name.context("no function ran")?.into())
 }

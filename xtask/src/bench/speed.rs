@@ -48,8 +48,11 @@ const OVER_LIBIPT: [Row<'_>; 6] = [
     over_libipt("`ptstat top`", Job::Top, &[On("python", 4.0), On(SERVER, 4.0), On("cc1", 2.5)]),
 ];
 
-const OVER_OTHERS: [Row<'_>; 5] = [
+const OVER_OTHERS: [Row<'_>; 8] = [
     row("`ptstat top`, two cores over one", Job::TopOnTwo, Job::Top, &[Mean(1.4)]),
+    row("`ptstat latency`, over `top`", Job::Latency, Job::Top, &[Each(0.5)]),
+    row("`ptstat trace`, over `top`", Job::Trace, Job::Top, &[Each(0.5)]),
+    row("`ptstat trace --json`, over `top`", Job::TraceJson, Job::Top, &[Each(0.5)]),
     row("Counting `plain.pt`, over iptr", Job::CountPlain, Job::Iptr, &[Each(2.0)]),
     row("A loop over every address, over libipt's", Job::Sum, Job::SumOnLibipt, &[Each(8.0)]),
     row("Counting `cyc.pt`, over `default.pt`", Job::CountCyc, Job::Count, &[Each(0.67)]),

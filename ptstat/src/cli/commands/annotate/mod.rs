@@ -23,7 +23,7 @@ use crate::{
     export::labels,
 };
 use assembly::Assembly;
-use libipt_cli::{Failure, Output, Report};
+use libipt_cli::{Failure, Output, Report, printable};
 use serde_json::Value;
 use source::SourceTexts;
 use std::{cmp::Reverse, collections::BTreeSet};
@@ -72,7 +72,15 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let annotations = binaries.iter().flat_map(|it| annotate(it, functions, !is_one_call));
     let mut annotations = Vec::from_iter(annotations);
     if annotations.is_empty() {
-        return Err(no_match(Purpose::Selection, functions, report));
+        // Other commands name code without a symbol after the address that was called.
+        return Err(match flags.input.focus.function.as_deref() {
+            Some(name) if name.starts_with("0x") => Failure::Fatal(format!(
+                "no function with known bounds starts at {} and ran; annotate needs a symbol or an \
+                 entry in .eh_frame, and `ptstat top --function` gives the blocks of other code",
+                printable(name)
+            )),
+            _ => no_match(Purpose::Selection, functions, report),
+        });
     }
     annotations.sort_by_cached_key(|it| (Reverse(it.instructions()), it.function.clone()));
 
