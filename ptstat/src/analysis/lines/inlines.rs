@@ -45,12 +45,15 @@ impl Chains {
     }
 }
 
+/// The inlined code of a compilation unit, in order of address.
+type Extents = Vec<(Range<u64>, Chain)>;
+
 /// What is kept of the compilation units that have been asked about.
 #[derive(Default)]
 pub(crate) struct Inlines {
     pub(super) chains: Chains,
-    /// By the address of the file and the unit: its inlined code, in order of address.
-    units: FxHashMap<(usize, UnitId), Vec<(Range<u64>, Chain)>>,
+    /// By the address of the file and the unit.
+    units: FxHashMap<(usize, UnitId), Extents>,
     /// For a function as it is known when inlined: the addresses of the copies that are not.
     out_of_line: FxHashMap<FunctionId, Vec<u64>>,
     /// The user's own binaries that ran and have no debug information.
@@ -82,12 +85,7 @@ impl Inlines {
         found.filter(|(range, _)| range.contains(&address)).map_or(Chain::default(), |it| it.1)
     }
 
-    fn learn(
-        &mut self,
-        unit: &Unit,
-        binary: &Binary,
-        functions: &mut Functions,
-    ) -> Vec<(Range<u64>, Chain)> {
+    fn learn(&mut self, unit: &Unit, binary: &Binary, functions: &mut Functions) -> Extents {
         let id = |definition| functions.id_of(super::inlined_function(unit, definition, binary));
         let ids = Vec::from_iter(unit.definitions.iter().map(id));
         let mut chains = Vec::new();
@@ -101,7 +99,7 @@ impl Inlines {
                 }
             });
         }
-        let mut extents: Vec<(Range<u64>, Chain)> = Vec::new();
+        let mut extents = Extents::new();
         for span in &unit.spans {
             let chain = span.scope.map_or(Chain::default(), |scope| chains[scope]);
             match extents.last_mut() {
