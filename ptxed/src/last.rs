@@ -53,6 +53,13 @@ impl Tail {
         }
     }
 
+    /// `reader` has yielded its last item.
+    pub(crate) fn finish(&mut self, reader: &Reader) {
+        for (tid, thread) in &mut self.threads {
+            thread.ending.is_cut_off |= tid.is_some_and(|tid| reader.lacks_end_of(tid));
+        }
+    }
+
     /// Instructions are written in AT&T syntax if `att`.
     pub(crate) fn explain(
         &self,

@@ -51,7 +51,8 @@ fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Fa
         }
     }
     listing.finish(output, report);
-    if let Some(tail) = tail {
+    if let Some(mut tail) = tail {
+        tail.finish(session.reader());
         let selection = flags.input.selection.resolve(session.input(), true)?;
         let exits = Exits::new(session.input().perf_data(), &selection);
         tail.explain(&exits, &session.symbolizer(), flags.layout.att, report);

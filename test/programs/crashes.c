@@ -105,6 +105,18 @@ FUNCTION void in_thread(void *(*start)(void *), void *argument)
 	sink++;
 }
 
+/* Ends the process, or its program, while a thread that never rests is running. */
+FUNCTION void take_along(int by_exec)
+{
+	pthread_t thread;
+
+	pthread_create(&thread, NULL, spin, NULL);
+	while (!spinning)
+		;
+	if (by_exec)
+		execl("crashes", "crashes", "never", NULL);
+}
+
 FUNCTION void report(int signal)
 {
 	_exit(signal); /* report */
@@ -138,6 +150,8 @@ INLINED void die(const char *how)
 		in_thread(endless, NULL);
 	else if (!strncmp(how, "thread", 6))
 		in_thread(work, how[6] ? give_up : load);
+	else if (!strncmp(how, "along", 5))
+		take_along(how[5]);
 	else if (strcmp(how, "never"))
 		load(); /* die load */
 }

@@ -1,6 +1,7 @@
 //! Backtraces: the last stack of each thread with its inlined frames and lines, and how it ended.
 
 use crate::analysis::{
+    driver::Findings,
     functions::{FunctionId, Functions, NO_SYMBOL},
     profile::{Function, Thread},
     stacks::{LastStack, LastStacks, Position},
@@ -14,8 +15,10 @@ use std::cmp::Reverse;
 
 /// The functions with which a thread sends itself a signal.
 const RAISERS: [&str; 3] = ["abort", "raise", "gsignal"];
-/// The C library makes that system call within this many frames of them.
-const RAISER_DEPTH: usize = 4;
+/// Those with which it ends its process.
+const EXITS: [&str; 2] = ["_exit", "_Exit"];
+/// The C library makes such a system call within this many frames of them.
+const CALL_DEPTH: usize = 4;
 
 /// What a thread was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,16 +62,19 @@ pub(crate) struct Backtrace {
     pub(crate) stack: Vec<usize>,
 }
 
-/// The backtraces of those `threads` that ran, the one that ran last first. With `has_deadline`,
+/// The backtraces of the threads that ran, the one that ran last first. With `has_deadline`,
 /// the stacks are from some moment that the user chose, and not from the end of the trace.
 pub(crate) fn backtraces(
     stacks: LastStacks,
-    threads: &[Thread],
+    findings: &Findings,
     functions: &Functions,
     exits: &Exits,
     has_deadline: bool,
 ) -> Vec<Backtrace> {
-    let mut all = Vec::from_iter(stacks.finish().map(|(index, last)| (&threads[index], last)));
+    let mut all = Vec::from_iter(stacks.finish().map(|(index, mut last)| {
+        last.ending.is_cut_off |= findings.lacks_ends[index];
+        (&findings.threads[index], last)
+    }));
     let mut process_ends = FxHashMap::default();
     for (thread, last) in &mut all {
         let end = process_ends.entry(thread.pid).or_default();
@@ -114,17 +120,19 @@ pub(crate) fn backtraces(
 }
 
 fn states(all: &[(&Thread, LastStack)], functions: &Functions, exits: &Exits) -> Vec<State> {
-    let has_aborted = |(thread, last): &(&Thread, LastStack)| {
-        let mut innermost = last.frames.iter().take(RAISER_DEPTH);
+    let has_ended_in = |names: &[&str], (thread, last): &(&Thread, LastStack)| {
+        let mut innermost = last.frames.iter().take(CALL_DEPTH);
         matches!(last.ending.user, Some(Stop::SystemCall(_)))
             && exits.contains(thread.tid)
-            && innermost.any(|&(id, _)| RAISERS.contains(&functions.get(id).name()))
+            && innermost.any(|&(id, _)| names.contains(&functions.get(id).name()))
     };
-    let aborted = FxHashSet::from_iter(all.iter().filter(|it| has_aborted(it)).map(|it| it.0.pid));
+    // The threads that one takes along may well exit before it.
+    let enders = all.iter().filter(|it| has_ended_in(&RAISERS, it) || has_ended_in(&EXITS, it));
+    let ended = FxHashSet::from_iter(enders.map(|it| it.0.pid));
     let endings = Vec::from_iter(all.iter().map(|(thread, last)| (thread.tid, last.ending)));
     let state = |(it, has_faulted): (&(&Thread, LastStack), bool)| match it.1.ending.user {
-        _ if has_aborted(it) => State::Aborted,
-        _ if has_faulted && !aborted.contains(&it.0.pid) => State::Faulted,
+        _ if has_ended_in(&RAISERS, it) => State::Aborted,
+        _ if has_faulted && !ended.contains(&it.0.pid) => State::Faulted,
         Some(Stop::Before(_)) => State::Interrupted,
         Some(Stop::SystemCall(_)) => State::SystemCall,
         Some(Stop::After(_)) | None => State::Running,

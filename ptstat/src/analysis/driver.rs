@@ -28,6 +28,8 @@ pub(crate) struct Findings {
     pub(crate) time_span: Option<(u64, u64)>,
     pub(crate) has_cycles: bool,
     pub(crate) advice: Advice,
+    /// For each of `threads`, whether it may have gone on where trace is absent.
+    pub(crate) lacks_ends: Vec<bool>,
 }
 
 /// What tells threads apart: their ids or, failing that, the stream.
@@ -157,6 +159,9 @@ impl Driver {
         let consumer = &mut Consumer { analysis, reader };
         self.charge(consumer);
         self.with_env(consumer, Analysis::settle);
+        let tids = self.findings.threads.iter().map(|thread| thread.tid);
+        self.findings.lacks_ends =
+            tids.map(|it| it.is_some_and(|it| reader.lacks_end_of(it))).collect();
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::{
     CodeSpace,
     perf::{PerfData, history::Exit},
 };
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use libipt::{
     code::{Class, Instruction, Mode},
     event::{Event, EventKind},
@@ -21,6 +21,8 @@ use libipt::{
 const MOST_BYTES: usize = 15;
 /// How many instructions are searched for a [silent recursion](Ending::is_in_silent_recursion).
 const LONGEST_ROUND: usize = 1000;
+/// `ud2`, `ud1`, `ud0`, `hlt` and `int3`, which compilers put where nothing is to follow.
+const TRAPS: [&[u8]; 5] = [&[0x0f, 0x0b], &[0x0f, 0xb9], &[0x0f, 0xff], &[0xf4], &[0xcc]];
 
 /// Where a thread is after the last that it did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,10 +158,11 @@ impl Ending {
         let (mut ip, mut has_called) = (start, false);
         for _ in 0..LONGEST_ROUND {
             let Some(instruction) = self.instruction(ip, space) else { break };
+            let is_trap = TRAPS.iter().any(|trap| instruction.bytes().starts_with(trap));
             has_called |= instruction.class() == Class::Call;
             ip = match (instruction.class(), instruction.target()) {
                 (Class::Call | Class::Jump, Some(target)) => target,
-                (Class::Other, _) => instruction.end(),
+                (Class::Other, _) if !is_trap => instruction.end(),
                 _ => break,
             };
             if ip == start {
@@ -200,15 +203,18 @@ impl Exits {
     /// The first thread of its process to end after the thread `tid` stopped, if that one has ended.
     /// Those that a crash or an `exit` takes along mostly end after the one that caused it.
     pub fn first_after(&self, tid: u32, ending: &Ending) -> Option<u32> {
-        let mut first = *self.by_thread.get(&tid)?;
-        while let Some(before) = first.1
-            && ending.tsc.is_some_and(|stop| stop <= self.exits[before].tsc)
-            && let Some(&earlier) = self.by_thread.get(&self.exits[before].tid)
-            && earlier.0 == before
-        {
-            first = earlier;
-        }
-        Some(self.exits[first.0].tid)
+        let &(_, before) = self.by_thread.get(&tid)?;
+        let is_after = |it: &&Exit| ending.tsc.is_some_and(|stop| stop <= it.tsc);
+        Some(self.back_from(before).take_while(is_after).last().map_or(tid, |it| it.tid))
+    }
+
+    /// The exit with this `index`, and those before it in its process, as far as no id was reused.
+    fn back_from(&self, index: Option<usize>) -> impl Iterator<Item = &Exit> {
+        let before = |&index: &usize| {
+            let &(last, before) = self.by_thread.get(&self.exits[index].tid)?;
+            before.filter(|_| last == index)
+        };
+        std::iter::successors(index, before).map(|index| &self.exits[index])
     }
 
     /// For each of `threads`, whether it died at its [pending](Ending::pending) instruction: by a
@@ -217,6 +223,8 @@ impl Exits {
         // By process: the most likely thread. Without time, that is the earliest to end.
         let mut suspects = HashMap::default();
         let mut faults = vec![false; threads.len()];
+        let in_calls = threads.iter().filter(|it| matches!(it.1.user, Some(Stop::SystemCall(_))));
+        let in_calls = HashSet::from_iter(in_calls.filter_map(|it| it.0));
         for (index, (tid, ending)) in threads.iter().enumerate() {
             if ending.pending().is_none() || ending.is_cut_off {
                 continue;
@@ -225,9 +233,14 @@ impl Exits {
             let Some(&(exit, before)) = tid.and_then(|tid| self.by_thread.get(&tid)) else {
                 continue;
             };
-            let is_first =
-                before.zip(ending.tsc).is_none_or(|(it, stop)| self.exits[it].tsc < stop);
-            if is_first || ending.is_wild {
+            let is_first = match ending.tsc {
+                Some(stop) => before.is_none_or(|it| self.exits[it].tsc < stop),
+                // Other threads may have finished long before. The main one seldom does so alone.
+                None => {
+                    self.back_from(before).all(|it| it.tid != it.pid && in_calls.contains(&it.tid))
+                }
+            };
+            if is_first && !self.exits[exit].precedes_exec || ending.is_wild {
                 let rank = (!ending.is_wild, exit, index);
                 let best = suspects.entry(self.exits[exit].pid).or_insert(rank);
                 *best = rank.min(*best);

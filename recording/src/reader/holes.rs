@@ -144,6 +144,15 @@ impl Holes {
         gap.filter(|_| had_code)
     }
 
+    /// Whether the thread `tid` may have run, unrecorded, after its last code and before `until`.
+    pub(super) fn lacks_end_of(&self, tid: u32, until: u64) -> bool {
+        match self.threads.get(&tid) {
+            Some(thread) => thread.absences.range(..until).next().is_some(),
+            // No switch records tell.
+            None => self.lacks_ends,
+        }
+    }
+
     /// Whether, since the last call, a reader from the start may have yielded other gaps.
     pub(super) fn take_doubt(&mut self) -> bool {
         std::mem::take(&mut self.is_in_doubt)

@@ -139,6 +139,10 @@ impl Merge {
         &self.last
     }
 
+    pub(super) fn selection(&self) -> &Selection {
+        &self.selection
+    }
+
     pub(super) fn accounts(&self) -> &Accounts {
         &self.accounts
     }

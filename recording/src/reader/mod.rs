@@ -194,6 +194,14 @@ impl Reader {
         self.merge.accounts().losses(self.merge.unfinished())
     }
 
+    /// At the end: whether the thread `tid` may have gone on, within the selected time, where trace is
+    /// absent. No [`Item::Gap`] says so, since none of its code follows.
+    #[doc(hidden)] // internal to the tools, and not a stable API
+    pub fn lacks_end_of(&self, tid: u32) -> bool {
+        let until = self.merge.selection().to.unwrap_or(u64::MAX);
+        self.merge.accounts().holes().lacks_end_of(tid, until)
+    }
+
     /// The index of the last item's [piece](crate::perf::Piece) in its stream.
     #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn piece(&self) -> usize {

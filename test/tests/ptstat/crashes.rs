@@ -190,6 +190,48 @@ fn the_thread_that_crashed_comes_before_those_that_it_took_along() {
 }
 
 #[test]
+fn a_thread_that_another_ended_has_not_faulted() {
+    let program = Crashes::built_with("-O2");
+    let untimed =
+        Options { buffers: Buffers::PerThread, timing: Timing::Off, ..Options::default() };
+    for (how, options) in [
+        ("along", Options::default()),
+        ("along", untimed.clone()),
+        ("along-exec", Options::default()),
+    ] {
+        let answer = program.record_with(how, &options).json("backtrace");
+        let states = Vec::from_iter(rows(&answer["threads"]).map(|it| text(&it["state"])));
+        assert_eq!(states.iter().filter(|it| *it == "interrupted").count(), 1, "{how}: {states:?}");
+        // Only the C library lacks lines, and it is part of a program that has them.
+        assert!(!answer["notes"].to_string().contains("-g"), "{}", answer["notes"]);
+        assert!(!program.last_words().contains("faulted"), "{how} {options:?}");
+    }
+    let threads = threads(&program.record_with("thread", &untimed), "");
+    let spinner = threads.iter().find(|it| marks(it)[0] == "spin?").unwrap();
+    assert!(!program.last_words_with(&["--tid", &spinner["tid"].to_string()]).contains("faulted"));
+}
+
+#[test]
+fn a_thread_that_went_on_in_lost_trace_has_not_faulted() {
+    let program = Crashes::built_with("-O2");
+    let input = program
+        .record_with("never", &Options { slice: 200.try_into().unwrap(), ..Options::default() });
+    let path = program.0.path("perf.data");
+    let whole = std::fs::read(&path).unwrap();
+    let mut cut_off = 0;
+    for tenths in 3..10 {
+        std::fs::write(&path, &whole[..whole.len() * tenths / 10]).unwrap();
+        let answer = serde_json::from_slice(&input.run("backtrace --json").stdout);
+        let answer: Value = answer.unwrap_or_default();
+        let thread = &answer["threads"][0];
+        assert_ne!(thread["state"], "faulted", "{tenths}");
+        assert!(!program.last_words().contains("faulted"), "{tenths}");
+        cut_off += usize::from(thread["state"] == "interrupted" && thread["cut_off"] == true);
+    }
+    assert_ne!(cut_off, 0);
+}
+
+#[test]
 fn a_table_folds_the_recursion_that_overflowed_the_stack() {
     let program = Crashes::built_with("-O2");
     let input = program.record_with("overflow", &Options::default());

@@ -102,6 +102,18 @@ fn after_a_handler_has_returned_the_thread_is_back_at_its_fault() {
 }
 
 #[test]
+fn a_trap_before_the_code_of_its_caller_is_no_recursion() {
+    // main: jmp work; die: ud2; work: call die.
+    let code = [0xeb, 0x02, 0x0f, 0x0b, 0xe8, 0xf9, 0xff, 0xff, 0xff];
+    let functions = [("main", 0..2), ("die", 2..4), ("work", 4..9)];
+    let functions = functions.map(|(name, it)| (name.into(), MAIN + it.start..MAIN + it.end));
+    let packets = [Fup(Full(MAIN + 2)), TipPgd(Suppressed)];
+    let answer = Input::raw(&trace(&packets), &[(MAIN, &code)], &functions).json("backtrace");
+    assert_frames(&answer["threads"][0], &[("die", MAIN + 2), ("work", MAIN + 9)]);
+    assert!(!answer["notes"].to_string().contains("recursion"), "{answer}");
+}
+
+#[test]
 fn an_overflow_of_the_usual_stack_keeps_its_outermost_frame() {
     const DEPTH: usize = 6 * 40_000;
     // main: call work. work: jnz 1f; 1: call work.

@@ -3,6 +3,7 @@
 use crate::{
     analysis::{
         backtrace::{Backtrace, Frame, State, backtraces},
+        functions::Functions,
         profile::TimeUnit,
         stacks::{LastStacks, Position},
     },
@@ -49,7 +50,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut stacks = LastStacks::new();
     let (code, findings) = job.run(&mut stacks)?;
     let has_deadline = selection.to.is_some();
-    let all = backtraces(stacks, &findings.threads, &code.functions, &exits, has_deadline);
+    let all = backtraces(stacks, &findings, &code.functions, &exits, has_deadline);
 
     let mut answer = if flags.format.json {
         write_json(&all, findings.time_unit, output)?;
@@ -60,11 +61,11 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         answer
     };
     answer.time_unit(findings.time_unit);
-    answer.notes(notes(&all));
+    answer.notes(notes(&all, &code.functions));
     answer.finish()
 }
 
-fn notes(all: &[Backtrace]) -> Vec<String> {
+fn notes(all: &[Backtrace], functions: &Functions) -> Vec<String> {
     let mut notes = Vec::new();
     if all.len() > 1 && all.iter().all(|it| it.time.is_none()) {
         notes.push("the trace has no time, so it does not tell which thread ran last".into());
@@ -77,9 +78,19 @@ fn notes(all: &[Backtrace]) -> Vec<String> {
         ));
     }
     let frames = || all.iter().flat_map(|it| &it.frames);
-    let files =
+    if frames().any(|frame| frame.line.is_some()) {
+        return notes;
+    }
+    let mut files =
         BTreeSet::from_iter(frames().map(|it| it.function.file()).filter(|it| !it.is_empty()));
-    if !files.is_empty() && frames().all(|frame| frame.line.is_none()) {
+    for file in functions.files() {
+        if files.contains(file.name())
+            && functions.symbolizer().binary(file).has_debug_information()
+        {
+            files.remove(file.name());
+        }
+    }
+    if !files.is_empty() {
         notes.push(format!(
             "no frame has a source line, for lack of debug information in {}; build with -g, or \
              install the debug file",

@@ -41,6 +41,8 @@ pub(super) struct Builder {
     pub(super) history: History,
     pub(super) files: Files,
     live: HashMap<u32, Process>,
+    /// For each live process, the indices of its threads' exits since it began its program.
+    exits: HashMap<u32, Vec<usize>>,
     timed: bool,
     now: u64,
     losses: usize,
@@ -60,6 +62,10 @@ impl Builder {
             }
             Change::Name { task, name, exec } => {
                 self.name(task, name);
+                let ended = exec.then(|| self.exits.remove(&task.pid)).flatten();
+                for index in ended.unwrap_or_default() {
+                    self.history.exits[index].precedes_exec = true;
+                }
                 // Without time, the programs of a process can only share one generation. Their
                 // addresses are random, so they seldom collide.
                 if exec && self.timed {
@@ -70,16 +76,19 @@ impl Builder {
                 let thread = self.history.threads.get(&parent.tid).and_then(Timeline::last);
                 self.name(task, thread.map(|thread| thread.name.clone()).unwrap_or_default());
                 if task.pid != parent.pid && task.pid == task.tid {
+                    self.exits.remove(&task.pid);
                     self.fork(task.pid, Some(parent.pid).filter(|_| inherits));
                     let fork = Fork { tsc: self.now, parent: parent.tid, child: task.tid };
                     self.history.forks.extend(inherits.then_some(fork));
                 }
             }
             Change::Exit(Task { pid, tid }) => {
-                self.history.exits.push(Exit { tsc: self.now, pid, tid });
                 if pid == tid {
                     self.live.entry(pid).and_modify(|process| process.memory.forget_mappings());
+                } else {
+                    self.exits.entry(pid).or_default().push(self.history.exits.len());
                 }
+                self.history.exits.push(Exit { tsc: self.now, pid, tid, precedes_exec: false });
             }
             Change::Lost => self.losses += 1,
         }

@@ -48,6 +48,8 @@ pub(crate) struct Exit {
     pub(crate) tsc: u64,
     pub(crate) pid: u32,
     pub(crate) tid: u32,
+    /// Its process went on to another program, which ends all threads but one.
+    pub(crate) precedes_exec: bool,
 }
 
 /// The index of a [`RecordedFile`].
