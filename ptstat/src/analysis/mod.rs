@@ -49,6 +49,7 @@ pub(crate) mod query;
 pub(crate) mod sampler;
 pub(crate) mod samples;
 pub(crate) mod sampling;
+pub(crate) mod short_names;
 pub(crate) mod stacks;
 pub(crate) mod summary;
 pub(crate) mod tally;

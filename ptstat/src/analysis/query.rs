@@ -1,18 +1,23 @@
 //! The functions that a user asks about.
 
-use crate::analysis::profile::Function;
+use crate::analysis::{
+    profile::Function,
+    short_names::{abbreviations, may_be_abbreviation},
+};
 use libipt_recording::{
     CodeSpace, Location,
     symbols::{Routine, Symbolizer, Wanted},
 };
 
-/// A name such as `init` or `init [parser.c]`, or a glob such as `parse_*`.
+/// A name such as `init` or `init [parser.c]`, or a pattern: a glob such as `parse_*`, or a name
+/// as a table has shortened it.
 #[derive(Clone, Debug)]
 pub(crate) struct Query {
     text: String,
     /// Without the qualifier.
     name: String,
     qualifier: Option<String>,
+    is_pattern: bool,
     glob: Option<glob::Pattern>,
 }
 
@@ -25,18 +30,21 @@ impl Query {
             text: text.into(),
             name: parts.map_or(text, |(name, _)| name).into(),
             qualifier: parts.map(|(_, qualifier)| qualifier.into()),
+            is_pattern: false,
             glob: None,
         }
     }
 
-    /// `text` as a glob, if it can be one. That too may have a qualifier.
-    pub(crate) fn glob(text: &str) -> Option<Self> {
+    /// `text` as a pattern, if it can be one. That too may have a qualifier.
+    pub(crate) fn pattern(text: &str) -> Option<Self> {
         let query = Self::name(text);
         // Names have no folders for `**` to stand for.
         let mut pattern = Vec::from_iter(query.name.chars());
         pattern.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-        let glob = glob::Pattern::new(&String::from_iter(pattern)).ok()?;
-        query.name.contains(['*', '?', '[']).then_some(Self { glob: Some(glob), ..query })
+        let glob = glob::Pattern::new(&String::from_iter(pattern)).ok();
+        let glob = glob.filter(|_| query.name.contains(['*', '?', '[']));
+        let is_pattern = glob.is_some() || may_be_abbreviation(&query.name);
+        is_pattern.then_some(Self { is_pattern, glob, ..query })
     }
 
     /// As the user wrote it.
@@ -57,7 +65,11 @@ impl Query {
     pub(crate) fn matches(&self, name: &str) -> bool {
         // A stub's call goes on to its function, so `write*` must not count both.
         let is_stub = name.ends_with("@plt") && !self.name.contains('@');
-        self.text == name || self.glob.as_ref().is_some_and(|glob| !is_stub && glob.matches(name))
+        let fits = |form: &str| {
+            self.name == form || self.glob.as_ref().is_some_and(|it| !is_stub && it.matches(form))
+        };
+        self.text == name
+            || self.is_pattern && (fits(name) || abbreviations(name).any(|it| fits(&it)))
     }
 
     /// Whether `function` fits the qualifier, if there is one.
@@ -84,7 +96,7 @@ impl Request {
         space: &CodeSpace,
         location: Location<'_>,
     ) -> Option<Routine> {
-        if !self.query.is_glob() {
+        if !self.query.is_pattern {
             return symbolizer.routine(space, location, Some(&mut self.wanted));
         }
         let mut routine = symbolizer.routine(space, location, None)?;

@@ -129,13 +129,13 @@ impl<'a> Job<'a> {
         let names = [(Purpose::Selection, function.as_deref()), (Purpose::Subject, wishes.subject)];
         let is_gated = function.is_some() && wishes.selector == Selector::Job;
         let is_scouted = is_gated || call.is_some();
-        let has_glob = names.iter().any(|(_, name)| name.and_then(Query::glob).is_some());
+        let has_pattern = names.iter().any(|(_, name)| name.and_then(Query::pattern).is_some());
 
         let mut options = decoder_options(wishes.clocks);
         if is_gated || wishes.selector == Selector::NumberingAnalysis {
             focus::split_blocks(&mut options);
         }
-        let request = Request { options, rereads: is_scouted || has_glob, ..Request::default() };
+        let request = Request { options, rereads: is_scouted || has_pattern, ..Request::default() };
         let session = Session::open(flags, request, output, report)?;
         let selection = flags.selection.resolve(session.input(), true)?;
         let mut rehearsal = Rehearsal::new(&session, &selection, output);

@@ -100,19 +100,19 @@ impl<'a> Rehearsal<'a> {
         code
     }
 
-    /// Takes `text` for a name or, if no symbol is spelt so, for a glob.
+    /// Takes `text` for a name or, if no symbol is spelt so, for a pattern.
     pub(super) fn want(&mut self, purpose: Purpose, text: &str, report: &mut Report) {
         let name = Query::name(text);
-        let glob = Query::glob(text).filter(|_| {
+        let pattern = Query::pattern(text).filter(|_| {
             let mut speller = Speller::new(name.plain_name());
             self.run(&mut speller, decoder_options(false));
             !speller.is_found
         });
         // An operator that was inlined everywhere has no symbol.
-        if glob.is_some() && text.contains("operator") {
+        if pattern.as_ref().is_some_and(Query::is_glob) && text.contains("operator") {
             report.note(format!("no function is called {}, so that is a glob", printable(text)));
         }
-        self.queries.push((purpose, glob.unwrap_or(name)));
+        self.queries.push((purpose, pattern.unwrap_or(name)));
     }
 
     /// Finds what runs inside the function, or inside its call with this `number`. The session's
@@ -166,8 +166,8 @@ pub(crate) fn no_match(purpose: Purpose, functions: &Functions, report: &Report)
     let how = if query.is_some_and(Query::is_glob) { "that matches" } else { "called" };
     let what = match report.losses().is_empty() {
         true => {
-            "ran in the trace; it may have been inlined or have no symbol, and `ptstat top -n 0` \
-             lists those that ran"
+            "ran in the trace; `ptstat top -n 0` lists those that did. It may have no symbol, or have \
+             been inlined: only `annotate`, without --call, takes such a function"
         }
         false => {
             "is in what could be decoded; it may have run in what was lost, and `ptstat top -n 0` \

@@ -145,6 +145,39 @@ fn a_name_comes_before_a_glob() {
 }
 
 #[test]
+fn a_name_that_a_table_has_shortened_selects_its_function() {
+    let names = |label: &str| {
+        let name = match label {
+            "push" => "_ZNSt6vectorIiSaIiEE9push_backERKi",
+            "lambda" => "_ZZ4mainENKUliE_clEi",
+            "parse" => "_ZN12_GLOBAL__N_111parse_valueEPKcS1_",
+            other => other,
+        };
+        Some(name.to_owned())
+    };
+    let input = Input::assembled_as(
+        &[
+            ("main", "call push; call lambda; call parse; syscall"),
+            ("push", "ret"),
+            ("lambda", "nop; ret"),
+            ("parse", "nop; nop; nop; ret"),
+        ],
+        "tip.pge(3: %main); tnt(t.t.t); tip.pgd(0: 0)",
+        names,
+    );
+    let table = input.text("calls");
+    for (name, instructions) in [
+        ("std::vector<...>::push_back", 1),
+        ("main::{lambda#1}::operator()", 2),
+        ("{anon}::parse_value", 4),
+    ] {
+        assert!(table.contains(&format!(" {name}\n")), "{table}");
+        assert_eq!(check_agreement(&input, &format!("--function {name}")), instructions);
+    }
+    assert_eq!(check_agreement(&input, "--function *::operator()"), 2);
+}
+
+#[test]
 fn what_selects_nothing_is_refused_with_advice() {
     let input = walks();
     for command in [
