@@ -54,6 +54,23 @@ pub(crate) fn absence(
     })
 }
 
+/// What to say about `sources` that are newer than their binary, or too short.
+pub(crate) fn staleness(sources: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    listed(sources).map(|names| {
+        format!("{names} may have changed since the build, and the text may not fit the counts")
+    })
+}
+
+/// What to say about `binaries` that were built with `-gsplit-dwarf`.
+pub(crate) fn split_dwarf(binaries: impl IntoIterator<Item = impl AsRef<str>>) -> Option<String> {
+    listed(binaries).map(|names| {
+        format!(
+            "the functions of {names} are described in .dwo files, which are not read; build \
+             without -gsplit-dwarf"
+        )
+    })
+}
+
 impl From<TooMuchCode> for Failure {
     fn from(error: TooMuchCode) -> Self {
         Self::Fatal(format!("{error}; select a part of it with --pid, --from or --to"))

@@ -150,6 +150,18 @@ static int sum_of(int count, ...)
 	return sum;
 }
 
+static int with_array(int size)
+{
+	for (int i = 0; i < size; i++) {
+		int array[size];
+
+		array[0] = i;
+		if (array[0] == 7)
+			return 3;
+	}
+	return 0;
+}
+
 static int depth(int n)
 {
 	if (n == 0)
@@ -177,7 +189,7 @@ int main(void)
 	few_cases(1);
 	early(1);
 	last_return(1);
-	sink = loops(4) + jumps(1) + conditions(1, 0) + sum_of(2, 3, 4);
+	sink = loops(4) + jumps(1) + conditions(1, 0) + sum_of(2, 3, 4) + with_array(3);
 	if (setjmp(escape) == 0) {
 		depth(2);
 		sink = 8;

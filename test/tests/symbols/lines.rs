@@ -271,3 +271,57 @@ fn a_stripped_function_is_annotated_if_its_bounds_are_known() {
     folder.shell("strip -R .eh_frame -R .eh_frame_hdr counted");
     folder.says(&command, 1, &["annotate needs a symbol or an entry in .eh_frame"]);
 }
+
+fn namesakes() -> Folder {
+    let folder = Folder::of("lines");
+    folder.shell("g++ -g -O2 -static -o namesakes namesakes.cpp");
+    folder.record("namesakes");
+    folder
+}
+
+#[test]
+fn inlined_namesakes_are_told_apart_by_their_lines() {
+    let folder = namesakes();
+    let line = |comment| folder.line("namesakes.cpp", comment);
+    let place = |comment| format!("namesakes.cpp:{}", line(comment));
+    let answer = folder.json(&["top", "--inline", "--function", "main"]);
+    for (comment, name) in [("up", "get"), ("square", "get"), ("hot", "operator()")] {
+        assert_eq!(only(&answer["functions"], "function_source", place(comment))["function"], name);
+    }
+    let one = folder.json(&["annotate", "--function", &format!("get [{}]", place("up"))]);
+    assert_eq!(only(&one["functions"], "function", "get")["lines"][0]["line"], line("up"));
+
+    let tracefile = folder.ptstat(&["export", "--format", "lcov"]);
+    for record in [
+        format!("FNDA:100,operator():{}", line("hot")),
+        format!("FNDA:0,operator():{}", line("never")),
+        // As in gcov and clang, each kind of constructor and destructor is a function.
+        "FNDA:1,_ZN4BaseC2Ev".into(),
+        "FNDA:1,_ZN4BaseD2Ev".into(),
+        "FNDA:0,_ZN4BaseD0Ev".into(),
+    ] {
+        assert!(tracefile.lines().any(|it| it == record), "{record}: {tracefile}");
+    }
+}
+
+#[test]
+fn the_runs_of_an_inlined_line_are_those_of_all_its_copies() {
+    let folder = namesakes();
+    for name in ["add", "main"] {
+        let function = &folder.json(&["annotate", "--function", name])["functions"][0];
+        let line = only(&function["lines"], "line", folder.line("namesakes.cpp", "add"));
+        assert_eq!(line["runs"], 101, "{name}");
+    }
+    folder.says("annotate --function adx", 1, &["did you mean add"]);
+    folder.says("latency --function add", 1, &["only `annotate`"]);
+}
+
+#[test]
+fn what_hides_inlined_functions_or_may_misplace_counts_is_named() {
+    let (folder, _) = Folder::counted("cc -O2 -g -gsplit-dwarf");
+    folder.says("top --inline", 0, &["/counted", "without -gsplit-dwarf"]);
+    folder.shell("touch -d tomorrow counted.c");
+    folder.says("export -f lcov", 0, &["counted.c may have changed since the build"]);
+    folder.shell("strip -g counted");
+    folder.says("annotate --function square", 1, &["/counted; build with -g"]);
+}

@@ -9,7 +9,7 @@ use crate::analysis::{
 use libipt::code::Instruction;
 use libipt_recording::symbols::{Definition, Unit, UnitId};
 use rustc_hash::FxHashSet;
-use std::{collections::BTreeMap, ops::Range, rc::Rc};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range, rc::Rc};
 
 /// A function with all its pieces, or all inlined copies of one that ran.
 pub(crate) struct Annotation<'a> {
@@ -34,6 +34,9 @@ pub(crate) struct Origin {
     pub(crate) inlined: Option<String>,
     /// The inlined calls that lead there, innermost first.
     pub(crate) calls: Vec<SourceLine>,
+    /// The copy of a function that has `line`, and then the one that has each of `calls`. A copy is
+    /// known by its entry and its index in its unit.
+    copies: Vec<(u64, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,7 +45,8 @@ pub(crate) struct LineCounts {
     pub(crate) own: u64,
     /// With those of the calls that were inlined there.
     pub(crate) inclusive: u64,
-    /// Those of the most frequent of these instructions that is the least deeply inlined.
+    /// Those of the most frequent of these instructions that is the least deeply inlined, added up
+    /// over the copies of the line's function.
     pub(crate) runs: u64,
 }
 
@@ -59,26 +63,38 @@ impl Annotation<'_> {
 
     /// Each line that has code.
     pub(crate) fn lines(&self) -> BTreeMap<&SourceLine, LineCounts> {
-        let mut lines = BTreeMap::<_, (LineCounts, usize)>::new();
+        let mut lines = BTreeMap::<_, LineCounts>::new();
+        // For a line in one copy: how deeply its instructions are inlined at least, and their runs.
+        let mut in_copies = BTreeMap::new();
         for Annotated { runs, origin, .. } in &self.code {
-            let chain = Vec::from_iter(origin.line.iter().chain(&origin.calls));
-            for (index, &line) in chain.iter().enumerate() {
-                if chain[..index].contains(&line) {
-                    continue;
-                }
-                let depth = index + usize::from(origin.line.is_none());
-                let (counts, least) = lines.entry(line).or_insert((LineCounts::default(), depth));
+            let chain = [origin.line.as_ref()].into_iter().chain(origin.calls.iter().map(Some));
+            let chain = Vec::from_iter(chain);
+            for (depth, &line) in chain.iter().enumerate() {
+                let Some(line) = line.filter(|_| !chain[..depth].contains(&line)) else { continue };
+                let counts = lines.entry(line).or_default();
                 counts.inclusive += runs.total;
                 counts.own += if depth == 0 { runs.total } else { 0 };
                 // A loop in an inlined function does not make its call run more often.
-                if depth < *least {
-                    (counts.runs, *least) = (runs.total, depth);
-                } else if depth == *least {
-                    counts.runs = counts.runs.max(runs.total);
-                }
+                let found = (Reverse(depth), runs.total);
+                let best = in_copies.entry((line, origin.copies.get(depth))).or_insert(found);
+                *best = found.max(*best);
             }
         }
-        lines.into_iter().map(|(line, (counts, _))| (line, counts)).collect()
+        for ((line, _), (_, runs)) in in_copies {
+            lines.entry(line).or_default().runs += runs;
+        }
+        lines
+    }
+}
+
+/// Makes the names of the inlined functions of `binary` known, so that they can be suggested.
+pub(crate) fn name_inlined(binary: &CountedBinary, functions: &mut Functions) {
+    for unit in binary.units_that_ran() {
+        for span in unit.spans.iter().filter(|it| binary.runs_at(it.addresses.start) != 0) {
+            for scope in unit.enclosing(span.scope).filter(|&it| unit.scopes[it].parent.is_some()) {
+                functions.named(unit.definition(scope).name(), binary.name());
+            }
+        }
     }
 }
 
@@ -201,11 +217,13 @@ fn origin(unit: &Unit, address: u64, within: Option<usize>) -> Origin {
     let Some(span) = unit.span_at(address) else { return Origin::default() };
     let is_inlined = |&scope: &usize| Some(scope) != within && unit.scopes[scope].parent.is_some();
     let scopes = || unit.enclosing(span.scope).take_while(is_inlined);
-    let calls = scopes().filter_map(|scope| unit.scopes[scope].call);
+    let calls = scopes().filter_map(|it| unit.scopes[it].call.zip(unit.scopes[it].parent));
+    let copies = span.scope.into_iter().chain(calls.clone().map(|(_, caller)| caller));
     Origin {
         line: span.line.map(|line| SourceLine::of(unit, line)),
         inlined: scopes().next().map(|scope| unit.definition(scope).name().into()),
-        calls: calls.map(|line| SourceLine::of(unit, line)).collect(),
+        copies: copies.map(|scope| (unit.scopes[scope].entry, scope)).collect(),
+        calls: calls.map(|(line, _)| SourceLine::of(unit, line)).collect(),
     }
 }
 

@@ -3,12 +3,15 @@
 use super::{
     Runs,
     binary::CountedBinary,
-    sources::{SourceSearch, tidy},
+    sources::{SourceSearch, is_newer, tidy},
 };
 use libipt::code::{Class, Instruction};
 use libipt_recording::symbols::{Line, Span, Unit};
 use rustc_hash::FxHashMap;
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 /// The coverage of any number of binaries.
 #[derive(Debug, Default)]
@@ -17,13 +20,15 @@ pub(crate) struct Coverage {
     pub(crate) found: BTreeMap<PathBuf, SourceCoverage>,
     /// The others, by the paths that the compiler saw.
     pub(crate) absent: BTreeMap<PathBuf, SourceCoverage>,
+    /// Those of `found` that may have been edited since they were compiled.
+    pub(crate) changed: BTreeSet<PathBuf>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct SourceCoverage {
     /// How often each line with code ran.
     pub(crate) lines: BTreeMap<u32, u64>,
-    /// By mangled name.
+    /// By mangled name or, for namesakes that have none, by name and line.
     pub(crate) functions: BTreeMap<Box<[u8]>, FunctionCoverage>,
     /// Each conditional branch with its line, in the order of the binaries and then of their code.
     pub(crate) branches: Vec<(u32, Runs)>,
@@ -63,8 +68,12 @@ impl Coverage {
                 if coverage.lines.is_empty() {
                     continue;
                 }
-                let place = places.entry(path.clone());
-                let source = match place.or_insert_with(|| search.find(path, binary.file())) {
+                let place = places.entry(path.clone()).or_insert_with(|| {
+                    let found = search.find(path, binary.file());
+                    self.changed.extend(found.clone().filter(|it| is_newer(it, binary.file())));
+                    found
+                });
+                let source = match place {
                     Some(local) => self.found.entry(local.clone()),
                     None => self.absent.entry(tidy(path.as_ref())),
                 };
@@ -145,7 +154,11 @@ fn of_unit(binary: &CountedBinary, unit: &Unit) -> Vec<SourceCoverage> {
         let (whole, pieces) = if is_piece { (0, calls) } else { (calls, 0) };
         if !definition.linkage_name().is_empty() {
             let function = FunctionCoverage { line: line.number, whole, pieces };
-            sources[line.source as usize].add_function(definition.linkage_name().into(), function);
+            let mut name = definition.linkage_name().to_vec();
+            if definition.has_namesake {
+                name.extend(format!(":{}", line.number).bytes());
+            }
+            sources[line.source as usize].add_function(name.into(), function);
         }
     }
     for ((_, line), runs) in lines {
@@ -157,10 +170,13 @@ fn of_unit(binary: &CountedBinary, unit: &Unit) -> Vec<SourceCoverage> {
 }
 
 /// Whether `instruction` may have its line only because it follows code of that line. Compilers
-/// give no line to some jumps and to the `nop` of a label, which other lines lead to. Nor does GCC to
-/// the code that passes arguments to an inlined function, at the end of a span that `precedes_inlined`
-/// code.
+/// give no line to some jumps, to the `nop` of a label, and to the `mov rsp` that frees an array of
+/// variable length, which other lines lead to. Nor does GCC to the code that passes arguments to an
+/// inlined function, at the end of a span that `precedes_inlined` code.
 fn is_stray(instruction: &Instruction, span: &Span, precedes_inlined: bool) -> bool {
+    let sets_rsp =
+        matches!(instruction.bytes(), [0x48 | 0x4c, 0x89, modrm] if modrm & 0xc7 == 0xc4);
+    let is_filler = sets_rsp || instruction.bytes() == [0x90];
     instruction.ip() != span.addresses.start
-        && (precedes_inlined || instruction.class() == Class::Jump || instruction.bytes() == [0x90])
+        && (precedes_inlined || instruction.class() == Class::Jump || is_filler)
 }

@@ -58,6 +58,8 @@ pub(crate) struct Inlines {
     out_of_line: FxHashMap<FunctionId, Vec<u64>>,
     /// The user's own binaries that ran and have no debug information.
     pub(crate) undescribed: BTreeSet<String>,
+    /// The binaries whose inlined functions are described in `.dwo` files.
+    pub(crate) split: BTreeSet<String>,
 }
 
 impl Inlines {
@@ -86,6 +88,7 @@ impl Inlines {
     }
 
     fn learn(&mut self, unit: &Unit, binary: &Binary, functions: &mut Functions) -> Extents {
+        self.split.extend(unit.is_split.then(|| binary.file().name().into()));
         let id = |definition| functions.id_of(super::inlined_function(unit, definition, binary));
         let ids = Vec::from_iter(unit.definitions.iter().map(id));
         let mut chains = Vec::new();

@@ -21,15 +21,18 @@ pub(crate) use sites::{Runs, Site};
 use crate::analysis::profile::Function;
 use libipt_recording::symbols::{Binary, Definition, Unit};
 
-/// An inlined function is known by its name, its binary and the name of its source file. It has no
-/// address.
+/// An inlined function is known by its name, its binary and the name of its source file, with
+/// the line if that takes it. It has no address.
 fn inlined_function(unit: &Unit, definition: &Definition, binary: &Binary) -> Function {
-    let source = definition.line.and_then(|line| unit.source(line).rsplit('/').next());
+    let source = definition.line.map(|line| {
+        let file = unit.source(line).rsplit('/').next().unwrap_or_default();
+        if definition.has_namesake { format!("{file}:{}", line.number) } else { file.into() }
+    });
     let name = Some(definition.name()).filter(|name| !name.is_empty());
     Function {
         name: name.unwrap_or("[inlined]").into(),
         file: binary.file().name().into(),
         address: None,
-        source: source.map(Into::into),
+        source,
     }
 }

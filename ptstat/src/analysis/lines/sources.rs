@@ -9,10 +9,13 @@ use std::{
     path::{Component, Path, PathBuf},
     rc::Rc,
     str::FromStr,
+    time::Duration,
 };
 
 /// A larger file is not taken for source code.
 const MAX_SIZE: u64 = 64 << 20;
+/// Files that are checked out or copied together get times this close.
+const SAME_TIME: Duration = Duration::from_secs(10);
 
 /// A line of a source file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,6 +76,13 @@ impl SourceSearch {
         let climbs = found.components().any(|part| part == Component::ParentDir);
         if climbs { fs::canonicalize(found).ok() } else { Some(tidy(&found)) }
     }
+}
+
+/// Whether the `source` may have been edited since `binary` was built.
+pub(crate) fn is_newer(source: &Path, binary: &CodeFile) -> bool {
+    let modified = |path: &Path| fs::metadata(path).ok()?.modified().ok();
+    let later = || modified(source)?.duration_since(modified(binary.path()?)?).ok();
+    later().is_some_and(|by| by > SAME_TIME)
 }
 
 /// `path` without `.`, and without the `..` that follow a name.

@@ -15,7 +15,7 @@ use crate::{
     },
     cli::{
         answer::{Answer, LimitedFormat},
-        debug_info::lack,
+        debug_info::{lack, split_dwarf},
         job::{Job, JobFlags},
         table::{Cell, Table},
     },
@@ -85,7 +85,10 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         answer.unsure(built.unsure);
     }
     answer.notes(built.notes.into_iter().chain(hot_spots.caveat()));
-    answer.notes(inlines.and_then(|it| lack(it.undescribed.iter().map(String::as_str), "-g")));
+    if let Some(Inlines { undescribed, split, .. }) = &inlines {
+        answer.notes(lack(undescribed.iter().map(String::as_str), "-g"));
+        answer.notes(split_dwarf(split));
+    }
     answer.finish()
 }
 

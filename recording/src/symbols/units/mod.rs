@@ -4,14 +4,14 @@
 //! discriminators nor where a function was defined. Coverage and compilers' profiles need those.
 
 mod lines;
+mod naming;
 mod overlap;
 mod scopes;
 
-use super::{dwarf::Dwarf, file_index::FileIndex, name::Name, suffix};
+use super::{dwarf::Dwarf, file_index::FileIndex, name::Name};
 use addr2line::gimli::{self, DebugInfoOffset, EndianSlice, LittleEndian, UnitType};
 use lines::Sources;
 use overlap::flatten;
-use rustc_hash::FxHashMap;
 use std::{
     cmp::Reverse,
     ops::Range,
@@ -62,6 +62,9 @@ pub struct Definition {
     name: Name,
     /// The line with its name. Debug information that has only line tables lacks it.
     pub line: Option<Line>,
+    /// Another in its unit and source has the same name, so that only their lines tell them apart.
+    /// GCC does not mangle the names of lambdas and of what other files cannot call.
+    pub has_namesake: bool,
 }
 
 /// One copy of a function's code.
@@ -106,7 +109,7 @@ impl Unit {
     }
 
     /// `scope` and those that it was inlined into, innermost first.
-    pub fn enclosing(&self, scope: Option<usize>) -> impl Iterator<Item = usize> {
+    pub fn enclosing(&self, scope: Option<usize>) -> impl Iterator<Item = usize> + Clone {
         std::iter::successors(scope, |&scope| self.scopes[scope].parent)
     }
 
@@ -114,39 +117,6 @@ impl Unit {
     pub fn span_at(&self, address: u64) -> Option<&Span> {
         let span = self.spans.get(self.spans.partition_point(|it| it.addresses.end <= address))?;
         span.addresses.contains(&address).then_some(span)
-    }
-
-    /// Gives code outside all scopes that of its symbol. Assemblers, and compilers that were asked
-    /// only for line tables, describe few functions or none.
-    fn add_scopes_of_symbols(&mut self, index: &FileIndex) {
-        let mut scopes = FxHashMap::default();
-        for span in self.spans.iter_mut().filter(|span| span.scope.is_none()) {
-            let Some(function) = index.table().find(span.addresses.start).1 else { continue };
-            let entry = function.address;
-            span.scope = Some(*scopes.entry(entry).or_insert_with(|| {
-                let name = Name::copied(suffix::stem(function.name.raw()));
-                self.definitions.push(Definition { name, line: None });
-                let definition = self.definitions.len() - 1;
-                let (parent, call) = (None, None);
-                self.scopes.push(Scope { definition, entry, parent, call, call_discriminator: 0 });
-                self.scopes.len() - 1
-            }));
-        }
-    }
-
-    /// GCC gives no mangled name for a C++ function that other files cannot call, so that every
-    /// lambda is `operator()`. A copy that was not inlined has it in its symbol.
-    fn take_mangled_names_from_symbols(&mut self, index: &FileIndex) {
-        for scope in self.scopes.iter().filter(|scope| scope.parent.is_none()) {
-            let name = &mut self.definitions[scope.definition].name;
-            if !name.is_mangled()
-                && let Some(symbol) = index.table().find(scope.entry).1
-                && symbol.address == scope.entry
-                && (symbol.name.is_mangled() || name.is_empty())
-            {
-                *name = Name::copied(suffix::stem(symbol.name.raw()));
-            }
-        }
     }
 }
 
@@ -231,8 +201,7 @@ impl Units {
             scopes::read(parsed, dwarf.first_code(), &self.starts, &mut sources);
         unit.sources = sources.into_paths();
         unit.spans = spans(&rows, owned, &extents);
-        unit.take_mangled_names_from_symbols(index);
-        unit.add_scopes_of_symbols(index);
+        unit.complete_names(index);
 
         if self.resident.fetch_add(parsed.header.unit_length(), Relaxed) > MOST_RESIDENT {
             self.resident.store(0, Relaxed);

@@ -177,6 +177,10 @@ impl<'a, 'b> Origins<'a, 'b> {
             let link = links.into_iter().find_map(|name| entry.attr_value(name));
             next = link.and_then(|link| reference(unit, at.is_shared, link));
         }
-        Definition { name: Name::copied(mangled.or(plain).unwrap_or_default()), line }
+        Definition {
+            name: Name::copied(mangled.or(plain).unwrap_or_default()),
+            line,
+            has_namesake: false,
+        }
     }
 }

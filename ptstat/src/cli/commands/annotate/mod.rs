@@ -8,7 +8,8 @@ use crate::{
         form::Forms,
         functions::Purpose,
         lines::{
-            annotation::{Annotation, annotate},
+            annotation::{Annotation, annotate, name_inlined},
+            choice::is_own,
             counts::InstructionCounts,
             targets::Targets,
         },
@@ -72,6 +73,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let annotations = binaries.iter().flat_map(|it| annotate(it, functions, !is_one_call));
     let mut annotations = Vec::from_iter(annotations);
     if annotations.is_empty() {
+        let lacking = binaries.iter().filter(|it| is_own(it) && !it.has_debug_information());
+        lack(lacking.map(|it| it.name()), "-g").into_iter().for_each(|note| report.note(note));
+        binaries.iter().for_each(|binary| name_inlined(binary, functions));
         // Other commands name code without a symbol after the address that was called.
         return Err(match flags.input.focus.function.as_deref() {
             Some(name) if name.starts_with("0x") => Failure::Fatal(format!(

@@ -4,19 +4,16 @@ use crate::{
     analysis::lines::{
         annotation::{Annotation, LineCounts},
         binary::CountedBinary,
-        sources::{SourceLine, SourceSearch, read_lines},
+        sources::{SourceLine, SourceSearch, is_newer, read_lines},
     },
     cli::{
-        debug_info::{absence, listed},
+        debug_info::{absence, staleness},
         table::{Cell, Table},
     },
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    path::Path,
     rc::Rc,
-    time::Duration,
 };
 
 /// Lines without code are shown between two with code that are at most this far apart.
@@ -24,8 +21,6 @@ const MOST_CONTEXT: u32 = 8;
 /// A line is cut after this many characters, as that of a generated file can have millions.
 const WIDEST: usize = 200;
 const TAB_WIDTH: usize = 4;
-/// Files that are checked out or copied together get times this close.
-const SAME_TIME: Duration = Duration::from_secs(10);
 
 /// The source files that have been asked for.
 pub(super) struct SourceTexts {
@@ -45,10 +40,7 @@ impl SourceTexts {
     pub(super) fn get(&mut self, line: &SourceLine, binary: &CountedBinary) -> Option<&str> {
         let lines = self.files.entry(Rc::clone(&line.path)).or_insert_with(|| {
             let path = self.search.find(&line.path, binary.file())?;
-            let modified = |path: &Path| fs::metadata(path).ok()?.modified().ok();
-            let built = binary.file().path().and_then(modified);
-            let later = || modified(&path)?.duration_since(built?).ok();
-            if later().is_some_and(|by| by > SAME_TIME) {
+            if is_newer(&path, binary.file()) {
                 self.changed.insert(Rc::clone(&line.path));
             }
             read_lines(&path).ok()
@@ -62,10 +54,7 @@ impl SourceTexts {
 
     pub(super) fn notes(&self) -> impl Iterator<Item = String> {
         let absent = self.files.iter().filter(|(_, text)| text.is_none()).map(|(path, _)| path);
-        let changed = listed(&self.changed).map(|names| {
-            format!("{names} may have changed since the build, and the text may not fit the counts")
-        });
-        absence(absent, "those lines have no text").into_iter().chain(changed)
+        absence(absent, "those lines have no text").into_iter().chain(staleness(&self.changed))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
         },
     },
     cli::{
-        debug_info::{SourceFlags, absence, lack, listed},
+        debug_info::{SourceFlags, absence, lack, listed, split_dwarf, staleness},
         destination::Destination,
         job::{Job, JobFlags},
     },
@@ -148,6 +148,7 @@ fn export_coverage(
         false => (&coverage.found, "that code is left out"),
     };
     notes.extend(absence(coverage.absent.keys().map(|path| path.to_string_lossy()), follows));
+    notes.extend(staleness(coverage.changed.iter().map(|path| path.to_string_lossy())));
     let written = lcov::write(sources, destination.writer());
     destination.finish(written)?;
     Ok(notes)
@@ -191,10 +192,7 @@ fn export_samples(mut all: Counted, mut destination: Destination) -> Result<Vec<
         let added = profile.add(binary, &all.targets.of(binary), all.code.functions.symbolizer());
         let name = printable(binary.name());
         if added.has_split_units {
-            notes.push(format!(
-                "the functions of {name} are described in .dwo files, which are not read; build \
-                 without -gsplit-dwarf"
-            ));
+            notes.extend(split_dwarf([binary.name()]));
         } else if added.functions == 0 {
             empty.push(binary.name());
         } else if added.guessed_starts != 0 {
