@@ -5,6 +5,7 @@
 //! [`Report`] what was lost. [`run()`] then prints the summary and picks the exit status.
 
 mod content;
+pub mod disassembly;
 mod failure;
 pub mod flags;
 mod input;

@@ -1,8 +1,8 @@
 //! `--check`: a second opinion on the length and class of each instruction.
 
-use crate::disassembly::decode;
 use iced_x86::{Code, Mnemonic};
 use libipt::code::{Class, Instruction};
+use libipt_cli::disassembly::decode;
 
 /// How iced-x86 disagrees with the decoder about `instruction`, as the kind and text of an error
 /// line. It has no opinion on an instruction that it does not know.

@@ -1,8 +1,7 @@
 //! What `--last` says on standard error: whose instructions these are, and which one faulted.
 
-use crate::disassembly::Disassembler;
 use libipt::flow::Step;
-use libipt_cli::Report;
+use libipt_cli::{Report, disassembly::Disassembler};
 use libipt_recording::{CodeSpace, Context, Ending, Exits, Item, Reader, symbols::Symbolizer};
 use std::collections::BTreeMap;
 

@@ -5,7 +5,6 @@
 
 mod address_field;
 mod check;
-mod disassembly;
 mod events;
 mod flags;
 mod last;
@@ -14,10 +13,10 @@ mod render;
 mod text_cache;
 mod time;
 
-#[doc(hidden)]
-pub use disassembly::Disassembler;
 use flags::Flags;
 use last::Tail;
+#[doc(hidden)]
+pub use libipt_cli::disassembly::Disassembler;
 use libipt_cli::{Failure, Output, Report, Session};
 use libipt_recording::Exits;
 use listing::Listing;

@@ -1,8 +1,8 @@
 //! The line of one instruction, from its address on.
 
-use crate::{address_field::AddressField, disassembly::Disassembler, flags::Layout};
+use crate::{address_field::AddressField, flags::Layout};
 use libipt::code::Instruction;
-use libipt_cli::{Report, Text};
+use libipt_cli::{Report, Text, disassembly::Disassembler};
 use libipt_recording::{CodeFile, CodeSpace, Location, symbols::Symbolizer};
 use std::collections::BTreeSet;
 

@@ -13,7 +13,8 @@ const TOOLS: [&str; 4] = ["ptdump", "ptxed", "pttc", "ptstat"];
 const LIBRARIES: [&str; 3] = ["libipt-decoder", "libipt-recording", "libipt-cli"];
 
 /// Command lines, and something that each prints. The first is the README's example.
-const EXAMPLES: [(&str, &str); 5] = [
+const EXAMPLES: [(&str, &str); 6] = [
+    ("ptstat backtrace --sysroot samples samples/crash.perf.data", "crash.c:36"),
     ("ptxed --sysroot samples --symbols samples/matmul.perf.data", "matmul+0x"),
     ("ptdump samples/hello.pt", "psbend"),
     ("ptseg samples/hello.pt:0x20", "0x0"),

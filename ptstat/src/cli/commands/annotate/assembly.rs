@@ -14,8 +14,8 @@ use crate::{
     export::numbers::with_separators,
 };
 use libipt::code::Class;
+use libipt_cli::disassembly::Disassembler;
 use libipt_recording::symbols::{Symbol, Symbolizer};
-use ptxed::Disassembler;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 

@@ -20,7 +20,7 @@ enum Syntax {
 }
 
 /// What iced-x86 makes of the instruction at the front of `bytes`, if it knows it.
-pub(crate) fn decode(bytes: &[u8], ip: u64, mode: Mode) -> Option<Instruction> {
+pub fn decode(bytes: &[u8], ip: u64, mode: Mode) -> Option<Instruction> {
     let bitness = match mode {
         Mode::Bits64 => 64,
         Mode::Bits32 => 32,
@@ -63,7 +63,7 @@ impl Disassembler {
 
     /// The address that the last [text](Self::text) ends with, if that is of a relative branch.
     /// Nothing else in a text depends on where the instruction lies.
-    pub(crate) fn target(&self) -> Option<u64> {
+    pub fn target(&self) -> Option<u64> {
         self.target
     }
 }
