@@ -33,6 +33,7 @@ pub struct Session {
     processor: ProcessorFlags,
     config: Config,
     search: CodeSearch,
+    selection: Selection,
     request: Request,
     reader: Reader,
     left_out: u64,
@@ -104,6 +105,7 @@ impl Session {
             decodable,
             config,
             search,
+            selection,
             request,
             reader,
             left_out,
@@ -114,6 +116,11 @@ impl Session {
     /// What is being decoded.
     pub fn input(&self) -> &Input {
         &self.input
+    }
+
+    /// The part of the input that the flags select.
+    pub fn selection(&self) -> &Selection {
+        &self.selection
     }
 
     /// How it was recorded, with the flags applied.
@@ -129,10 +136,10 @@ impl Session {
 
     /// Another reader of the input, of which the report is told nothing. It needs
     /// [`Request::rereads`].
-    pub fn reread(&self, mut options: Options, selection: &Selection) -> Reader {
+    pub fn reread(&self, mut options: Options) -> Reader {
         options.threads = self.request.options.threads;
         options.emulated_ptwrite = self.request.options.emulated_ptwrite;
-        Reader::new(&self.decodable, options, selection)
+        Reader::new(&self.decodable, options, &self.selection)
     }
 
     /// A symbolizer that looks for debug files where the flags say.

@@ -76,7 +76,7 @@ impl Analyzer {
     pub fn profile(&self) -> Result<(Profile, Summary), Error> {
         let mut reader = self.reader(self.timing);
         let pass = Pass { source: &mut reader, driver: self.stack_driver(self.timing) };
-        let (built, findings) = pass.build_trees(self.by_thread)?;
+        let (built, _, findings) = pass.build_trees(self.by_thread)?;
         Ok((built.profile, Summary::new(&reader, &findings, built.unsure, built.notes)))
     }
 

@@ -52,8 +52,7 @@ fn list(flags: Flags, output: &mut Output, report: &mut Report) -> Result<(), Fa
     listing.finish(output, report);
     if let Some(mut tail) = tail {
         tail.finish(session.reader());
-        let selection = flags.input.selection.resolve(session.input(), true)?;
-        let exits = Exits::new(session.input().perf_data(), &selection);
+        let exits = Exits::new(session.input().perf_data(), session.selection());
         tail.explain(&exits, &session.symbolizer(), flags.layout.att, report);
     }
     session.finish(report)

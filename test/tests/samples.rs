@@ -37,11 +37,13 @@ fn the_programs_in_c_decode_in_full() {
 fn the_examples_of_the_manual_show_what_is_printed() {
     let (root, folder) = (workspace_root(), tempfile::tempdir().unwrap());
     std::os::unix::fs::symlink(root.join("samples"), folder.path().join("samples")).unwrap();
-    for page in ["README.md", "docs/crash.md", "docs/slow-call.md", "docs/ptstat.md"] {
+    for (page, fewest) in
+        [("README.md", 2), ("docs/crash.md", 4), ("docs/slow-call.md", 4), ("docs/ptstat.md", 2)]
+    {
         let text = fs::read_to_string(root.join(page)).unwrap();
         let blocks = text.split("```console").skip(1).map(|it| it.split_once("\n```").unwrap().0);
         let examples = Vec::from_iter(blocks.flat_map(|block| block.split("\n$ ").skip(1)));
-        assert!(examples.len() >= 2, "{page}");
+        assert!(examples.len() >= fewest, "{page}");
         for (line, shown) in examples.iter().map(|it| it.split_once('\n').unwrap()) {
             let (name, arguments) = line.split_once(' ').unwrap();
             let output = tool(name).current_dir(&folder).args(arguments.split(' ')).output();

@@ -154,7 +154,8 @@ fn with_inlined(
         Position::Unknown => None,
     };
     let location = address.and_then(|address| space.locate(address));
-    let mut inlined = location.map(|it| functions.inline_frames(it)).unwrap_or_default();
+    let mut inlined =
+        location.map(|it| functions.symbolizer().inline_frames(it)).unwrap_or_default();
     let line = inlined.pop().and_then(|outermost| outermost.source_line().cloned());
     let whole = functions.get(id);
     let inlined = inlined.iter().map(|frame| Frame {

@@ -373,15 +373,6 @@ impl Functions {
         &self.entries[id.index()].function
     }
 
-    /// The functions that `location` is in, the innermost first.
-    #[cfg(feature = "cli")]
-    pub(crate) fn inline_frames(
-        &self,
-        location: Location<'_>,
-    ) -> Vec<libipt_recording::symbols::InlineFrame> {
-        self.symbolizer.inline_frames(location)
-    }
-
     /// The files in which code has run.
     #[cfg(feature = "cli")]
     pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<libipt_recording::CodeFile>> {

@@ -145,13 +145,13 @@ impl<S: Source> Pass<S> {
     pub(crate) fn build_trees(
         mut self,
         by_thread: bool,
-    ) -> Result<(BuiltTrees, Findings), S::Error> {
+    ) -> Result<(BuiltTrees, Code, Findings), S::Error> {
         if by_thread {
             self.driver.code.functions.name_per_thread();
         }
         let mut stacks = Stacks::new(Trees::new(by_thread));
         let (code, findings) = self.run(&mut stacks)?;
-        Ok((stacks.into_trees(&code.functions, &findings), findings))
+        Ok((stacks.into_trees(&code.functions, &findings), code, findings))
     }
 
     /// The analysis that tells `timeline` of every call.

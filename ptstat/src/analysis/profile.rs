@@ -2,6 +2,11 @@
 
 use std::io;
 
+/// The last part of a `path` on the traced machine.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or_default()
+}
+
 /// A function, or code without a symbol. It is a place in a file, so several may have one name.
 ///
 /// Its texts come from untrusted files, and may hold any character.
@@ -37,7 +42,7 @@ impl Function {
 
     /// The last part of [`file`](Self::file).
     pub(crate) fn file_name(&self) -> &str {
-        self.file.rsplit('/').next().unwrap_or_default()
+        file_name(&self.file)
     }
 
     /// What may tell it from another function of its name, the most readable first.

@@ -7,6 +7,7 @@ use crate::analysis::{
     form::Forms,
 };
 use libipt::flow::{Block, Memo, Transition};
+use libipt_recording::is_kernel_address;
 use std::{
     num::{NonZeroU32, NonZeroU64},
     str::FromStr,
@@ -30,7 +31,7 @@ impl Mode {
     }
 
     fn includes(self, ip: u64) -> bool {
-        self == Self::All || (self == Self::Kernel) == (ip >> 63 == 1)
+        self == Self::All || (self == Self::Kernel) == is_kernel_address(ip)
     }
 }
 

@@ -26,14 +26,17 @@ pub(crate) fn forms(name: &str) -> Vec<String> {
     if forms.is_empty() { vec![shortest] } else { forms }
 }
 
-/// The shortest of the [`forms`] of `name`, with a tag that tells it from others of that form.
-pub(crate) fn tagged(name: &str) -> String {
-    format!("{} #{:04x}", forms(name)[0], FxBuildHasher.hash_one(name) as u16)
+/// The [`forms`] of `name`, and the shortest with a tag that tells it from others of that form.
+pub(crate) fn forms_and_tagged(name: &str) -> (Vec<String>, String) {
+    let forms = forms(name);
+    let tagged = format!("{} #{:04x}", forms[0], FxBuildHasher.hash_one(name) as u16);
+    (forms, tagged)
 }
 
 /// All that a table may show for `name`, and its barest form even if it is short.
 pub(crate) fn abbreviations(name: &str) -> impl Iterator<Item = String> {
-    forms(name).into_iter().chain([tagged(name)]).chain(abridge(name, 0, false))
+    let (forms, tagged) = forms_and_tagged(name);
+    forms.into_iter().chain([tagged]).chain(abridge(name, 0, false))
 }
 
 /// Whether `text` has any of the marks that shortening leaves.

@@ -33,7 +33,10 @@ pub(crate) fn listed(names: impl IntoIterator<Item = impl AsRef<str>>) -> Option
 }
 
 /// What to say about `binaries` without debug information, which they get by a build with `flags`.
-pub(crate) fn lack<'a>(binaries: impl IntoIterator<Item = &'a str>, flags: &str) -> Option<String> {
+pub(crate) fn lack(
+    binaries: impl IntoIterator<Item = impl AsRef<str>>,
+    flags: &str,
+) -> Option<String> {
     listed(binaries).map(|names| {
         format!(
             "there is no debug information for {names}; build with {flags}, do not strip and \

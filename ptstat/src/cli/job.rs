@@ -137,8 +137,7 @@ impl<'a> Job<'a> {
         }
         let request = Request { options, rereads: is_scouted || has_pattern, ..Request::default() };
         let session = Session::open(flags, request, output, report)?;
-        let selection = flags.selection.resolve(session.input(), true)?;
-        let mut rehearsal = Rehearsal::new(&session, &selection, output);
+        let mut rehearsal = Rehearsal::new(&session, output);
         for (purpose, name) in names {
             name.inspect(|name| rehearsal.want(purpose, name, report));
         }
@@ -184,9 +183,9 @@ impl<'a> Job<'a> {
         self.source.session.input().perf_data()
     }
 
-    /// What `flags` select of the input, apart from a function.
-    pub(crate) fn selection(&self, flags: &InputFlags) -> Result<Selection, Failure> {
-        flags.selection.resolve(self.source.session.input(), true)
+    /// What the flags select of the input, apart from a function.
+    pub(crate) fn selection(&self) -> &Selection {
+        self.source.session.selection()
     }
 
     pub(crate) fn advice(&self) -> Advice {

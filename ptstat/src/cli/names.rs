@@ -1,6 +1,6 @@
 //! Choosing a short form for each name in a table, so that different functions still read differently.
 
-use crate::analysis::short_names::{forms, tagged};
+use crate::analysis::short_names::{forms, forms_and_tagged};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The names in one answer, and how each is shown.
@@ -36,8 +36,9 @@ impl Names {
             return shown.clone();
         }
         self.expect(name);
-        let own = forms(name).into_iter().filter(|form| form == name || self.claims[form] == 1);
-        let shown = own.chain([tagged(name)]).find(|form| !self.in_use.contains(form));
+        let (forms, tagged) = forms_and_tagged(name);
+        let own = forms.into_iter().filter(|form| form == name || self.claims[form] == 1);
+        let shown = own.chain([tagged]).find(|form| !self.in_use.contains(form));
         let shown = shown.unwrap_or_else(|| name.into());
         self.in_use.insert(shown.clone());
         self.shown.insert(name.into(), Some(shown.clone()));

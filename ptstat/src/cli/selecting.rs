@@ -12,7 +12,7 @@ use crate::analysis::{
 };
 use libipt::flow::Options;
 use libipt_cli::{Failure, Output, Report, Session, counted, printable};
-use libipt_recording::{Item, Reader, Selection};
+use libipt_recording::{Item, Reader};
 use std::{convert::Infallible, io, num::NonZeroU64};
 
 /// The flags that select a function.
@@ -35,7 +35,6 @@ fn call_number(text: &str) -> Result<NonZeroU64, String> {
 /// Passes over the input of a session before its own. They report nothing but their progress.
 pub(super) struct Rehearsal<'a> {
     session: &'a Session,
-    selection: &'a Selection,
     output: &'a mut Output,
     queries: Vec<(Purpose, Query)>,
 }
@@ -72,19 +71,20 @@ impl Source for Quiet<'_> {
 type Selected = (Stretches, Option<CallId>);
 
 impl<'a> Rehearsal<'a> {
-    pub(super) fn new(
-        session: &'a Session,
-        selection: &'a Selection,
-        output: &'a mut Output,
-    ) -> Self {
-        Self { session, selection, output, queries: Vec::new() }
+    pub(super) fn new(session: &'a Session, output: &'a mut Output) -> Self {
+        Self { session, output, queries: Vec::new() }
     }
 
     /// A driver that knows which functions are wanted.
     pub(super) fn driver(&self, clocks: bool) -> Driver {
         let (session, data) = (self.session, self.session.input().perf_data());
-        let mut driver =
-            Driver::for_input(data, session.config(), session.symbolizer(), self.selection, clocks);
+        let mut driver = Driver::for_input(
+            data,
+            session.config(),
+            session.symbolizer(),
+            session.selection(),
+            clocks,
+        );
         for (purpose, query) in &self.queries {
             driver.code.functions.want(*purpose, query.clone());
         }
@@ -94,7 +94,7 @@ impl<'a> Rehearsal<'a> {
     fn run(&mut self, analysis: &mut impl Analysis, options: Options) -> Code {
         let mut driver = self.driver(options.report_time);
         driver.code.ignore_forms();
-        let reader = self.session.reread(options, self.selection);
+        let reader = self.session.reread(options);
         let Ok((code, _)) =
             Pass { source: Quiet { reader, output: self.output }, driver }.run(analysis);
         code

@@ -1,7 +1,7 @@
 //! Tables, which are written as aligned text or as JSON.
 
 use crate::{
-    analysis::profile::{Function, Thread, TimeUnit},
+    analysis::profile::{Function, Thread, TimeUnit, file_name},
     cli::names::Names,
     export::{
         labels,
@@ -90,7 +90,7 @@ impl Cell {
         match self {
             Self::Text(text) | Self::Name(text) | Self::Function(_, text) => printable(text).into(),
             Self::File(path) if path.is_empty() => "-".into(),
-            Self::File(path) => printable(path.rsplit('/').next().unwrap_or(path)).into(),
+            Self::File(path) => printable(file_name(path)).into(),
             Self::Stack(names) => printable(&names.join(" > ")).into(),
             Self::Count(count) => with_separators(*count),
             Self::Id(id) => id.to_string(),
@@ -161,8 +161,17 @@ impl Cell {
 
     fn is_number(&self) -> bool {
         use Cell::*;
-        matches!(self, Count(_) | Id(_) | Address(_) | Duration(..) | Share(..) | Rate(_))
-            || matches!(self, Change(..) | Growth(..))
+        matches!(
+            self,
+            Count(_)
+                | Id(_)
+                | Address(_)
+                | Duration(..)
+                | Share(..)
+                | Change(..)
+                | Growth(..)
+                | Rate(_)
+        )
     }
 }
 

@@ -10,7 +10,7 @@
 
 use super::symbol_text;
 use crate::analysis::lines::{
-    binary::{CountedBinary, times_taken},
+    binary::CountedBinary,
     targets::{Departures, Edge, End},
 };
 use libipt::code::Class;
@@ -133,7 +133,7 @@ struct Callees<'a> {
     symbolizer: &'a Symbolizer,
     /// By entry: the names that the profile has for functions. A symbol may be an alias.
     defined: FxHashMap<u64, String>,
-    indirect: Departures,
+    departures: Departures,
 }
 
 impl Callees<'_> {
@@ -158,8 +158,8 @@ impl SampleProfile {
         edges: &[Edge],
         symbolizer: &Symbolizer,
     ) -> Added {
-        let (defined, indirect) = (FxHashMap::default(), Departures::new(edges));
-        let mut callees = Callees { binary, symbolizer, defined, indirect };
+        let (defined, departures) = (FxHashMap::default(), Departures::new(edges));
+        let mut callees = Callees { binary, symbolizer, defined, departures };
         // A callee may be in a later unit than its caller, and units are too large to keep.
         for unit in binary.units_that_ran() {
             for (index, scope) in unit.scopes.iter().enumerate() {
@@ -184,7 +184,7 @@ impl SampleProfile {
         let mut has_run = vec![false; unit.scopes.len()];
         for span in &unit.spans {
             if let Some(root) = unit.enclosing(span.scope).last() {
-                has_run[root] |= binary.sites_in(span.addresses.clone()).next().is_some();
+                has_run[root] |= binary.has_run(&span.addresses);
             }
         }
 
@@ -216,14 +216,12 @@ impl SampleProfile {
             for (instruction, runs) in binary.code(span.addresses.clone()) {
                 // The compiler takes the count of a line for that of its basic block.
                 sample.runs = sample.runs.max(runs.total.saturating_mul(rounds));
-                let taken = times_taken(&instruction, runs);
-                let direct = instruction.target().map(|to| (End::Here(to), taken));
-                for &(ref to, calls) in direct.iter().chain(callees.indirect.at(instruction.ip())) {
+                for (to, calls) in callees.departures.of(&instruction, runs) {
                     let is_loop = !matches!(instruction.class(), Class::Call | Class::IndirectCall)
-                        && matches!(to, End::Here(to) if *to == unit.scopes[root].entry);
+                        && matches!(to, End::Here(to) if to == unit.scopes[root].entry);
                     if calls != 0
                         && !is_loop
-                        && let Some(name) = callees.name(to)
+                        && let Some(name) = callees.name(&to)
                     {
                         *sample.callees.entry(name).or_default() += calls;
                     }

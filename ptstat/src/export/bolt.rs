@@ -71,7 +71,7 @@ impl BranchProfile {
             profile.add(address(&edge.from), address(&edge.to), edge.count);
         }
         let ran: Vec<_> = profile.functions.iter().map(|it| it.addresses.clone()).collect();
-        let ran = ran.iter().filter(|&range| binary.sites_in(range.clone()).next().is_some());
+        let ran = ran.iter().filter(|&range| binary.has_run(range));
         for (branch, runs) in ran.clone().flat_map(|range| binary.code(range.clone())) {
             if let Some(target) = branch.target() {
                 profile.add(Some(branch.ip()), Some(target), times_taken(&branch, runs));

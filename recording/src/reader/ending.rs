@@ -11,14 +11,12 @@ use crate::{
 };
 use foldhash::{HashMap, HashSet};
 use libipt::{
-    code::{Class, Instruction, Mode},
+    code::{Class, Instruction, MAX_INSTRUCTION_SIZE, Mode},
     event::{Event, EventKind},
     flow::{Block, Decoder, Transition},
     image::AddressSpace,
 };
 
-/// The longest that an instruction can be.
-const MOST_BYTES: usize = 15;
 /// How many instructions are searched for a [silent recursion](Ending::is_in_silent_recursion).
 const LONGEST_ROUND: usize = 1000;
 /// `ud2`, `ud1`, `ud0`, `hlt` and `int3`, which compilers put where nothing is to follow.
@@ -146,7 +144,7 @@ impl Ending {
 
     /// The instruction at `ip` in `space`, in the mode that the thread has.
     pub fn instruction(&self, ip: u64, space: &CodeSpace) -> Option<Instruction> {
-        let mut bytes = [0; MOST_BYTES];
+        let mut bytes = [0; MAX_INSTRUCTION_SIZE];
         let size = space.image().read(AddressSpace::default(), ip, &mut bytes);
         Instruction::decode(&bytes[..size], ip, self.mode.unwrap_or(Mode::Bits64)).ok()
     }

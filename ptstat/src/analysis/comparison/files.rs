@@ -1,6 +1,7 @@
 //! Which program or library of one recording stands for which of the other.
 
 use super::{File, Side, is_nameless};
+use crate::analysis::profile::file_name;
 use libipt_recording::symbols::original_name;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -46,10 +47,6 @@ pub(super) fn pair(sides: [&Side; 2]) -> Vec<FilePair<'_>> {
     let alone = gone.map(|it| [Some(it), None]).chain(new.map(|it| [None, Some(it)]));
     pairs.extend(alone.map(|files| FilePair { files, is_one_build: false }));
     pairs
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 fn is_program(path: &str) -> bool {

@@ -58,6 +58,11 @@ impl CountedBinary {
         sites.map(move |site| Site { position: site.position.wrapping_add(shift), ..site })
     }
 
+    /// Whether any instruction at `addresses` ran.
+    pub(crate) fn has_run(&self, addresses: &Range<u64>) -> bool {
+        self.sites_in(addresses.clone()).next().is_some()
+    }
+
     /// How often the instruction at `address` ran.
     pub(crate) fn runs_at(&self, address: u64) -> u64 {
         self.sites_in(address..address.saturating_add(1)).map(|site| site.runs.total).sum()
@@ -116,8 +121,7 @@ impl CountedBinary {
 
     /// Reads, one at a time, the compilation units in which any code ran.
     pub(crate) fn units_that_ran(&self) -> impl Iterator<Item = Unit> {
-        let has_run = |range: &Range<u64>| self.sites_in(range.clone()).next().is_some();
-        let units = self.units().filter(move |(_, ranges)| ranges.iter().any(has_run));
+        let units = self.units().filter(|(_, ranges)| ranges.iter().any(|it| self.has_run(it)));
         units.map(|(id, _)| self.read_unit(id))
     }
 

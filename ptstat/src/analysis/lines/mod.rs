@@ -18,14 +18,14 @@ pub(crate) mod targets;
 
 pub(crate) use sites::{Runs, Site};
 
-use crate::analysis::profile::Function;
+use crate::analysis::profile::{Function, file_name};
 use libipt_recording::symbols::{Binary, Definition, Unit};
 
 /// An inlined function is known by its name, its binary and the name of its source file, with
 /// the line if that takes it. It has no address.
 fn inlined_function(unit: &Unit, definition: &Definition, binary: &Binary) -> Function {
     let source = definition.line.map(|line| {
-        let file = unit.source(line).rsplit('/').next().unwrap_or_default();
+        let file = file_name(unit.source(line));
         if definition.has_namesake { format!("{file}:{}", line.number) } else { file.into() }
     });
     let name = Some(definition.name()).filter(|name| !name.is_empty());

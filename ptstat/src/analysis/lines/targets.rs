@@ -1,9 +1,13 @@
 //! Where indirect jumps and calls went. The targets of other branches are in their code.
 
-use super::{binary::CountedBinary, counts::TooMuchCode};
+use super::{
+    Runs,
+    binary::{CountedBinary, times_taken},
+    counts::TooMuchCode,
+};
 use crate::analysis::{Analysis, Env};
 use libipt::{
-    code::Class,
+    code::{Class, Instruction},
     event::{Event, EventKind},
     flow::{Block, Memo, Transition},
 };
@@ -66,8 +70,10 @@ impl Departures {
         Self(by_address)
     }
 
-    pub(crate) fn at(&self, address: u64) -> &[(End, u64)] {
-        self.0.get(&address).map_or(&[], Vec::as_slice)
+    /// Where `branch` went, and how often: the target of a direct one, or those of an indirect one.
+    pub(crate) fn of(&self, branch: &Instruction, runs: Runs) -> impl Iterator<Item = (End, u64)> {
+        let direct = branch.target().map(|to| (End::Here(to), times_taken(branch, runs)));
+        direct.into_iter().chain(self.0.get(&branch.ip()).into_iter().flatten().cloned())
     }
 }
 

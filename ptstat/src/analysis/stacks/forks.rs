@@ -11,7 +11,7 @@ use super::{
     stack::{Chain, SEARCH_DEPTH},
 };
 use crate::analysis::functions::Place;
-use libipt_recording::perf::Fork;
+use libipt_recording::{is_kernel_address, perf::Fork};
 use rustc_hash::FxHashMap;
 use std::{collections::VecDeque, rc::Rc};
 
@@ -100,7 +100,7 @@ impl<W: Watcher> Frames<'_, W> {
     /// forked, so that it has its parent's frames now.
     pub(super) fn try_inherit(&mut self, to: Place) -> bool {
         // Where the kernel is traced, a child starts in that.
-        let child = self.tid.filter(|_| to.ip >> 63 == 0);
+        let child = self.tid.filter(|_| !is_kernel_address(to.ip));
         let Some(mut chain) = child.and_then(|tid| self.shared.forks.take(tid, to.ip)) else {
             return false;
         };

@@ -74,10 +74,11 @@ pub(crate) trait Watcher {
     /// What it keeps for each thread.
     type PerThread;
 
-    /// The user allows more than one thread to work.
-    fn allow_second_thread(&mut self) {}
     /// A deeper stack starts afresh. Its callers are found again as it returns to them.
     const MOST_FRAMES: usize = frames::MOST_FRAMES;
+
+    /// The user allows more than one thread to work.
+    fn allow_second_thread(&mut self) {}
 
     fn new_thread(&mut self, thread: &Thread) -> Self::PerThread;
 

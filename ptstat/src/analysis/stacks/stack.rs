@@ -10,6 +10,7 @@ use crate::analysis::{
     functions::{FunctionId, Place},
     profile::TimeUnit,
 };
+use libipt_recording::is_kernel_address;
 
 /// How many frames or labels a search looks at, so that no trace can make each step slow.
 pub(super) const SEARCH_DEPTH: usize = 1 << 12;
@@ -269,7 +270,7 @@ impl Stack {
 
     /// Whether that is where it stopped or, if the kernel is traced, runs.
     pub(super) fn is_in_system_call(&self) -> bool {
-        self.exit == Exit::FarCall || self.after >> 63 != 0
+        self.exit == Exit::FarCall || is_kernel_address(self.after)
     }
 
     pub(super) fn begin_transaction(&mut self) {

@@ -45,11 +45,10 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let mut job = Job::open(&flags.input, true, output, report)?;
     job.driver.code.ignore_forms();
     job.driver.code.functions.name_per_thread();
-    let selection = job.selection(&flags.input)?;
-    let exits = Exits::new(job.perf_data(), &selection);
+    let exits = Exits::new(job.perf_data(), job.selection());
+    let has_deadline = job.selection().to.is_some();
     let mut stacks = LastStacks::new();
     let (code, findings) = job.run(&mut stacks)?;
-    let has_deadline = selection.to.is_some();
     let all = backtraces(stacks, &findings, &code.functions, &exits, has_deadline);
 
     let mut answer = if flags.format.json {

@@ -3,10 +3,9 @@
 use crate::{
     analysis::{
         callers::inverted,
-        functions::Purpose,
+        functions::{Functions, Purpose},
         inclusive::{Cost, Figures},
         profile::{Profile, Thread},
-        stacks::{Stacks, Trees},
     },
     cli::{
         answer::{Answer, Format, Rows},
@@ -62,22 +61,9 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     let subject = flags.callers.as_deref();
     let wishes = Wishes { clocks: true, subject, ..Wishes::default() };
     let job = Job::open_with(&flags.input, wishes, output, report)?;
-    let (built, wanted) = if subject.is_some() {
-        let mut stacks = Stacks::new(Trees::new(false));
-        let (code, findings) = job.run(&mut stacks)?;
-        let functions = &code.functions;
-        let built = stacks.into_trees(functions, &findings);
-        let wanted = functions.iter().filter(|it| functions.is_wanted(Purpose::Subject, it.0));
-        let wanted = FxHashSet::from_iter(wanted.map(|(_, function)| function));
-        let wanted = Vec::from_iter(built.profile.functions.iter().map(|it| wanted.contains(it)));
-        if !wanted.contains(&true) {
-            return Err(no_match(Purpose::Subject, functions, report));
-        }
-        (built, Some(wanted))
-    } else {
-        (job.build_trees(true)?.0, None)
-    };
+    let (built, code, _) = job.build_trees(subject.is_none())?;
     let profile = &built.profile;
+    let wanted = subject.map(|_| subjects(profile, &code.functions, report)).transpose()?;
     let is_json = flags.format.json;
     let levels = flags.depth.map_or(usize::MAX, usize::from);
     let all = || {
@@ -123,6 +109,21 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     answer.unsure(built.unsure);
     answer.notes(built.notes);
     answer.finish()
+}
+
+/// For each function of `profile`, whether `--callers` means it. Fails if it means none.
+fn subjects(
+    profile: &Profile,
+    functions: &Functions,
+    report: &Report,
+) -> Result<Vec<bool>, Failure> {
+    let wanted = functions.iter().filter(|it| functions.is_wanted(Purpose::Subject, it.0));
+    let wanted = FxHashSet::from_iter(wanted.map(|(_, function)| function));
+    let wanted = Vec::from_iter(profile.functions.iter().map(|it| wanted.contains(it)));
+    if !wanted.contains(&true) {
+        return Err(no_match(Purpose::Subject, functions, report));
+    }
+    Ok(wanted)
 }
 
 /// Whether any figure of `part` reaches its share of the `total`, where that is not zero. If a row

@@ -4,7 +4,7 @@ use crate::{
     analysis::{
         comparison::{Change, Own, Side, compare},
         profile::TimeUnit,
-        stacks::{Stacks, Trees},
+        stacks::BuiltTrees,
     },
     cli::{
         answer::{Answer, LimitedFormat},
@@ -145,9 +145,7 @@ fn read(flags: &JobFlags, output: &mut Output, report: &mut Report) -> Result<Re
     let mut decode = || {
         let mut job = Job::open(flags, true, output, &mut own_report)?;
         job.driver.code.ignore_forms();
-        let mut stacks = Stacks::new(Trees::new(false));
-        let (code, findings) = job.run(&mut stacks)?;
-        let profile = stacks.into_trees(&code.functions, &findings).profile;
+        let (BuiltTrees { profile, .. }, code, _) = job.build_trees(false)?;
         Ok(Recording { side: Side::new(&profile, &code.functions), time_unit: profile.time_unit })
     };
     let (result, name) = (decode(), &flags.trace().path);

@@ -86,7 +86,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
     }
     answer.notes(built.notes.into_iter().chain(hot_spots.caveat()));
     if let Some(Inlines { undescribed, split, .. }) = &inlines {
-        answer.notes(lack(undescribed.iter().map(String::as_str), "-g"));
+        answer.notes(lack(undescribed, "-g"));
         answer.notes(split_dwarf(split));
     }
     answer.finish()

@@ -4,7 +4,7 @@ use super::source::{SourceTexts, short_place, shown};
 use crate::{
     analysis::lines::{
         annotation::{Annotated, Annotation, Origin},
-        binary::{CountedBinary, times_taken},
+        binary::CountedBinary,
         targets::{Departures, End, Targets},
     },
     cli::{
@@ -63,15 +63,11 @@ impl<'a> Assembly<'a> {
         self.departures.take_if(|(last, _)| !std::ptr::eq(*last, binary));
         let new = || (binary, Departures::new(&self.targets.of(binary)));
         let departures = &self.departures.get_or_insert_with(new).1;
-        let Annotated { instruction, runs, .. } = branch;
-        let direct =
-            instruction.target().map(|to| (End::Here(to), times_taken(instruction, *runs)));
-        let target = |(end, count): &(End, u64)| {
+        let target = |(end, count): (End, u64)| {
             let (file, address, symbol) = end.resolve(binary, self.symbolizer);
-            Target { file: file.name().into(), address, symbol, count: *count }
+            Target { file: file.name().into(), address, symbol, count }
         };
-        let mut all =
-            Vec::from_iter(direct.iter().chain(departures.at(instruction.ip())).map(target));
+        let mut all = Vec::from_iter(departures.of(&branch.instruction, branch.runs).map(target));
         all.sort_by_cached_key(|it| (Reverse(it.count), it.file.clone(), it.address));
         all
     }

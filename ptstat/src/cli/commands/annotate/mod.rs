@@ -106,7 +106,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
                 ("source", "Source", it.source().into()),
                 ("own", "Instructions", Cell::Count(it.instructions())),
             ]);
-            answer.text_table(None, &source::table(it, &mut texts, true));
+            answer.text_table(None, &source::table(it, &mut texts));
             answer.text_table(None, &assembly.table(it, &mut texts, &mut names));
         }
     }
@@ -115,7 +115,7 @@ pub(super) fn run(flags: Flags, output: &mut Output, report: &mut Report) -> Res
         true => format!("{} in {}", it.function.name, it.binary.name()),
         false => it.binary.name().into(),
     });
-    answer.notes(lack(BTreeSet::from_iter(lacking).iter().map(String::as_str), "-g"));
+    answer.notes(lack(BTreeSet::from_iter(lacking), "-g"));
     answer.notes(texts.notes());
     answer.finish()
 }
@@ -124,7 +124,7 @@ fn json<'a>(it: &Annotation<'a>, texts: &mut SourceTexts, assembly: &mut Assembl
     let columns = [&Cell::FUNCTION_COLUMNS[..], &["source", "inlined", "own"]].concat();
     let more = [it.source().into(), Cell::Flag(it.is_inlined), Cell::Count(it.instructions())];
     let mut members = json_row(&columns, &[&Cell::of_function(&it.function)[..], &more].concat());
-    members.insert("lines".into(), source::table(it, texts, false).json());
+    members.insert("lines".into(), source::json(it, texts));
     members.insert("instructions".into(), assembly.json(it));
     Value::Object(members)
 }

@@ -1,16 +1,20 @@
 //! The source of a function, with the counts of each line.
 
 use crate::{
-    analysis::lines::{
-        annotation::{Annotation, LineCounts},
-        binary::CountedBinary,
-        sources::{SourceLine, SourceSearch, is_newer, read_lines},
+    analysis::{
+        lines::{
+            annotation::{Annotation, LineCounts},
+            binary::CountedBinary,
+            sources::{SourceLine, SourceSearch, is_newer, read_lines},
+        },
+        profile::file_name,
     },
     cli::{
         debug_info::{absence, staleness},
         table::{Cell, Table},
     },
 };
+use serde_json::Value;
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
@@ -60,7 +64,7 @@ impl SourceTexts {
 
 /// Like `parser.c:12`.
 pub(super) fn short_place(line: &SourceLine) -> String {
-    format!("{}:{}", line.path.rsplit('/').next().unwrap_or_default(), line.number)
+    format!("{}:{}", file_name(&line.path), line.number)
 }
 
 /// `text` for a terminal, where a tab would be escaped.
@@ -77,25 +81,26 @@ pub(super) fn shown(text: &str) -> String {
     shown
 }
 
-/// The lines with code, those of the function's own file first. A table `for_people` also has
-/// lines between those.
-pub(super) fn table(it: &Annotation<'_>, texts: &mut SourceTexts, for_people: bool) -> Table {
-    let mut lines = Vec::from_iter(it.lines());
-    let (own_source, total) = (it.source(), it.instructions());
+/// The lines with code, those of the function's own file first.
+fn in_order<'a>(it: &'a Annotation<'_>) -> Vec<(&'a SourceLine, LineCounts)> {
+    let (mut lines, own_source) = (Vec::from_iter(it.lines()), it.source());
     lines.sort_by_key(|(line, _)| Some(&*line.path) != own_source);
-    if !for_people {
-        let table = Table::new(["source", "line", "own", "inclusive", "runs", "text"]);
-        return table.with_rows(
-            lines,
-            usize::MAX,
-            |(line, LineCounts { own, inclusive, runs })| {
-                let place = [(*line.path).into(), Cell::Id(line.number.into())];
-                let counts = [own, inclusive, runs].map(Cell::Count);
-                place.into_iter().chain(counts).chain([texts.get(line, it.binary).into()])
-            },
-        );
-    }
+    lines
+}
 
+pub(super) fn json(it: &Annotation<'_>, texts: &mut SourceTexts) -> Value {
+    let mut table = Table::new(["source", "line", "own", "inclusive", "runs", "text"]);
+    for (line, LineCounts { own, inclusive, runs }) in in_order(it) {
+        let place = [(*line.path).into(), Cell::Id(line.number.into())];
+        let counts = [own, inclusive, runs].map(Cell::Count);
+        table.push(place.into_iter().chain(counts).chain([texts.get(line, it.binary).into()]));
+    }
+    table.json()
+}
+
+/// This also has lines between those with code.
+pub(super) fn table(it: &Annotation<'_>, texts: &mut SourceTexts) -> Table {
+    let (lines, total) = (in_order(it), it.instructions());
     let has_inlined = lines.iter().any(|(_, counts)| counts.own != counts.inclusive);
     let mut columns = vec!["own", "own_percent"];
     columns.extend(["inclusive", "inclusive_percent"].into_iter().filter(|_| has_inlined));

@@ -203,8 +203,8 @@ fn export_samples(mut all: Counted, mut destination: Destination) -> Result<Vec<
             ));
         }
     }
-    let code = Vec::from_iter(empty.iter().map(|name| format!("the code that ran in {name}")));
-    notes.extend(lack(code.iter().map(String::as_str), PROFILING_FLAGS));
+    let code = empty.iter().map(|name| format!("the code that ran in {name}"));
+    notes.extend(lack(code, PROFILING_FLAGS));
     if profile.is_empty() {
         return Err(Failure::Fatal(notes.join("; ")));
     }

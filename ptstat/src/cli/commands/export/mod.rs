@@ -205,7 +205,7 @@ fn build_trees(
 ) -> Result<(BuiltTrees, Findings), Failure> {
     let needs_clocks = kind == Kind::Pprof || flags.measure() == Some(Measure::Time);
     let job = Job::open(&flags.input, needs_clocks, output, report)?;
-    let (built, findings) = job.build_trees(flags.by_thread || kind == Kind::Pprof)?;
+    let (built, _, findings) = job.build_trees(flags.by_thread || kind == Kind::Pprof)?;
     check_time(flags, &findings)?;
     Ok((built, findings))
 }
