@@ -6,6 +6,7 @@ use std::{
     fmt,
     io::{self, Read},
     ops::Range,
+    panic::RefUnwindSafe,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
@@ -18,7 +19,12 @@ const WINDOW: usize = 1 << 20;
 /// Readers let go of what lies more than a few megabytes behind them, so a trace may be far
 /// larger than memory.
 #[derive(Clone)]
-pub struct Trace(Arc<Source>);
+pub struct Trace {
+    source: Arc<Source>,
+    measure_unknown: Option<Arc<MeasureUnknown>>,
+}
+
+type MeasureUnknown = dyn Fn(u64) -> usize + Send + Sync + RefUnwindSafe;
 
 enum Source {
     Parts(Vec<Window>),
@@ -48,7 +54,7 @@ impl Trace {
                 windows.push(Window { start, bytes: part.slice(from..from + WINDOW) });
             }
         }
-        Self(Arc::new(Source::Parts(windows)))
+        Self { source: Arc::new(Source::Parts(windows)), measure_unknown: None }
     }
 
     /// Reads the trace from `input` as decoding needs it, so it can be decoded only once.
@@ -56,12 +62,28 @@ impl Trace {
     /// A failed read ends the trace; ask [`Trace::take_read_error`] afterwards.
     pub fn from_reader(input: impl Read + Send + 'static) -> Self {
         let input = Mutex::new(Some(Box::new(input) as Box<dyn Read + Send>));
-        Self(Arc::new(Source::Pipe(Pipe { input, received: Mutex::default() })))
+        let pipe = Pipe { input, received: Mutex::default() };
+        Self { source: Arc::new(Source::Pipe(pipe)), measure_unknown: None }
+    }
+
+    /// Makes readers take a packet with an unknown opcode for padding, if `size_at` its offset is
+    /// not zero. They look ahead, so it may be asked about one packet several times.
+    #[must_use]
+    pub fn skipping_unknown(
+        self,
+        size_at: impl Fn(u64) -> usize + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        Self { measure_unknown: Some(Arc::new(size_at)), ..self }
+    }
+
+    /// The size of the unknown packet at `offset`, if it is to be skipped.
+    pub(crate) fn unknown_size(&self, offset: u64) -> Option<usize> {
+        Some(self.measure_unknown.as_ref()?(offset)).filter(|&size| size != 0)
     }
 
     /// The size in bytes. That of a trace from a reader is known once its end was read.
     pub fn size(&self) -> Option<u64> {
-        match &*self.0 {
+        match &*self.source {
             Source::Parts(windows) => Some(windows.last().map_or(0, Window::end)),
             Source::Pipe(pipe) => {
                 let received = lock(&pipe.received);
@@ -72,7 +94,7 @@ impl Trace {
 
     /// The error that ended a trace from a reader early, if any.
     pub fn take_read_error(&self) -> Option<io::Error> {
-        match &*self.0 {
+        match &*self.source {
             Source::Parts(_) => None,
             Source::Pipe(pipe) => lock(&pipe.received).error.take(),
         }
@@ -80,7 +102,7 @@ impl Trace {
 
     /// The first offset that can still be read: a pipe cannot go back.
     pub(crate) fn first_kept(&self) -> u64 {
-        match &*self.0 {
+        match &*self.source {
             Source::Parts(windows) => windows.first().map_or(0, |first| first.start),
             Source::Pipe(pipe) => {
                 lock(&pipe.received).windows.front().map_or(0, |first| first.start)
@@ -90,7 +112,7 @@ impl Trace {
 
     /// The window that holds the byte at `offset`, unless that is past the end or released.
     pub(crate) fn window_at(&self, offset: u64) -> Option<Window> {
-        match &*self.0 {
+        match &*self.source {
             Source::Parts(windows) => {
                 let window = windows.get(windows.partition_point(|window| window.end() <= offset));
                 window.filter(|window| window.start <= offset).cloned()
@@ -102,15 +124,15 @@ impl Trace {
     /// A trace with at least the bytes in `range`, at the same offsets, whose readers never wait.
     /// For a pipe, this waits for those bytes.
     pub(crate) fn received(&self, range: Range<u64>) -> Self {
-        let Source::Pipe(pipe) = &*self.0 else { return self.clone() };
+        let Source::Pipe(pipe) = &*self.source else { return self.clone() };
         let next = |last: &Window| (last.end() < range.end).then(|| pipe.window_at(last.end()))?;
         let windows = std::iter::successors(pipe.window_at(range.start), next);
-        Self(Arc::new(Source::Parts(windows.collect())))
+        Self { source: Arc::new(Source::Parts(windows.collect())), ..self.clone() }
     }
 
     /// Frees the memory of the windows that end in `range`.
     pub(crate) fn release(&self, range: Range<u64>) {
-        match &*self.0 {
+        match &*self.source {
             Source::Parts(windows) => {
                 let first = windows.partition_point(|window| window.end() < range.start);
                 let passed = windows[first..].iter().take_while(|window| window.end() < range.end);

@@ -24,6 +24,11 @@ impl Code {
         (self.image.version(), space, self.mode)
     }
 
+    /// Whether an instruction of this `size` at `ip` takes more than one read.
+    pub(crate) fn is_split(&self, ip: u64, size: u8) -> bool {
+        self.image.read_once(self.space, ip, &mut [0; MAX_INSTRUCTION_SIZE]) < size.into()
+    }
+
     pub(crate) fn fetcher(&self) -> Fetcher<'_> {
         self.fetcher_at(Region::default())
     }
@@ -109,13 +114,19 @@ impl<'a> Fetcher<'a> {
         &self.region.bytes[ip.wrapping_sub(self.region.start) as usize..]
     }
 
-    /// Reads an instruction that no one region holds.
+    /// Reads an instruction that no one region holds. A callback is asked for no more than it needs.
     #[cold]
     fn across_regions(&self, ip: u64) -> Result<Instruction, ErrorKind> {
-        let mut bytes = [0; MAX_INSTRUCTION_SIZE];
-        match self.code.image.read(self.code.space, ip, &mut bytes) {
-            0 => Err(ErrorKind::NoCode { ip }),
-            size => Instruction::decode(&bytes[..size], ip, self.code.mode),
+        let Code { image, space, mode } = self.code;
+        let (mut bytes, mut size) = ([0; MAX_INSTRUCTION_SIZE], 0);
+        let mut result = Err(ErrorKind::NoCode { ip });
+        while result.is_err() && size < bytes.len() {
+            match image.read_once(*space, ip.wrapping_add(size as u64), &mut bytes[size..]) {
+                0 => break,
+                more => size += more,
+            }
+            result = Instruction::decode(&bytes[..size], ip, *mode);
         }
+        result
     }
 }

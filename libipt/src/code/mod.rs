@@ -20,7 +20,10 @@ mod plain;
 pub use crate::mode::Mode;
 pub(crate) use fetch::{Code, Fetcher, Identity};
 
-use crate::ErrorKind;
+use crate::{
+    ErrorKind,
+    image::{AddressSpace, Image},
+};
 
 /// No instruction is longer than this.
 pub const MAX_INSTRUCTION_SIZE: usize = 15;
@@ -145,6 +148,19 @@ impl Instruction {
         Ok(Self { ip, shape, bytes: padded(bytes, shape.size.into()), mode })
     }
 
+    /// Decodes the instruction at `ip` in `image`.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NoCode`] if nothing is mapped there, and otherwise as [`decode`](Self::decode).
+    pub fn fetch(
+        image: &Image,
+        space: AddressSpace,
+        ip: u64,
+        mode: Mode,
+    ) -> Result<Self, ErrorKind> {
+        Code { image: image.clone(), space, mode }.fetcher().instruction(ip)
+    }
+
     /// Its address.
     #[inline]
     pub fn ip(&self) -> u64 {
@@ -161,6 +177,12 @@ impl Instruction {
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.bytes[..self.shape.size.into()]
+    }
+
+    /// Its encoding and then zeros, which is quicker to copy.
+    #[inline]
+    pub fn padded_bytes(&self) -> [u8; MAX_INSTRUCTION_SIZE] {
+        self.bytes
     }
 
     /// How it passes control on.

@@ -100,13 +100,6 @@ impl EventDecoder {
         };
     }
 
-    /// Moves the reader to where the search for a PSB starts after an error at `offset`.
-    pub(crate) fn pass_packet_at(&mut self, offset: u64) {
-        self.reader.seek(offset);
-        // The reader stays at an undecodable packet, which is as it should be.
-        let _ = self.reader.read();
-    }
-
     /// A copy for looking ahead.
     pub(crate) fn scout(&self) -> Self {
         Self { reader: self.reader.scout(), ..self.clone() }
@@ -138,6 +131,18 @@ impl EventDecoder {
         self.fill();
         let is_tip = self.ready.front()?.kind == EventKind::Tip;
         if is_tip { self.ready.pop_front() } else { None }
+    }
+
+    /// Whether the trace ends after the events that have been taken.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.ready.is_empty() && matches!(self.stopped, Some(Next::End { .. }))
+    }
+
+    /// Goes on with the packets of `reader`, as if they came right after the end of the trace.
+    pub(crate) fn append(&mut self, reader: PacketReader) {
+        self.reader = reader;
+        self.last_psb = 0;
+        self.stopped = None;
     }
 
     /// How many events have been decoded and not yet taken.
@@ -282,7 +287,7 @@ impl Iterator for EventDecoder {
             Next::Event(event) => Some(Ok(event)),
             Next::End { .. } => None,
             Next::Failed(error) => {
-                self.pass_packet_at(error.offset);
+                self.reader.seek_past_error(error.offset);
                 self.is_synced = false;
                 Some(Err(error))
             }

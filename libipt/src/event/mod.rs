@@ -30,7 +30,8 @@ mod tracing;
 
 pub use decoder::EventDecoder;
 pub(crate) use decoder::Next;
-pub(crate) use timing::{Stamp, Timing};
+pub use timing::Stamp;
+pub(crate) use timing::Timing;
 
 use crate::{
     mode::Mode,
@@ -77,6 +78,12 @@ impl Event {
     #[inline]
     pub fn ticks(&self) -> u64 {
         self.stamp.ticks
+    }
+
+    /// The time together with how well it is known.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        self.stamp
     }
 
     /// How far the trace had been read: the offset of the packet that gave the event its address

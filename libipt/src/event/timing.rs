@@ -6,12 +6,16 @@ use crate::{
     time::{Calibration, Clock, ClockConfig},
 };
 
-/// A time in TSC ticks.
+/// A time, and how well it is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Stamp {
-    pub(crate) ticks: u64,
-    /// A TSC packet came before it.
-    pub(crate) is_absolute: bool,
+#[non_exhaustive]
+pub struct Stamp {
+    /// The time in TSC ticks.
+    pub ticks: u64,
+    /// A TSC packet came before it. Otherwise it is counted from zero.
+    pub is_absolute: bool,
+    /// How many CYC packets since the last TSC or MTC it lacks, for want of a calibration.
+    pub lost_cyc: u32,
 }
 
 /// Calibration and clock together.
@@ -49,7 +53,8 @@ impl Timing {
         if !self.is_tracked {
             return Stamp::default();
         }
-        Stamp { ticks: self.clock.now(), is_absolute: self.clock.tsc().is_some() }
+        let is_absolute = self.clock.tsc().is_some();
+        Stamp { ticks: self.clock.now(), is_absolute, lost_cyc: self.clock.lost_cyc() }
     }
 
     #[inline]

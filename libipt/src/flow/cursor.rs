@@ -3,7 +3,7 @@
 use super::{Options, batch_event::Boundary};
 use crate::{
     Config, Errata, Error, Trace,
-    event::{Event, EventDecoder, EventKind, Next, Timing},
+    event::{Event, EventDecoder, EventKind, Next, Stamp, Timing},
     mode::Mode,
     packet::{LastIp, PacketReader, Parser, Tnt},
 };
@@ -11,10 +11,15 @@ use std::ops::Range;
 
 /// Stands at the first event that has not been used up. A TNT event stays there until its last
 /// bit is. It knows nothing of the code.
+#[derive(Clone)]
 pub(super) struct Cursor {
     events: EventDecoder,
     next: Next,
     consumed: u64,
+    /// The time of the last packet that has been used, wholly or in part.
+    time: Stamp,
+    /// The next event has been used in part.
+    is_begun: bool,
     /// The offset of the last header whose lost PSBEND has been reported.
     reported_header: Option<u64>,
 }
@@ -46,6 +51,8 @@ impl Cursor {
             events,
             next: Next::End { offset: 0, inside_packet: false },
             consumed: 0,
+            time: Stamp::default(),
+            is_begun: false,
             reported_header: None,
         }
     }
@@ -110,9 +117,30 @@ impl Cursor {
         self.events.timing.counted_cycles()
     }
 
+    /// The time of the last packet used. The fast loop does not keep it up to date.
+    pub(super) fn time(&self) -> Stamp {
+        self.time
+    }
+
+    /// Whether the trace ends here, or after the TNT that comes next.
+    pub(super) fn is_exhausted(&self) -> bool {
+        self.events.is_exhausted()
+    }
+
+    #[inline]
+    fn begin_event(&mut self) {
+        if !std::mem::replace(&mut self.is_begun, true)
+            && let Next::Event(event) = &self.next
+        {
+            self.time = event.stamp;
+        }
+    }
+
     /// Uses up the next event.
     #[inline]
     pub(super) fn advance(&mut self) {
+        self.begin_event();
+        self.is_begun = false;
         self.consumed += 1;
         self.next = self.events.pull();
     }
@@ -128,6 +156,7 @@ impl Cursor {
     /// last. The caller must then [`advance`](Self::advance).
     #[inline]
     pub(super) fn take_bit(&mut self) -> (bool, bool) {
+        self.begin_event();
         let Next::Event(Event { kind: EventKind::Tnt(tnt), .. }) = &mut self.next else {
             unreachable!("the caller has seen a TNT");
         };
@@ -139,12 +168,14 @@ impl Cursor {
 
     /// Takes the TIP behind the next event, a TNT. A processor may hold a TIP back until the TNT
     /// around its branch is full.
-    pub(super) fn take_deferred_tip(&mut self) -> Option<u64> {
+    pub(super) fn take_deferred_tip(&mut self) -> Option<Event> {
         let tip = self.events.pull_tip()?;
         if let Next::Event(tnt) = &mut self.next {
             tnt.offset = tip.offset;
         }
-        Some(tip.ip.unwrap_or(0))
+        self.time = tip.stamp;
+        self.is_begun = true;
+        Some(tip)
     }
 }
 
@@ -157,7 +188,7 @@ impl Cursor {
 
     /// Where the search for a PSB starts after an error at `offset`.
     pub(super) fn search_start_after(&mut self, offset: u64) -> u64 {
-        self.events.pass_packet_at(offset);
+        self.events.reader.seek_past_error(offset);
         self.events.reader.search_start()
     }
 
@@ -166,6 +197,19 @@ impl Cursor {
         self.events.reader.sync_to(psb);
         self.events.reset();
         self.advance();
+        self.time = Stamp::default();
+    }
+
+    /// Goes on with `trace`, which was recorded right after the one that has ended.
+    pub(super) fn append(&mut self, trace: Trace) {
+        self.let_go_for(trace);
+        self.reported_header = None;
+        self.advance();
+    }
+
+    /// Lets go of the trace that has ended, and holds `trace` instead.
+    pub(super) fn let_go_for(&mut self, trace: Trace) {
+        self.events.append(PacketReader::new(trace, self.config().errata));
     }
 
     /// Ends the events at `offset`.

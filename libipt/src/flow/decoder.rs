@@ -95,12 +95,7 @@ impl Decoder {
 
     /// What the decoder has done so far.
     pub fn stats(&self) -> Stats {
-        Stats {
-            blocks_read: self.cache.graph().blocks_read(),
-            transitions_built: self.cache.transitions_built(),
-            memory: self.cache.size() + self.ahead.workers_memory(),
-            ..self.stats
-        }
+        self.cache.complete(Stats { memory: self.ahead.workers_memory(), ..self.stats })
     }
 
     /// The instructions of `block`.

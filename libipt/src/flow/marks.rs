@@ -43,6 +43,7 @@ pub enum MarkKind {
 struct Reading {
     ticks: u64,
     cycles: u64,
+    lost_cyc: u32,
     /// The TNT bits and TIPs of the run before that place.
     branches: u16,
     is_absolute: bool,
@@ -52,14 +53,16 @@ struct Reading {
 impl Reading {
     #[inline]
     fn of(timing: &Timing, branches: u16) -> Self {
-        let (Stamp { ticks, is_absolute }, cycles) = (timing.stamp(), timing.counted_cycles());
-        let has_cycles = cycles.is_some();
-        Self { ticks, cycles: cycles.unwrap_or(0), branches, is_absolute, has_cycles }
+        let Stamp { ticks, is_absolute, lost_cyc } = timing.stamp();
+        let counted = timing.counted_cycles();
+        let (cycles, has_cycles) = (counted.unwrap_or(0), counted.is_some());
+        Self { ticks, cycles, branches, lost_cyc, is_absolute, has_cycles }
     }
 
     #[inline]
     fn stamp(&self) -> Stamp {
-        Stamp { ticks: self.ticks, is_absolute: self.is_absolute }
+        let Self { ticks, is_absolute, lost_cyc, .. } = *self;
+        Stamp { ticks, is_absolute, lost_cyc }
     }
 
     #[inline]
@@ -237,6 +240,12 @@ impl Marks {
             let (first, enable) = self.events_at(index);
             std::iter::once(first).chain(enable)
         })
+    }
+
+    /// The same as the batch had them.
+    #[inline]
+    pub(super) fn batch_events(&self) -> &[BatchEvent] {
+        &self.events
     }
 
     /// The event with this index, and the enable that follows it.

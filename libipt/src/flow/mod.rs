@@ -1,6 +1,8 @@
 //! Flow: the instructions that ran, found by walking the code as the events direct.
 //!
-//! A [`Decoder`] is an iterator of [`Step`]s. After an error it goes on by itself.
+//! A [`Decoder`] is an iterator of [`Step`]s. After an error it goes on by itself. A [`Stepper`]
+//! takes one instruction at a time for a debugger, an [`EdgeDecoder`] finds a fuzzer's coverage, and a
+//! [`QueryDecoder`] serves a caller who walks the code itself.
 //!
 //! ```
 //! use libipt::flow::{Decoder, Options, Step, Stream};
@@ -79,6 +81,8 @@ mod instructions;
 mod memo;
 
 mod decoder;
+mod edges;
+mod stepper;
 
 mod ahead;
 
@@ -96,10 +100,12 @@ mod marks;
 mod run;
 
 mod cache;
+mod queries;
 
 mod batch_event;
 mod coverage;
 mod cursor;
+mod edge;
 mod options;
 mod return_stack;
 mod stats;
@@ -107,9 +113,13 @@ mod step;
 
 pub use coverage::Coverage;
 pub use decoder::Decoder;
+pub use edge::Edge;
+pub use edges::{EdgeDecoder, EdgeReport};
 pub use marks::{Mark, MarkKind};
 pub use memo::{Indexed, Memo};
 pub use options::{Detail, Options, Recovery};
+pub use queries::QueryDecoder;
 pub use stats::Stats;
 pub use step::{Block, Run, Step, Transition};
+pub use stepper::{Stepper, Upcoming};
 pub use stream::Stream;

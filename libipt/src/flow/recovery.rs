@@ -35,7 +35,9 @@ enum State {
     Searching(u64),
     /// An error at this offset calls for the next known address.
     Resyncing(u64),
-    Done,
+    Done {
+        is_in_step: bool,
+    },
 }
 
 /// A step that recovery has to yield before it goes on, if there is one.
@@ -69,7 +71,7 @@ impl RecoveryState {
 
     /// The walk has come to the end of the trace.
     pub(super) fn finish(&mut self, cut_off_at: Option<u64>) {
-        self.state = State::Done;
+        self.state = State::Done { is_in_step: self.is_walking() && cut_off_at.is_none() };
         self.coverage.cut_off_at = cut_off_at;
     }
 
@@ -108,11 +110,11 @@ impl RecoveryState {
     ) -> Interim {
         loop {
             let interim = match self.state {
-                State::Walking | State::Done => return None,
+                State::Walking | State::Done { .. } => return None,
                 State::New(_) | State::Searching(_) => self.search(cursor, walker),
                 State::Resyncing(since) => {
                     self.resync(since, cursor, walker, options, alarm).or_else(|| {
-                        let stamp = Stamp { ticks: event_ticks, is_absolute: false };
+                        let stamp = Stamp { ticks: event_ticks, ..Stamp::default() };
                         let disable = Event::new(EventKind::Disabled, None, stamp, cursor.offset());
                         (self.is_walking() && !walker.is_on()).then_some(Ok(Step::Event(disable)))
                     })
@@ -122,6 +124,32 @@ impl RecoveryState {
                 return interim;
             }
         }
+    }
+
+    /// Looks for the next known address whatever the options say, and whether or not there was an
+    /// error. Unless the stream [is walking](Self::is_walking) then, it has to be called again.
+    pub(super) fn resync_now(
+        &mut self,
+        cursor: &mut Cursor,
+        walker: &mut Walker,
+        options: &Options,
+    ) -> Interim {
+        self.state = State::Resyncing(cursor.offset());
+        let interim = self.resync(cursor.offset(), cursor, walker, options, &Alarm::default());
+        match self.state {
+            State::Searching(_) if interim.is_none() => self.search(cursor, walker),
+            _ => interim,
+        }
+    }
+
+    /// Walks on into a trace that continues the one that has ended.
+    pub(super) fn append(&mut self) {
+        *self = Self { state: State::Walking, ..Self::new(0..self.search_limit) };
+    }
+
+    /// Whether the walk was in step with the trace when that ended, between two packets.
+    pub(super) fn has_ended_in_step(&self) -> bool {
+        self.state == State::Done { is_in_step: true }
     }
 
     /// Synchronises to the next PSB.
@@ -139,7 +167,7 @@ impl RecoveryState {
         }
         let Some(psb) = found else {
             cursor.end_at(reached);
-            self.state = State::Done;
+            self.state = State::Done { is_in_step: false };
             return None;
         };
         walker.reset();

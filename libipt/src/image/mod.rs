@@ -39,7 +39,8 @@ impl AddressSpace {
     /// Matches every address space.
     pub const ANY: Self = Self { cr3: None, vmcs: None };
 
-    fn matches(self, other: Self) -> bool {
+    /// Whether the two agree in each part that both have.
+    pub fn matches(self, other: Self) -> bool {
         let agree = |a: Option<u64>, b: Option<u64>| a.zip(b).is_none_or(|(a, b)| a == b);
         agree(self.cr3, other.cr3) && agree(self.vmcs, other.vmcs)
     }
@@ -92,6 +93,7 @@ struct Layer {
 pub struct Section {
     /// The version that added it.
     id: u64,
+    tag: u32,
     pub source: Arc<dyn Source>,
 }
 
@@ -106,6 +108,31 @@ impl Source for Bytes {
     fn bytes(&self) -> Option<&Bytes> {
         Some(self)
     }
+}
+
+/// A section of an [`Image`], or a part of it that later ones have left.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Mapping {
+    /// Where it is visible.
+    pub space: AddressSpace,
+    /// The address of its first byte.
+    pub address: u64,
+    /// Its code, which is never empty.
+    pub bytes: Bytes,
+    /// See [`Image::map_tagged`].
+    pub tag: u32,
+}
+
+/// Where in an [`Image`] an instruction was found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The [tag](Image::map_tagged) of the section with its first byte. It is zero for a section
+    /// without one, and for code from a callback.
+    pub tag: u32,
+    /// It goes on in another section, or in another answer of the callback.
+    pub is_split: bool,
 }
 
 /// Contiguous bytes of one section.
@@ -140,17 +167,43 @@ impl Image {
 
     /// Adds a section that is visible only in `space`. Bytes beyond the highest address are left out.
     pub fn map_in(&mut self, space: AddressSpace, address: u64, bytes: impl Into<Bytes>) {
+        self.map_tagged(space, address, bytes, 0);
+    }
+
+    /// Like [`map_in`](Self::map_in), with a number by which the caller can know the section again
+    /// in a [`Mapping`] or an [`Origin`].
+    pub fn map_tagged(
+        &mut self,
+        space: AddressSpace,
+        address: u64,
+        bytes: impl Into<Bytes>,
+        tag: u32,
+    ) {
         let bytes: Bytes = bytes.into();
         if let Some(span) = Span::new(address, bytes.len() as u64, 0, Arc::new(bytes) as _) {
-            self.insert(space, span);
+            self.insert(space, span, tag);
         }
+    }
+
+    /// The sections of all address spaces, oldest first.
+    pub fn mappings(&self) -> Vec<Mapping> {
+        let layers = self.0.layers.iter();
+        let spans = layers.flat_map(|it| it.sections.iter().map(|span| (it.space, span)));
+        let mut spans: Vec<_> = spans.collect();
+        spans.sort_by_key(|(_, span)| span.file.id);
+        let mapping = |(space, span): (AddressSpace, &Span<Section>)| {
+            let (region, start) = (region_of(span)?, span.offset as usize);
+            let bytes = region.source?.slice(start..start + region.bytes.len());
+            Some(Mapping { space, address: region.start, bytes, tag: span.file.tag })
+        };
+        spans.into_iter().filter_map(mapping).collect()
     }
 
     /// Adds a section whose bytes are fetched when they are first read. It hides what it overlaps
     /// even where it turns out to have none.
     #[doc(hidden)] // shared with libipt-recording, and not a stable API
     pub fn map_lazily(&mut self, span: Span<Arc<dyn Source>>) {
-        self.insert(AddressSpace::ANY, span);
+        self.insert(AddressSpace::ANY, span, 0);
     }
 
     /// The sections that are visible in every address space, or what later ones left of them.
@@ -169,10 +222,10 @@ impl Image {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    fn insert(&mut self, space: AddressSpace, span: Span<Arc<dyn Source>>) {
+    fn insert(&mut self, space: AddressSpace, span: Span<Arc<dyn Source>>, tag: u32) {
         let version = self.change();
         let Span { first, last, offset, file: source } = span;
-        let file = Section { id: version.id, source };
+        let file = Section { id: version.id, tag, source };
         version.sections_in(space).insert(Span { first, last, offset, file });
     }
 
@@ -230,10 +283,18 @@ impl Image {
 
     /// Removes the sections at `range` from every address space.
     pub fn unmap(&mut self, range: RangeInclusive<u64>) {
+        self.unmap_in(AddressSpace::ANY, range);
+    }
+
+    /// Removes `range` from the sections that are visible in `space`. Other address spaces lose
+    /// those too, if they see them.
+    pub fn unmap_in(&mut self, space: AddressSpace, range: RangeInclusive<u64>) {
         let (first, last) = (*range.start(), *range.end());
-        let overlaps = |layer: &Layer| layer.sections.overlapping(first, last).next().is_some();
-        if !range.is_empty() && self.0.layers.iter().any(overlaps) {
-            self.change().layers.iter_mut().for_each(|layer| layer.sections.remove(first, last));
+        let overlaps = |it: &Spans<Section>| it.overlapping(first, last).next().is_some();
+        if !range.is_empty() && self.visible(space).any(overlaps) {
+            let layers = self.change().layers.iter_mut();
+            let visible = layers.filter(|layer| layer.space.matches(space));
+            visible.for_each(|layer| layer.sections.remove(first, last));
         }
     }
 
@@ -242,23 +303,29 @@ impl Image {
     pub fn read(&self, space: AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
         let mut done = 0;
         while done < buffer.len() {
-            let at = address.wrapping_add(done as u64);
-            let rest = &mut buffer[done..];
-            let size = match self.region(space, at) {
-                Some(region) => {
-                    let bytes = &region.bytes[(at - region.start) as usize..];
-                    let size = bytes.len().min(rest.len());
-                    rest[..size].copy_from_slice(&bytes[..size]);
-                    size
-                }
-                None => self.read_from_callback(space, at, rest),
-            };
-            if size == 0 {
-                break;
+            match self.read_once(space, address.wrapping_add(done as u64), &mut buffer[done..]) {
+                0 => break,
+                size => done += size,
             }
-            done += size;
         }
         done
+    }
+
+    /// Like [`read`](Self::read), from one region or one answer of the callback. `buffer` must not be
+    /// empty.
+    pub(crate) fn read_once(&self, space: AddressSpace, address: u64, buffer: &mut [u8]) -> usize {
+        let Some(region) = self.region(space, address) else {
+            return self.read_from_callback(space, address, buffer);
+        };
+        let bytes = &region.bytes[(address - region.start) as usize..];
+        let size = bytes.len().min(buffer.len());
+        buffer[..size].copy_from_slice(&bytes[..size]);
+        size
+    }
+
+    /// The tag of the section at `address`; zero if there is none.
+    pub(crate) fn tag_at(&self, space: AddressSpace, address: u64) -> u32 {
+        self.span_at(space, address).map_or(0, |span| span.file.tag)
     }
 
     /// Fills `buffer` no further than to the next section.
@@ -325,12 +392,17 @@ impl Image {
         layers.map(|layer| &layer.sections)
     }
 
+    #[inline]
+    fn span_at(&self, space: AddressSpace, address: u64) -> Option<&Span<Section>> {
+        let holders = self.visible(space).filter_map(|sections| sections.get(address));
+        holders.max_by_key(|span| span.file.id)
+    }
+
     /// The largest region around `address` in which one section is visible. The byte at the
     /// breakpoint is a section of its own, so that every block ends before it.
     #[inline]
     pub(crate) fn region(&self, space: AddressSpace, address: u64) -> Option<Region<'_>> {
-        let holders = self.visible(space).filter_map(|sections| sections.get(address));
-        let span = holders.max_by_key(|span| span.file.id)?;
+        let span = self.span_at(space, address)?;
         let mut region = region_of(span).filter(|it| address - it.start < it.bytes.len() as u64)?;
         if self.0.layers.len() > 1 {
             let others = self.visible(space).flat_map(|it| it.overlapping(span.first, span.last));

@@ -79,9 +79,29 @@ impl PacketReader {
         &mut self,
         parsed: Result<(Packet, usize), ErrorKind>,
     ) -> Result<Option<Packet>, Error> {
-        let (packet, size) = parsed.map_err(|kind| Error::at(self.offset, kind))?;
+        let (packet, size) = match parsed {
+            Ok(parsed) => parsed,
+            Err(kind) => return self.skip_unknown(kind).map(|()| Some(Packet::Pad)),
+        };
         self.offset += size as u64;
         Ok(Some(packet))
+    }
+
+    /// Gets past a packet that has failed to parse, if the trace [says how](Trace::skipping_unknown).
+    #[cold]
+    fn skip_unknown(&mut self, kind: ErrorKind) -> Result<(), Error> {
+        let is_unknown = matches!(kind, ErrorKind::UnknownOpcode(_));
+        let size = is_unknown.then(|| self.trace.unknown_size(self.offset)).flatten();
+        let size = size.ok_or(Error::at(self.offset, kind))?;
+        self.offset = self.offset.saturating_add(size as u64);
+        Ok(())
+    }
+
+    /// Moves to where the search for a PSB starts after an [error](Error::offset) at `offset`.
+    pub fn seek_past_error(&mut self, offset: u64) {
+        self.seek(offset);
+        // The reader stays at an undecodable packet, which is as it should be.
+        let _ = self.read();
     }
 
     /// Asks for no more bytes than the packet has, so that a pipe is never waited for in vain.

@@ -53,7 +53,13 @@ impl PacketReader {
         None
     }
 
-    pub(crate) fn sync_to(&mut self, psb: u64) -> u64 {
+    /// The offset of the PSB that the last search found.
+    pub fn synced_at(&self) -> Option<u64> {
+        self.synced_at
+    }
+
+    /// Moves to `psb` as if a search had found it, and returns it. Nothing is checked.
+    pub fn sync_to(&mut self, psb: u64) -> u64 {
         self.seek(psb);
         self.synced_at = Some(psb);
         psb

@@ -17,7 +17,8 @@ pub struct Clock {
     cycles_from: u64,
     reference: Reference,
     has_tsc: bool,
-    lost_cycles: bool,
+    /// The CYC packets that could not be used since the last TSC or MTC.
+    lost_cyc: u32,
 }
 
 /// How well `crystal` is known.
@@ -43,6 +44,11 @@ impl Clock {
     #[inline]
     pub fn tsc(&self) -> Option<u64> {
         self.has_tsc.then_some(self.now)
+    }
+
+    #[inline]
+    pub(crate) fn lost_cyc(&self) -> u32 {
+        self.lost_cyc
     }
 
     /// Moves the time on by `packet`, with the `ratio` of [`Calibration`](super::Calibration).
@@ -95,12 +101,12 @@ impl Clock {
         if reference == Reference::AwaitingTma {
             return Ok(());
         }
-        if self.since_base != 0 || self.lost_cycles || reference != Reference::Full {
+        if self.since_base != 0 || self.lost_cyc != 0 || reference != Reference::Full {
             self.cycles_from = crystal;
         }
         self.crystal = crystal;
         self.since_base = 0;
-        self.lost_cycles = false;
+        self.lost_cyc = 0;
         self.reference = Reference::Full;
         match reference {
             Reference::None => return Ok(()),
@@ -124,7 +130,7 @@ impl Clock {
         config: &ClockConfig,
     ) -> Result<(), ErrorKind> {
         let Some(ratio) = ratio.filter(|&ratio| ratio != 0) else {
-            self.lost_cycles = true;
+            self.lost_cyc = self.lost_cyc.saturating_add(1);
             return Err(ErrorKind::NoCalibration);
         };
         if self.since_base == 0 && self.cycles_from != self.crystal {

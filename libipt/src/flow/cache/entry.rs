@@ -10,7 +10,7 @@ use crate::flow::Transition;
 use bytemuck::{Pod, Zeroable};
 
 /// The most TNT bits in a key. More make for fewer steps, but for more kinds of them.
-pub(super) const KEY_BITS: u32 = 14;
+pub(in crate::flow) const KEY_BITS: u32 = 14;
 
 /// A block's index, shifted to its place in a [`Key`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -584,6 +584,11 @@ impl Graph {
         }
     }
 
+    /// The size of the last instruction of `block`.
+    pub(in crate::flow) fn last_size(&self, block: &Block) -> u8 {
+        self.places[block.index()].last_shape.size
+    }
+
     /// The instructions of `block`, from the bytes that it was read from.
     pub(in crate::flow) fn instructions(
         &self,

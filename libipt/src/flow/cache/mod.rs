@@ -29,7 +29,7 @@ mod table;
 
 pub(super) use build::{Builder, MAX_CALLS};
 pub(super) use contexts::Bindings;
-pub(super) use entry::{Entry, Key, KeyLimit, MAX_DEPTH, Progress, Target};
+pub(super) use entry::{Entry, KEY_BITS, Key, KeyLimit, MAX_DEPTH, Progress, Target};
 pub(super) use graph::Graph;
 pub(super) use ids::{BufferId, ContextId, NodeId, Owner, OwnerId};
 pub(super) use paths::{Hop, Paths};
@@ -37,7 +37,7 @@ pub(super) use prefixes::{PrefixGoal, Reached};
 pub(super) use scan::{Exit, Extent, Goal, LoopGuard, Scanned, scan};
 pub(super) use table::{Learnt, Lookup};
 
-use super::{Detail, Options, Transition};
+use super::{Detail, Options, Stats, Transition};
 use dependents::Dependents;
 use prefixes::WaysToEvents;
 use rustc_hash::FxHashMap;
@@ -104,8 +104,14 @@ impl Cache {
         &self.paths
     }
 
-    pub(super) fn transitions_built(&self) -> u64 {
-        self.transitions_built
+    /// Adds the figures that a cache keeps to `stats`.
+    pub(super) fn complete(&self, stats: Stats) -> Stats {
+        Stats {
+            blocks_read: self.graph.blocks_read(),
+            transitions_built: self.transitions_built,
+            memory: stats.memory + self.size(),
+            ..stats
+        }
     }
 
     /// About how many bytes it takes.

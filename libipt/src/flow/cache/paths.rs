@@ -1,7 +1,7 @@
 //! The blocks of each transition, kept only for consumers that ask.
 
 use super::ids::NodeId;
-use crate::flow::Transition;
+use crate::flow::{Block, Transition};
 
 /// A block and the outcome of its conditional branch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,6 +11,11 @@ impl Hop {
     #[inline]
     pub(in crate::flow) fn new(node: NodeId, taken: Option<bool>) -> Self {
         Self((node.index() as u32) << 2 | taken.map_or(0, |taken| 2 | u32::from(taken)))
+    }
+
+    #[inline]
+    pub(in crate::flow) fn of(block: &Block) -> Self {
+        Self::new(NodeId::new(block.index()), block.taken)
     }
 
     /// A block whose end uses no trace.

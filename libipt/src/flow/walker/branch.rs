@@ -6,7 +6,7 @@ use crate::{
     code::Class,
     event::EventKind,
     flow::{
-        Options,
+        Edge, Options,
         cache::{Extent, LoopGuard},
         cursor::Cursor,
     },
@@ -39,6 +39,7 @@ impl Walker {
             (_, EventKind::Tnt(_)) => {
                 let target = self.take_deferred_tip(cursor);
                 self.processor.ip = target.ok_or(mismatch(block, Query::Outcome))?;
+                self.last_edge = Some(Edge { from: block.last_ip, to: self.ip() });
                 return Ok(None);
             }
             (_, EventKind::Tip) => {
@@ -52,6 +53,7 @@ impl Walker {
             }
             _ => return Err(mismatch(block, Query::Event)),
         };
+        self.last_edge = Some(Edge { from: block.last_ip, to: self.ip() });
         if options.ticks {
             self.tick(block, &event, before, cursor);
         }
@@ -70,7 +72,7 @@ impl Walker {
 
     fn take_deferred_tip(&mut self, cursor: &mut Cursor) -> Option<u64> {
         self.approach.loop_guard = LoopGuard::default();
-        cursor.take_deferred_tip()
+        cursor.take_deferred_tip().map(|tip| tip.ip.unwrap_or(0))
     }
 
     /// Uses up the next event, a TNT or TIP.

@@ -10,7 +10,7 @@ use crate::{
     Error, ErrorKind,
     code::Mode,
     event::{Event, EventKind},
-    flow::{Options, cache::Extent, cursor::Cursor},
+    flow::{Edge, Options, cache::Extent, cursor::Cursor},
 };
 
 impl Walker {
@@ -45,6 +45,8 @@ impl Walker {
         let block = self.last_block.unwrap_or_default();
         let Placement::After(cause, _) = Placement::of(event) else {
             self.processor.ip = quirks::resume_address(&block).unwrap_or(0);
+            let target = event.ip.filter(|_| block.last.class.needs_trace());
+            self.last_edge = target.map(|to| Edge { from: block.last_ip, to });
             return self.deliver(event, cursor, options);
         };
         let delivered = self.apply(*event, cursor, options)?;

@@ -30,7 +30,7 @@ pub(super) use rejoin::Rejoin;
 pub(super) use shortcut::reach;
 
 use super::{
-    Step,
+    Edge, Options, Step,
     cache::{Cache, Extent, LoopGuard},
     cursor::Cursor,
     return_stack::ReturnStack,
@@ -45,7 +45,7 @@ use placement::{Causes, Placement};
 use rejoin::LostCalls;
 
 /// Follows the traced processor through its code. It moves the [`Cursor`] that it is lent.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Walker {
     processor: Processor,
     /// How far the walk towards the next event has come.
@@ -53,6 +53,7 @@ pub(super) struct Walker {
     /// What the last step left to be done.
     pending: Pending,
     last_block: Option<Extent>,
+    last_edge: Option<Edge>,
     /// The breakpoint has been reported since that block.
     is_past_breakpoint: bool,
     /// Instructions since the last point that a TRIG packet can count from.
@@ -75,7 +76,7 @@ struct Processor {
 }
 
 /// Starts afresh whenever an event is used up.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Approach {
     /// The walk has arrived at the address of the next event, a disable.
     has_arrived: bool,
@@ -83,7 +84,7 @@ struct Approach {
 }
 
 /// An error discards all of this.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Pending {
     /// To be done before anything else.
     action: Option<Action>,
@@ -108,6 +109,14 @@ pub(super) enum Action {
     End {
         cut_off_at: Option<u64>,
     },
+}
+
+/// What comes next, before any of it is done.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Due {
+    /// Call [`Walker::deliver_due`].
+    Event(Event),
+    Action(Action),
 }
 
 /// Where a walk is going.
@@ -183,39 +192,68 @@ impl Walker {
     /// Delivers the next event if it is due, and otherwise says what is.
     #[inline]
     pub(super) fn next_action(&mut self, cursor: &mut Cursor, cache: &mut Cache) -> Action {
+        match self.next_due(cursor, cache) {
+            Due::Action(action) => action,
+            Due::Event(event) => match self.deliver_due(&event, cursor, cache.options()) {
+                Ok(event) => Action::Yield(Ok(Step::Event(event))),
+                Err(kind) => Action::Fail(kind),
+            },
+        }
+    }
+
+    /// Says what is due, without walking or delivering an event.
+    #[inline]
+    pub(super) fn next_due(&mut self, cursor: &mut Cursor, cache: &mut Cache) -> Due {
         if let Some(action) = self.pending.action.take() {
-            return action;
+            return Due::Action(action);
         }
         if std::mem::take(&mut self.pending.owes_empty_block) {
-            return Action::Yield(Ok(Step::Block(self.empty_block(cache))));
+            return Due::Action(Action::Yield(Ok(Step::Block(self.empty_block(cache)))));
         }
         let has_just_branched = std::mem::take(&mut self.pending.has_just_branched);
         let event = match *cursor.next() {
             Next::Event(event) => event,
-            Next::Failed(error) => return Action::Fail(error.kind),
+            Next::Failed(error) => return Due::Action(Action::Fail(error.kind)),
             Next::End { offset, inside_packet } => {
-                return Action::End { cut_off_at: inside_packet.then_some(offset) };
+                return Due::Action(Action::End { cut_off_at: inside_packet.then_some(offset) });
             }
         };
-        let delivered = match event.kind {
-            EventKind::Tnt(_) | EventKind::Tip if !self.is_on() => Err(ErrorKind::NotEnabled),
-            EventKind::Tnt(_) | EventKind::Tip => return Action::Walk(Walk::Free),
-            _ if self.pending.causes.is_some() => {
-                self.deliver_after_instruction(&event, cursor, cache.options())
-            }
+        Due::Action(match event.kind {
+            EventKind::Tnt(_) | EventKind::Tip if self.is_on() => Action::Walk(Walk::Free),
+            EventKind::Tnt(_) | EventKind::Tip => Action::Fail(ErrorKind::NotEnabled),
+            _ if self.pending.causes.is_some() => return Due::Event(event),
             _ => {
                 if has_just_branched {
                     self.bdm64(&event, cursor);
                 }
                 let event = self.skd022(event, cursor);
                 match (self.check_trigger(cursor), self.way_to(&event)) {
-                    (Err(kind), _) => Err(kind),
-                    (Ok(()), Some(placement)) => return Action::Walk(Walk::Bound(placement)),
-                    (Ok(()), None) => self.deliver(&event, cursor, cache.options()),
+                    (Err(kind), _) => Action::Fail(kind),
+                    (Ok(()), Some(placement)) => Action::Walk(Walk::Bound(placement)),
+                    (Ok(()), None) => return Due::Event(event),
                 }
             }
-        };
-        delivered.map_or_else(Action::Fail, |event: Event| Action::Yield(Ok(Step::Event(event))))
+        })
+    }
+
+    /// Delivers the `event` that is [due](Due::Event).
+    #[inline]
+    pub(super) fn deliver_due(
+        &mut self,
+        event: &Event,
+        cursor: &mut Cursor,
+        options: &Options,
+    ) -> Result<Event, ErrorKind> {
+        match self.pending.causes {
+            Some(_) => self.deliver_after_instruction(event, cursor, options),
+            None => self.deliver(event, cursor, options),
+        }
+    }
+
+    /// The last branch that used trace and where it led, unless that has been taken before.
+    #[inline]
+    pub(super) fn take_edge(&mut self) -> Option<Edge> {
+        self.last_edge.take()
     }
 
     /// What is left of the way to `event`; `None` if it is due.

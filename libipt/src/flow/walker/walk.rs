@@ -1,15 +1,16 @@
 //! Walking one block.
 
 use super::{
-    Action, Walk, Walker,
+    Action, Processor, Walk, Walker,
     errata::Skl014,
     placement::{Causes, Placement},
 };
 use crate::{
     ErrorKind,
+    code::{Code, Instruction},
     flow::{
         Block, Options,
-        cache::{Cache, Exit, Extent, Goal, Scanned, scan},
+        cache::{Cache, ContextId, Exit, Extent, Goal, Scanned, scan},
         cursor::Cursor,
     },
 };
@@ -46,6 +47,30 @@ impl Goal for EventGoal<'_> {
     }
 }
 
+impl Walk {
+    /// Whether it is bound for a disable that names `ip`, and so has no instruction from there.
+    pub(in crate::flow) fn is_empty_from(self, ip: u64) -> bool {
+        self == Self::Bound(Placement::Disable(Some(ip)))
+    }
+}
+
+/// Reads the block from `ip` towards `placement`. `on_call` gets each return address.
+#[inline]
+fn scan_to(
+    placement: Placement,
+    code: &Code,
+    ip: u64,
+    cursor: &Cursor,
+    options: &Options,
+    on_call: impl FnMut(u64),
+) -> Scanned {
+    if Walk::Bound(placement).is_empty_from(ip) {
+        return Scanned::empty(ip, Exit::Arrived);
+    }
+    let goal = EventGoal { placement, skl014: Skl014::of(placement, cursor.config()) };
+    scan(code.fetcher(), ip, options, Some(&goal), on_call)
+}
+
 impl Walker {
     /// Walks one block, as [`next_action`](Self::next_action) has asked.
     #[inline]
@@ -59,6 +84,38 @@ impl Walker {
             Walk::Free => self.walk_free(cursor, cache),
             Walk::Bound(placement) => self.walk_bound(placement, cursor, cache),
         }
+    }
+
+    /// The block that [`walk`](Self::walk) would take, without its outcome, and its context.
+    pub(in crate::flow) fn preview(
+        &self,
+        walk: Walk,
+        cursor: &Cursor,
+        cache: &mut Cache,
+    ) -> (Block, ContextId) {
+        let context = cache.graph_mut().enter(self.code());
+        let block = match walk {
+            Walk::Free => {
+                let id = cache.graph_mut().read_at(context, self.ip());
+                cache.graph().block(context, id, None)
+            }
+            Walk::Bound(placement) => {
+                let (code, options) = (self.code(), cache.options());
+                let scanned = scan_to(placement, code, self.ip(), cursor, options, |_| {});
+                cache.graph_mut().partial_block(context, &scanned)
+            }
+        };
+        (block, context)
+    }
+
+    /// Moves over the next `instruction`, which must not be the last of the block that is due.
+    pub(in crate::flow) fn pass(&mut self, instruction: &Instruction) {
+        let shape = instruction.shape();
+        if shape.pushes_return() {
+            self.processor.stack.push(instruction.end());
+        }
+        self.processor.ip = shape.target(instruction.ip());
+        self.since_anchor = self.since_anchor.map(|since| since + 1);
     }
 
     fn walk_free(&mut self, cursor: &mut Cursor, cache: &mut Cache) -> Block {
@@ -77,16 +134,9 @@ impl Walker {
         cursor: &mut Cursor,
         cache: &mut Cache,
     ) -> Block {
-        let goal = EventGoal { placement, skl014: Skl014::of(placement, cursor.config()) };
-        let is_counted = goal.is_counted();
-        let (ip, stack) = (self.processor.ip, &mut self.processor.stack);
-        let scanned = if placement == Placement::Disable(Some(ip)) {
-            Scanned::empty(ip, Exit::Arrived)
-        } else {
-            scan(self.processor.code.fetcher(), ip, cache.options(), Some(&goal), |to| {
-                stack.push(to)
-            })
-        };
+        let is_counted = matches!(placement, Placement::Counted(_));
+        let Processor { code, ip, stack, .. } = &mut self.processor;
+        let scanned = scan_to(placement, code, *ip, cursor, cache.options(), |to| stack.push(to));
         let exit = Self::fup_with_nlip(&scanned.extent, scanned.exit, cursor);
         self.leave(&scanned.extent, exit, is_counted, cursor, cache.options());
         if exit == Exit::Arrived && matches!(placement, Placement::Disable(_)) {

@@ -1,7 +1,11 @@
 //! The state of decoding one trace.
 
+mod stepping;
+
+pub(super) use stepping::Checkpoint;
+
 use super::{
-    Coverage, Options, Run, Step, Transition,
+    Coverage, Edge, Options, Run, Step, Transition,
     alarm::Alarm,
     batch_event::{BatchEvent, TimingPacket},
     cache::Cache,
@@ -244,15 +248,38 @@ impl Stream {
         if let Some(now) = self.next_time().filter(|&now| self.alarm.rings(now, cache.options())) {
             return Turn::Step(Ok(Step::Time(now)), offset);
         }
-        if walk == Walk::Free
-            && cache.options().uses_fast_loop()
-            && self.cursor.consumed() >= self.runs_from
-            && let Some(position) = self.cursor.branch_position()
-        {
-            let code = self.code().identity();
-            return Turn::Run(RunStart { position, ip: self.walker.ip(), code });
+        if let Some(start) = self.run_start(walk, cache.options()) {
+            return Turn::Run(start);
         }
-        Turn::Step(Ok(Step::Block(self.walker.walk(walk, &mut self.cursor, cache))), offset)
+        Turn::Step(Ok(Step::Block(self.walk_block(walk, cache))), offset)
+    }
+
+    /// Where the fast loop can take the `walk` that is due over, if it can.
+    #[inline]
+    pub(super) fn run_start(&self, walk: Walk, options: &Options) -> Option<RunStart> {
+        let may_run = walk == Walk::Free
+            && options.uses_fast_loop()
+            && self.cursor.consumed() >= self.runs_from;
+        let position = may_run.then(|| self.cursor.branch_position()).flatten()?;
+        Some(RunStart { position, ip: self.walker.ip(), code: self.code().identity() })
+    }
+
+    /// See [`Walker::take_edge`].
+    #[inline]
+    pub(super) fn take_edge(&mut self) -> Option<Edge> {
+        self.walker.take_edge()
+    }
+
+    /// A stream that has ended, without its trace; unless it could not go on in another.
+    pub(super) fn into_appendable(mut self) -> Option<Self> {
+        self.cursor.let_go_for(Trace::from([]));
+        self.recovery.has_ended_in_step().then_some(self)
+    }
+
+    /// Goes on with `trace`, which was recorded right after the last. Offsets start at zero again.
+    pub(super) fn append(&mut self, trace: Trace) {
+        self.cursor.append(trace);
+        self.recovery.append();
     }
 }
 

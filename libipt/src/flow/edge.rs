@@ -1,0 +1,43 @@
+//! A branch together with where it led.
+
+/// A branch that needs trace, and the address that it led to. Direct jumps and calls are no edges,
+/// as they add nothing to the edge before them. A branch that stops tracing is one if the trace names
+/// its target, as it does where that lies outside the address filters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Edge {
+    /// The address of the branch.
+    pub from: u64,
+    /// The target or, if a conditional branch was not taken, the address after it.
+    pub to: u64,
+}
+
+impl Edge {
+    /// Its counter in a [map](super::EdgeDecoder::fill_map) of `len` bytes. That is the same in every
+    /// run and release.
+    pub fn index_in(self, len: usize) -> usize {
+        index_of(self.hash(), len)
+    }
+
+    #[inline]
+    pub(super) fn hash(self) -> u32 {
+        source_hash(self.from) ^ target_hash(self.to)
+    }
+}
+
+// As in AFL, each end has a hash of its own. So both can be worked out before they meet.
+
+#[inline]
+pub(super) fn source_hash(from: u64) -> u32 {
+    target_hash(!from)
+}
+
+#[inline]
+pub(super) fn target_hash(to: u64) -> u32 {
+    let mixed = to.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32) as u32
+}
+
+#[inline(always)]
+pub(super) fn index_of(hash: u32, len: usize) -> usize {
+    ((u64::from(hash) * u64::from(len.min(u32::MAX as usize) as u32)) >> 32) as usize
+}

@@ -1,0 +1,494 @@
+//! A decoder that goes no further than it is asked to.
+//!
+//! It still uses the fast loop, and hands the blocks of a run out one by one. When the caller asks
+//! what only the walker knows, or changes the image, the stream goes back to the start of the run,
+//! and walks to where the caller is.
+
+mod catalogue;
+
+use super::{
+    Block, Detail, Options, Stats, Step, Stream,
+    cache::{Cache, ContextId, Hop},
+    fast::{self, Track},
+    marks::Marks,
+    stream::Checkpoint,
+    walker::{Action, Due, Walk},
+};
+use crate::{
+    Config, Error, ErrorKind,
+    code::{Instruction, Mode},
+    event::{Event, Stamp},
+    image::{AddressSpace, Image, Origin},
+};
+use catalogue::{Catalogue, Entry};
+use std::{fmt, ops::Range};
+
+/// So many blocks are walked before the first run. A caller who asks for the offset after each
+/// instruction has shown itself by then.
+const WALKED_AT_FIRST: u32 = 4;
+
+/// So many blocks are walked after a question that a run cannot answer. It is a few runs' worth, so
+/// that going back never takes most of the time.
+const WALKED_AFTER_QUESTION: u32 = 1 << 15;
+
+/// Decodes a [`Stream`] one instruction, block or event at a time, as a debugger wants it.
+///
+/// Unlike a [`Decoder`](super::Decoder), it says what is [upcoming](Self::upcoming) before that has
+/// any effect, takes a new image between any two instructions, stops at an error, and goes on past
+/// the end of the trace for as long as the code needs none. It uses the caller's thread alone.
+///
+/// ```
+/// use libipt::flow::{Options, Stepper, Stream, Upcoming};
+/// use libipt::packet::{CompressedIp::Full, Packet};
+/// use libipt::{Config, image::Image};
+///
+/// let mut image = Image::new();
+/// image.map(0x1000, [0x90, 0x90, 0xc3]);
+/// let mut trace = Vec::new();
+/// for packet in [Packet::Psb, Packet::Fup(Full(0x1000)), Packet::PsbEnd] {
+///     packet.encode(&mut trace)?;
+/// }
+///
+/// let mut stepper = Stepper::new(Options::default());
+/// stepper.start(Stream::new(trace, &Config::default(), image));
+/// let mut ips = Vec::new();
+/// loop {
+///     if let Upcoming::Event(_) = stepper.upcoming() {
+///         stepper.event();
+///     } else if let Some((instruction, _)) = stepper.instruction() {
+///         ips.push(instruction.ip());
+///     } else {
+///         break;
+///     }
+/// }
+/// assert_eq!(ips, [0x1000, 0x1001, 0x1002]);
+/// # Ok::<(), libipt::ErrorKind>(())
+/// ```
+pub struct Stepper {
+    upcoming: Upcoming,
+    /// The blocks of the run or the one block in hand, their context, and how many have been begun.
+    hops: Vec<Hop>,
+    context: ContextId,
+    begun: usize,
+    /// The block begun last, and those of its instructions that have not been handed out.
+    entry: Entry,
+    left: Range<usize>,
+    /// The index of its first instruction.
+    first: usize,
+    task: Task,
+    /// The stream goes to the end of a run at once. It walks a single block only when that has been
+    /// handed out.
+    is_run: bool,
+    /// Kept until the next run or event, since the stream does not know the time after a run.
+    last_run: Option<LastRun>,
+    /// How many more blocks must be walked before a run may start.
+    to_be_walked: u32,
+    /// Code has been handed out since the last event.
+    is_among_code: bool,
+    stream: Stream,
+    catalogue: Catalogue,
+    cache: Cache,
+    track: Box<Track>,
+    stats: Stats,
+}
+
+/// What a [`Stepper`] has next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Upcoming {
+    /// An [instruction](Stepper::instruction), unless that turns out to be unreadable.
+    Code,
+    /// This [event](Stepper::event). Whether an enable resumes is known only once it is taken.
+    Event(Event),
+    /// The trace is used up. If tracing is on, code still comes, up to and with the first branch that
+    /// needs trace. After that the error is [`ErrorKind::Truncated`].
+    End,
+    /// Nothing, until the stepper is [started](Stepper::start) again or
+    /// [resynchronised](Stepper::resync). If code could not be read, a
+    /// [new image](Stepper::set_image) will do too.
+    Error(Error),
+}
+
+/// What the stream must do for what is upcoming.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Task {
+    Walk(Walk),
+    Deliver,
+    Nothing,
+}
+
+struct LastRun {
+    start: Checkpoint,
+    /// The blocks from there up to those in hand.
+    blocks: usize,
+}
+
+impl Stepper {
+    /// A stepper at the end of an empty trace. Of the `options`, those about threads, recovery,
+    /// detail, marks, reported times and emulated PTWRITE have no effect.
+    pub fn new(options: Options) -> Self {
+        let options = Options {
+            detail: Detail::Transitions,
+            threads: 1,
+            resync_on_error: false,
+            report_time: false,
+            marks: false,
+            emulated_ptwrite: false,
+            ..options
+        };
+        Self {
+            upcoming: Upcoming::End,
+            hops: Vec::new(),
+            context: ContextId::default(),
+            begun: 0,
+            entry: Entry::default(),
+            left: 0..0,
+            first: 0,
+            task: Task::Nothing,
+            is_run: false,
+            last_run: None,
+            to_be_walked: 0,
+            is_among_code: false,
+            stream: Stream::new([], &Config::default(), Image::new()),
+            catalogue: Catalogue::default(),
+            cache: Cache::new(options),
+            track: Box::default(),
+            stats: Stats::default(),
+        }
+    }
+
+    /// Starts at the first PSB of `stream`, which must be new. Of the last stream nothing is kept
+    /// but what has been learnt about its code.
+    pub fn start(&mut self, mut stream: Stream) {
+        stream.adopt(self.cache.options());
+        self.stream = stream;
+        self.last_run = None;
+        self.drop_blocks();
+        self.to_be_walked = WALKED_AT_FIRST;
+        self.is_among_code = false;
+        match self.stream.synchronise(self.cache.options()) {
+            Ok(()) => self.look_ahead(),
+            Err(error) => self.expect(Upcoming::Error(error), Task::Nothing),
+        }
+    }
+
+    /// What comes next.
+    #[inline(always)]
+    pub fn upcoming(&self) -> &Upcoming {
+        &self.upcoming
+    }
+
+    /// The next instruction. `None` if something else is [upcoming](Self::upcoming), which may be an
+    /// error that has only now shown. A branch that does not fit the trace comes before its error.
+    #[inline(always)]
+    pub fn instruction(&mut self) -> Option<(Instruction, Origin)> {
+        while self.left.is_empty() {
+            let hop = self.next_hop()?;
+            self.entry = self.catalogue.entry(hop, self.context, &self.cache);
+            self.left = self.catalogue.indices(hop, &self.entry, &self.cache);
+            self.first = self.left.start;
+            if self.left.is_empty() {
+                self.end_block();
+            }
+        }
+        let instruction = self.catalogue.instruction(self.left.start, &self.entry);
+        self.left.start += 1;
+        if self.left.is_empty() {
+            self.end_block();
+        }
+        Some(instruction)
+    }
+
+    /// Like [`instruction`](Self::instruction), for the next block, which is never empty. The origin
+    /// is that of its last instruction.
+    #[inline(always)]
+    pub fn block(&mut self) -> Option<(Block, Origin)> {
+        if !self.left.is_empty() {
+            self.catch_up();
+        }
+        let hop = self.next_hop()?;
+        let (mut block, origin) = self.catalogue.entry(hop, self.context, &self.cache).block(hop);
+        if self.begun == self.hops.len() {
+            block.taken = self.end_step().or(block.taken);
+        }
+        Some((block, origin))
+    }
+
+    /// Takes the event that is [upcoming](Self::upcoming). `None` if there is none, or if it is
+    /// contradictory; that error is upcoming then.
+    pub fn event(&mut self) -> Option<Event> {
+        let Upcoming::Event(mut event) = self.upcoming else { return None };
+        if self.task == Task::Deliver {
+            match self.stream.deliver(&event, self.cache.options()) {
+                Ok(delivered) => event = delivered,
+                // Going back later would undo the error.
+                Err(_) if self.last_run.is_some() => {
+                    self.go_back();
+                    return self.event();
+                }
+                Err(kind) => {
+                    self.fail(kind);
+                    return None;
+                }
+            }
+            self.last_run = None;
+        }
+        self.is_among_code = false;
+        match self.stream.is_in_step() {
+            true => self.look_ahead(),
+            false => self.fail(ErrorKind::OutOfSync),
+        }
+        Some(event)
+    }
+
+    /// Goes on at the next address that the trace names, as [`Recovery::NextAddress`] does. Returns
+    /// false if an error or an event on the way is upcoming instead. After taking that event, call
+    /// this again.
+    ///
+    /// [`Recovery::NextAddress`]: super::Recovery::NextAddress
+    pub fn resync(&mut self) -> bool {
+        self.catch_up();
+        match self.stream.resync(self.cache.options()) {
+            Ok(None) => self.look_ahead(),
+            Ok(Some(event)) => self.expect(Upcoming::Event(event), Task::Nothing),
+            Err(error) => self.expect(Upcoming::Error(error), Task::Nothing),
+        }
+        self.stream.is_in_step()
+    }
+
+    /// Looks code up in `image` from the next instruction on.
+    pub fn set_image(&mut self, image: Image) {
+        if image.is_same_version(self.stream.image()) {
+            return;
+        }
+        self.catch_up();
+        self.stream.set_image(image);
+        if matches!(self.upcoming, Upcoming::Error(error) if is_unreadable(error.kind)) {
+            self.look_ahead();
+        }
+    }
+
+    /// How far the trace has been read; see [`Stream::offset`].
+    ///
+    /// Asking this or the [`time`](Self::time) between two branches turns the fast loop off for a while.
+    pub fn offset(&mut self) -> u64 {
+        self.walk_run_again();
+        self.stream.offset()
+    }
+
+    /// The time of the last packet that has been used.
+    pub fn time(&mut self) -> Stamp {
+        self.walk_run_again();
+        self.stream.time()
+    }
+
+    /// The address of the next instruction, while tracing is on.
+    pub fn ip(&mut self) -> u64 {
+        self.catch_up();
+        self.stream.ip()
+    }
+
+    /// Whether tracing is on.
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.stream.is_enabled()
+    }
+
+    /// Whether code now runs inside a transaction.
+    #[inline]
+    pub fn is_speculative(&self) -> bool {
+        self.stream.is_speculative()
+    }
+
+    /// The execution mode.
+    pub fn mode(&self) -> Mode {
+        self.stream.code().mode
+    }
+
+    /// The address space that the events so far have named.
+    pub fn address_space(&self) -> AddressSpace {
+        self.stream.code().space
+    }
+
+    /// What the stepper has done so far.
+    pub fn stats(&self) -> Stats {
+        self.cache.complete(self.stats)
+    }
+}
+
+/// Going forward.
+impl Stepper {
+    fn expect(&mut self, upcoming: Upcoming, task: Task) {
+        self.upcoming = upcoming;
+        self.task = task;
+    }
+
+    fn fail(&mut self, kind: ErrorKind) {
+        let error = self.stream.fail_in_place(kind, self.cache.options());
+        self.expect(Upcoming::Error(error), Task::Nothing);
+    }
+
+    /// Finds out what is upcoming, when no block is in hand.
+    fn look_ahead(&mut self) {
+        self.look_ahead_after(false);
+    }
+
+    #[inline]
+    fn look_ahead_after(&mut self, has_walked_code: bool) {
+        loop {
+            let action = match self.stream.next_due(&mut self.cache) {
+                Due::Event(event) => return self.expect(Upcoming::Event(event), Task::Deliver),
+                Due::Action(action) => action,
+            };
+            let is_on = self.stream.is_enabled();
+            return match action {
+                // Only ptxed's output needs the walk to a disable that comes while tracing is off.
+                Action::Walk(_) if !is_on => self.fail(ErrorKind::BadContext),
+                Action::Walk(walk) if walk.is_empty_from(self.stream.ip()) => {
+                    self.stream.walk_block(walk, &mut self.cache);
+                    continue;
+                }
+                Action::Walk(walk) => self.expect(Upcoming::Code, Task::Walk(walk)),
+                Action::End { .. } if is_on => self.expect(Upcoming::End, Task::Walk(Walk::Free)),
+                Action::End { .. } => self.expect(Upcoming::End, Task::Nothing),
+                // The caller has not come to that code yet, and may still change the image.
+                Action::Fail(kind) if has_walked_code && is_unreadable(kind) => continue,
+                Action::Fail(kind) => self.fail(kind),
+                Action::Yield(Ok(Step::Event(tick))) => {
+                    self.expect(Upcoming::Event(tick), Task::Nothing)
+                }
+                Action::Yield(Err(error)) => self.expect(Upcoming::Error(error), Task::Nothing),
+                Action::Yield(Ok(_)) | Action::PtWrite => continue,
+            };
+        }
+    }
+
+    #[inline(always)]
+    fn next_hop(&mut self) -> Option<Hop> {
+        if self.begun == self.hops.len() {
+            self.begin_step()?;
+        }
+        self.begun += 1;
+        Some(self.hops[self.begun - 1])
+    }
+
+    /// Takes the next run or block in hand, if code is upcoming and can be read.
+    #[inline(never)]
+    fn begin_step(&mut self) -> Option<()> {
+        while let Task::Walk(walk) = self.task {
+            self.drop_blocks();
+            self.is_among_code = true;
+            if self.cache.is_full() {
+                self.cache.clear();
+                self.catalogue.clear();
+                self.stats.cache_clears += 1;
+            }
+            if self.to_be_walked == 0 && self.take_run(walk) {
+                return Some(());
+            }
+            self.to_be_walked = self.to_be_walked.saturating_sub(1);
+            let (block, context) = self.stream.preview(walk, &mut self.cache);
+            self.hops.push(Hop::of(&block));
+            if block.count != 0 {
+                self.catalogue.place(&block, context, &self.cache);
+                self.context = context;
+                return Some(());
+            }
+            self.begun = 1;
+            self.end_step();
+        }
+        None
+    }
+
+    fn take_run(&mut self, walk: Walk) -> bool {
+        let Self { stream, cache, track, .. } = self;
+        let Some(start) = stream.run_start(walk, cache.options()) else { return false };
+        let checkpoint = stream.checkpoint();
+        if fast::run(stream, &start, usize::MAX, cache, track, &mut Marks::default()).is_none() {
+            return false;
+        }
+        for &transition in track.transitions() {
+            self.hops.extend_from_slice(cache.paths().hops(transition));
+        }
+        self.context = track.context();
+        self.is_run = true;
+        self.last_run = Some(LastRun { start: checkpoint, blocks: 0 });
+        self.stats.runs_replayed += 1;
+        true
+    }
+
+    #[inline(always)]
+    fn end_block(&mut self) {
+        if self.begun == self.hops.len() {
+            self.end_step();
+        }
+    }
+
+    /// All that was in hand has been handed out. Returns the outcome of a single block's branch.
+    #[inline(never)]
+    fn end_step(&mut self) -> Option<bool> {
+        let walked = match self.task {
+            Task::Walk(walk) if !self.is_run => Some(self.stream.walk_block(walk, &mut self.cache)),
+            _ => None,
+        };
+        self.look_ahead_after(walked.is_some_and(|block| block.count != 0));
+        walked?.taken
+    }
+
+    fn drop_blocks(&mut self) {
+        if let Some(run) = &mut self.last_run {
+            run.blocks += self.begun;
+        }
+        self.is_run = false;
+        self.hops.clear();
+        self.begun = 0;
+        self.left = 0..0;
+    }
+}
+
+/// Going back to where the caller is.
+impl Stepper {
+    /// Makes the stream stand after the last block that has been handed out wholly.
+    #[inline]
+    fn walk_run_again(&mut self) {
+        if self.is_among_code {
+            self.to_be_walked = WALKED_AFTER_QUESTION;
+        }
+        if self.last_run.is_some() {
+            self.go_back();
+        }
+    }
+
+    #[cold]
+    fn go_back(&mut self) {
+        let Some(run) = self.last_run.take() else { return };
+        self.stream.restore(run.start);
+        self.is_run = false;
+        let whole = run.blocks + self.begun - usize::from(!self.left.is_empty());
+        self.expect(Upcoming::Code, Task::Walk(Walk::Free));
+        (0..whole).for_each(|_| _ = self.end_step());
+        self.hops.truncate(self.begun);
+    }
+
+    /// Makes it stand after the last instruction that has been handed out, with nothing in hand.
+    fn catch_up(&mut self) {
+        self.walk_run_again();
+        if !self.left.is_empty() {
+            for index in self.first..self.left.start {
+                self.stream.pass(&self.catalogue.instruction(index, &self.entry).0);
+            }
+            self.look_ahead();
+        }
+        self.drop_blocks();
+    }
+}
+
+fn is_unreadable(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::NoCode { .. } | ErrorKind::BadInstruction { .. })
+}
+
+impl fmt::Debug for Stepper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stepper").field("upcoming", &self.upcoming).finish_non_exhaustive()
+    }
+}
