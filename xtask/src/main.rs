@@ -3,6 +3,7 @@
 //! Each task is a module with an `Args` struct and a `run` function.
 
 mod bench;
+mod capi;
 mod differential;
 mod disassembly;
 mod dist;
@@ -18,8 +19,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure speed and memory, beside libipt and iptr
+    /// Measure speed and memory, beside libipt, iptr and ptcov
     Bench(bench::Args),
+    /// Build libipt.so.2, and install it with its header
+    Capi(capi::Args),
     /// Decode generated traces with Intel's libipt and with our decoder, and compare
     Differential(differential::Args),
     /// Compare ptxed's instruction text with a table of another disassembler's
@@ -39,6 +42,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Bench(args) => bench::run(args),
+        Task::Capi(args) => capi::run(args),
         Task::Differential(args) => differential::run(args),
         Task::Disassembly(args) => disassembly::run(args),
         Task::Dist(args) => dist::run(args),

@@ -3,10 +3,12 @@
 //! Seeds are fixed, and a failure names its own. `SEEDS=1000..2000` tries others.
 
 mod code;
+mod edges;
 mod flow;
 mod instructions;
 mod packets;
 mod sharing;
+mod stepper;
 
 use fastrand::Rng;
 

@@ -1,0 +1,12 @@
+//! Where the instruction and block decoders find code.
+
+mod callback;
+mod file;
+mod image;
+mod section_cache;
+mod spares;
+mod view;
+
+pub use image::*;
+pub use section_cache::*;
+pub(crate) use view::View;
