@@ -1,6 +1,7 @@
 //! Speed and memory, measured on whole processes and given as ratios within one run.
 
 mod changing;
+mod coverage;
 mod jobs;
 mod measure;
 mod programs;
@@ -35,6 +36,8 @@ pub(crate) struct Args {
 enum Part {
     /// The tools beside libipt, iptr and an earlier commit
     Speed,
+    /// Edge coverage of short traces, beside iptr and ptcov
+    Coverage,
     /// Memory and time on a trace of 2 GB, and on one that keeps reaching new code
     Size,
     /// The same with many patches of the kernel, and many loads of generated code
@@ -51,6 +54,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if is_wanted(Part::Speed) {
         let contenders = Contenders::build(&args.workloads, &work, &args.against)?;
         speed::report(&workloads, &programs, &contenders, &args.against, args.rounds.into())?;
+    }
+    if is_wanted(Part::Coverage) {
+        coverage::report(&workloads, &programs::build_peer("coverage")?)?;
     }
     if is_wanted(Part::Size) {
         size::report(&workloads, &programs, &work)?;

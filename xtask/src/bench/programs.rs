@@ -47,15 +47,21 @@ impl Contenders {
         let sum_on_libipt =
             link_with_libipt(&root().join("xtask/src/bench/sum_addresses.c"), work)?;
         cargo_build(&root(), &target, &["-p", "libipt-decoder", "--example", "sum_addresses"])?;
-        cargo_build(&root().join("xtask/iptr"), &target.join("iptr"), &[])?;
         Ok(Self {
             baseline,
-            iptr: target.join("iptr/release/iptr-driver"),
+            iptr: build_peer("iptr")?,
             sum: target.join("release/examples/sum_addresses"),
             sum_on_libipt,
             earlier_ptxed: build_ptxed_of(earlier, work)?,
         })
     }
+}
+
+/// Builds the program `name` of `xtask/peers`.
+pub(super) fn build_peer(name: &str) -> anyhow::Result<PathBuf> {
+    let target = root().join("target/peers");
+    cargo_build(&root().join("xtask/peers"), &target, &["--bin", name])?;
+    Ok(target.join("release").join(name))
 }
 
 fn root() -> PathBuf {
