@@ -32,21 +32,28 @@ impl<T: Plain> Output<T> {
         if pointer.is_null() { Err(pte_invalid.into()) } else { Ok(Self { pointer, size }) }
     }
 
+    /// Whether the caller's struct is ours.
+    #[inline(always)]
+    pub(crate) fn fits(&self) -> bool {
+        self.size == size_of::<T>() && self.pointer.is_aligned()
+    }
+
     /// Writes as much of the struct as there is room for, and zeros in any room beyond it. `fill` is
     /// given a struct that is all zero.
     #[inline(always)]
-    pub(crate) fn write(self, fill: impl FnOnce(&mut T)) {
+    pub(crate) fn write<R>(self, fill: impl FnOnce(&mut T) -> R) -> R {
         let mut spare = MaybeUninit::<T>::uninit();
-        let fits = self.size == size_of::<T>() && self.pointer.is_aligned();
+        let fits = self.fits();
         let place = if fits { self.pointer } else { spare.as_mut_ptr() };
         // SAFETY: `place` has room for a `T` and is aligned, and all zero is a `T`.
-        fill(unsafe {
+        let result = fill(unsafe {
             place.write_bytes(0, 1);
             &mut *place
         });
         if !fits {
             self.copy(&spare);
         }
+        result
     }
 
     #[cold]

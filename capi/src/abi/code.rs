@@ -3,8 +3,7 @@
 use super::Bits;
 use crate::boundary::{Plain, read_sized};
 use libipt::{
-    code::{Class, Instruction, Mode},
-    flow::Block,
+    code::{Class, Mode},
     image::AddressSpace,
 };
 use std::{ffi::c_int, mem::offset_of};
@@ -117,40 +116,6 @@ impl From<Class> for pt_insn_class {
             Class::FarJump => Self::ptic_far_jump,
             _ => Self::ptic_other,
         }
-    }
-}
-
-/// What is known about code besides its instructions.
-#[derive(Clone, Copy)]
-pub(crate) struct Circumstances {
-    pub(crate) isid: c_int,
-    pub(crate) is_speculative: bool,
-    pub(crate) is_truncated: bool,
-}
-
-impl pt_insn {
-    #[inline(always)]
-    pub(crate) fn set(&mut self, instruction: &Instruction, about: Circumstances) {
-        self.ip = instruction.ip();
-        self.isid = about.isid;
-        self.mode = instruction.mode().into();
-        self.iclass = instruction.class().into();
-        self.raw = instruction.padded_bytes();
-        self.size = instruction.bytes().len() as u8;
-        self.speculative = Bits::of([about.is_speculative, about.is_truncated]);
-    }
-}
-
-impl pt_block {
-    #[inline(always)]
-    pub(crate) fn set(&mut self, block: &Block, about: Circumstances) {
-        self.ip = block.ip();
-        self.end_ip = block.last_ip();
-        self.isid = about.isid;
-        self.mode = block.mode().into();
-        self.iclass = block.last_class().into();
-        self.ninsn = block.instruction_count() as u16;
-        self.speculative = Bits::of([about.is_speculative, about.is_truncated]);
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Bits(u8);
 impl Bits {
     /// The lowest comes first.
     #[inline(always)]
-    fn of<const N: usize>(bits: [bool; N]) -> Self {
+    pub(crate) fn of<const N: usize>(bits: [bool; N]) -> Self {
         Self(bits.iter().rev().fold(0, |all, &bit| all << 1 | u8::from(bit)))
     }
 

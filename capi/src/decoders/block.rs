@@ -2,19 +2,64 @@
 
 use super::{
     clocks::store_time,
-    flow::{Flow, Stepped},
+    flow::{Code, Flow},
     synchronise,
 };
 use crate::{
-    abi::{Flags, pt_asid, pt_block, pt_config, pt_event, required, status},
+    abi::{Bits, Flags, pt_asid, pt_block, pt_config, pt_event, required, status},
     boundary::Output,
     code::pt_image,
 };
-use libipt::flow::{Block, Stepper};
+use libipt::{
+    code::Instruction,
+    flow::{Block, Stepper},
+    image::Origin,
+};
 use std::{ffi::c_int, mem::MaybeUninit};
 
 /// Like `pt_insn_decoder`, a block at a time.
 pub struct pt_block_decoder(Flow);
+
+impl Code for pt_block {
+    type Taken<'a> = Block;
+
+    fn take(stepper: &mut Stepper) -> Option<(Block, Origin)> {
+        stepper.block()
+    }
+
+    #[inline(always)]
+    fn take_queued(stepper: &mut Stepper) -> Option<(Block, Origin)> {
+        stepper.queued_block()
+    }
+
+    #[inline(always)]
+    fn set(&mut self, block: Block) -> u64 {
+        self.ip = block.ip();
+        self.end_ip = block.last_ip();
+        self.mode = block.mode().into();
+        self.iclass = block.last_class().into();
+        self.ninsn = block.instruction_count() as u16;
+        block.last_ip()
+    }
+
+    #[inline(always)]
+    fn describe(&mut self, isid: c_int, bits: Bits) {
+        self.isid = isid;
+        self.speculative = bits;
+    }
+
+    fn set_empty(&mut self, ip: u64) {
+        self.ip = ip;
+        self.end_ip = ip;
+    }
+
+    fn complete(&mut self, read: impl FnOnce() -> Option<Instruction>) {
+        if let Some(last) = read() {
+            self.raw = last.padded_bytes();
+            self.size = last.bytes().len() as u8;
+        }
+    }
+}
 
 /// As `pt_evt_alloc_decoder`.
 ///
@@ -164,28 +209,6 @@ pub unsafe extern "C-unwind" fn pt_blk_next(
     block: *mut pt_block,
     size: usize,
 ) -> c_int {
-    status(|| {
-        // SAFETY: the caller's promise.
-        let (flow, output) = (&mut required(decoder)?.0, unsafe { Output::new(block, size) }?);
-        match flow.next(Stepper::block, Block::last_ip) {
-            Stepped::Code(block, about, outcome) => {
-                let last = about.is_truncated.then(|| flow.last_instruction(&block)).flatten();
-                output.write(|it| {
-                    it.set(&block, about);
-                    if let Some(last) = last {
-                        it.raw = last.padded_bytes();
-                        it.size = last.bytes().len() as u8;
-                    }
-                });
-                outcome
-            }
-            Stepped::Stopped(ip, failure) => {
-                output.write(|it| {
-                    it.ip = ip;
-                    it.end_ip = ip;
-                });
-                Err(failure)
-            }
-        }
-    })
+    // SAFETY: the caller's promise.
+    unsafe { Flow::next(decoder.map(|it| &mut it.0), block, size) }
 }

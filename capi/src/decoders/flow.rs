@@ -7,19 +7,20 @@ use super::{
 };
 use crate::{
     abi::{
-        Circumstances, Failure, Flags, Outcome, pt_asid, pt_config,
+        Bits, Failure, Flags, Outcome, pt_asid, pt_config,
         pt_error_code::{pte_bad_query, pte_eos, pte_event_ignored, pte_invalid, pte_nosync},
         pt_event,
         pt_status_flag::{pts_eos, pts_event_pending, pts_ip_suppressed},
+        status,
     },
-    boundary::Output,
+    boundary::{Output, Plain},
     code::{View, pt_image},
 };
 use libipt::{
     ErrorKind,
     code::Instruction,
     event::{EventKind, Stamp},
-    flow::{Block, Stepper, Stream, Upcoming},
+    flow::{Stepper, Stream, Upcoming},
     image::{AddressSpace, Origin},
 };
 use std::{cell::Cell, ffi::c_int, sync::Arc};
@@ -38,12 +39,26 @@ pub(super) struct Flow {
     pub(super) ratio: CoreBusRatio,
 }
 
-/// The result of asking for code.
-pub(super) enum Stepped<T> {
-    /// The outcome is a failure if its last branch does not fit the trace.
-    Code(T, Circumstances, Outcome),
-    /// There is none at this address.
-    Stopped(u64, Failure),
+/// An instruction or a block, as the header has it.
+pub(super) trait Code: Plain {
+    /// The same in Rust.
+    type Taken<'a>;
+
+    fn take(stepper: &mut Stepper) -> Option<(Self::Taken<'_>, Origin)>;
+
+    fn take_queued(stepper: &mut Stepper) -> Option<(Self::Taken<'_>, Origin)>;
+
+    /// Returns the address of the last instruction.
+    fn set(&mut self, taken: Self::Taken<'_>) -> u64;
+
+    /// `bits` says whether it is speculative, and whether it is truncated.
+    fn describe(&mut self, isid: c_int, bits: Bits);
+
+    /// For an error at `ip`, before any instruction.
+    fn set_empty(&mut self, ip: u64);
+
+    /// Adds what the struct says about a last instruction that is truncated, which `read` gives.
+    fn complete(&mut self, _read: impl FnOnce() -> Option<Instruction>) {}
 }
 
 /// When the caller learns of an error.
@@ -96,7 +111,6 @@ impl Flow {
         Some(answer)
     }
 
-    #[inline(always)]
     fn drive<T>(&mut self, work: impl FnOnce(&mut Self, &mut Stepper) -> T) -> Option<T> {
         let mut stepper = self.stepper.take()?;
         if self.view.is_outdated() {
@@ -104,8 +118,7 @@ impl Flow {
         }
         self.is_untouched = false;
         let result = work(self, &mut stepper);
-        // The cell is empty, which saves checking for something to drop.
-        std::mem::forget(self.stepper.replace(Some(stepper)));
+        self.stepper.set(Some(stepper));
         Some(result)
     }
 
@@ -133,41 +146,66 @@ impl Flow {
             | pts_eos.when(is_used_up)
     }
 
-    /// Takes an instruction or a block.
+    /// Stores an instruction or a block. That is also done if its last branch fails.
+    ///
+    /// # Safety
+    /// As for [`Output::new`].
     #[inline(always)]
-    pub(super) fn next<T>(
-        &mut self,
-        take: impl Fn(&mut Stepper) -> Option<(T, Origin)>,
-        last_ip: impl Fn(&T) -> u64,
-    ) -> Stepped<T> {
-        let stepped = self.drive(
-            #[inline(always)]
-            |this, stepper| {
-                this.source.leave_header();
-                let (code, origin) = loop {
-                    match take(stepper) {
-                        Some(taken) => break taken,
-                        None => this.find_code(stepper)?,
-                    }
-                };
-                let about = Circumstances {
-                    isid: this.view.isid(origin.tag),
-                    is_speculative: stepper.is_speculative(),
-                    is_truncated: origin.is_split,
-                };
-                let outcome = match stepper.upcoming() {
-                    Upcoming::Code => Ok(0),
-                    _ => this.outcome_of_code(last_ip(&code), stepper),
-                };
-                Ok(Stepped::Code(code, about, outcome))
-            },
-        );
-        let stepped = stepped.unwrap_or(Err((0, pte_nosync.into())));
-        stepped.unwrap_or_else(|(ip, failure)| Stepped::Stopped(ip, failure))
+    pub(super) unsafe fn next<T: Code>(
+        flow: Option<&mut Self>,
+        code: *mut T,
+        size: usize,
+    ) -> c_int {
+        // SAFETY: the caller's promise.
+        let (Some(flow), Ok(output)) = (flow, unsafe { Output::new(code, size) }) else {
+            return Failure::from(pte_invalid).0;
+        };
+        // With no call in it, this saves no register, and takes less than half the time.
+        if output.fits()
+            && !flow.view.is_outdated()
+            && let Some(stepper) = flow.stepper.get_mut()
+            && let Upcoming::Code = stepper.upcoming()
+            && let is_speculative = stepper.is_speculative()
+            && let Some((taken, origin)) = T::take_queued(stepper)
+        {
+            output.write(
+                #[inline(always)]
+                |code| {
+                    code.set(taken);
+                    code.describe(
+                        flow.view.isid(origin.tag),
+                        Bits::of([is_speculative, origin.is_split]),
+                    );
+                },
+            );
+            return 0;
+        }
+        flow.next_slowly(output)
     }
 
     #[inline(never)]
-    fn outcome_of_code(&mut self, last_ip: u64, stepper: &mut Stepper) -> Outcome {
+    fn next_slowly<T: Code>(&mut self, output: Output<T>) -> c_int {
+        let outcome =
+            output.write(|code| self.drive(|this, stepper| this.take_code(code, stepper)));
+        status(|| outcome.ok_or(pte_nosync)?)
+    }
+
+    fn take_code<T: Code>(&mut self, code: &mut T, stepper: &mut Stepper) -> Outcome {
+        self.source.leave_header();
+        let (last_ip, origin) = loop {
+            if let Some((taken, origin)) = T::take(stepper) {
+                break (code.set(taken), origin);
+            }
+            if let Err((ip, failure)) = self.find_code(stepper) {
+                code.set_empty(ip);
+                return Err(failure);
+            }
+        };
+        let bits = Bits::of([stepper.is_speculative(), origin.is_split]);
+        code.describe(self.view.isid(origin.tag), bits);
+        if origin.is_split {
+            code.complete(|| self.read_instruction(last_ip, stepper));
+        }
         self.cause = Some(last_ip);
         match stepper.upcoming() {
             Upcoming::Error(error) if reported(error.kind()) == Reported::WithItsBranch => {
@@ -194,7 +232,7 @@ impl Flow {
             self.look_at(Arc::clone(self.view.source()), stepper);
         }
         let space = stepper.address_space();
-        if Instruction::fetch(self.view.image(), space, ip, stepper.mode()).is_ok() {
+        if self.read_instruction(ip, stepper).is_some() {
             self.view.renew();
             stepper.set_image(self.view.image().clone());
             return Ok(());
@@ -203,11 +241,9 @@ impl Flow {
         Err((ip, refusal.flatten().and_then(Result::err).unwrap_or(kind.into())))
     }
 
-    /// The last instruction of `block`, which has just been taken.
     #[cold]
-    pub(super) fn last_instruction(&self, block: &Block) -> Option<Instruction> {
-        let space = self.ask(|stepper| stepper.address_space())?;
-        Instruction::fetch(self.view.image(), space, block.last_ip(), block.mode()).ok()
+    fn read_instruction(&self, ip: u64, stepper: &Stepper) -> Option<Instruction> {
+        Instruction::fetch(self.view.image(), stepper.address_space(), ip, stepper.mode()).ok()
     }
 
     pub(super) fn event(&mut self, output: Output<pt_event>) -> Outcome {

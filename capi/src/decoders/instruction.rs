@@ -2,21 +2,54 @@
 
 use super::{
     clocks::store_time,
-    flow::{Flow, Stepped},
+    flow::{Code, Flow},
     synchronise,
 };
 use crate::{
-    abi::{Flags, pt_asid, pt_config, pt_event, pt_insn, required, status},
+    abi::{Bits, Flags, pt_asid, pt_config, pt_event, pt_insn, required, status},
     boundary::Output,
     code::pt_image,
 };
-use libipt::{code::Instruction, flow::Stepper};
+use libipt::{code::Instruction, flow::Stepper, image::Origin};
 use std::{ffi::c_int, mem::MaybeUninit};
 
 /// Yields the instructions that ran, and the events between them. Each call that succeeds returns
 /// `pt_status_flag`s. Fetch events while one is pending, then ask for the next instruction, and
 /// synchronise again after an error.
 pub struct pt_insn_decoder(Flow);
+
+impl Code for pt_insn {
+    type Taken<'a> = &'a Instruction;
+
+    fn take(stepper: &mut Stepper) -> Option<(&Instruction, Origin)> {
+        stepper.instruction()
+    }
+
+    #[inline(always)]
+    fn take_queued(stepper: &mut Stepper) -> Option<(&Instruction, Origin)> {
+        stepper.queued_instruction()
+    }
+
+    #[inline(always)]
+    fn set(&mut self, instruction: &Instruction) -> u64 {
+        self.ip = instruction.ip();
+        self.mode = instruction.mode().into();
+        self.iclass = instruction.class().into();
+        self.raw = instruction.padded_bytes();
+        self.size = instruction.end().wrapping_sub(instruction.ip()) as u8;
+        instruction.ip()
+    }
+
+    #[inline(always)]
+    fn describe(&mut self, isid: c_int, bits: Bits) {
+        self.isid = isid;
+        self.speculative = bits;
+    }
+
+    fn set_empty(&mut self, ip: u64) {
+        self.ip = ip;
+    }
+}
 
 /// As `pt_evt_alloc_decoder`.
 ///
@@ -170,18 +203,6 @@ pub unsafe extern "C-unwind" fn pt_insn_next(
     insn: *mut pt_insn,
     size: usize,
 ) -> c_int {
-    status(|| {
-        // SAFETY: the caller's promise.
-        let (flow, output) = (&mut required(decoder)?.0, unsafe { Output::new(insn, size) }?);
-        match flow.next(Stepper::instruction, Instruction::ip) {
-            Stepped::Code(instruction, about, outcome) => {
-                output.write(|it| it.set(&instruction, about));
-                outcome
-            }
-            Stepped::Stopped(ip, failure) => {
-                output.write(|it| it.ip = ip);
-                Err(failure)
-            }
-        }
-    })
+    // SAFETY: the caller's promise.
+    unsafe { Flow::next(decoder.map(|it| &mut it.0), insn, size) }
 }

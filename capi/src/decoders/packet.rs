@@ -20,8 +20,30 @@ pub struct pt_packet_decoder {
 }
 
 impl pt_packet_decoder {
+    /// Most packets are short TNTs or padding. For those, this compiles to a few instructions without a call.
     #[inline(always)]
-    fn next(&mut self, output: Output<pt_packet>) -> Outcome {
+    fn next(&mut self, output: Output<pt_packet>) -> c_int {
+        if output.fits()
+            && let Some(offset) = self.offset
+            && let Some(&first) = self.source.buffer.bytes().get(offset)
+            && first % 2 == 0
+            && first != 2
+            && let Ok((packet, size)) = Parser::default().parse(&[first])
+        {
+            output.write(|it| it.set(packet, size as u8));
+            self.offset = Some(offset + size);
+            return size as c_int;
+        }
+        self.next_of_any_kind(output)
+    }
+
+    #[inline(never)]
+    fn next_of_any_kind(&mut self, output: Output<pt_packet>) -> c_int {
+        status(|| self.parse(output))
+    }
+
+    #[inline(always)]
+    fn parse(&mut self, output: Output<pt_packet>) -> Outcome {
         let offset = self.offset.ok_or(pte_nosync)?;
         let rest = self.source.buffer.bytes().get(offset..).unwrap_or_default();
         // A parser has state only inside PEBS blocks, which are unknown packets here.
@@ -150,5 +172,5 @@ pub unsafe extern "C-unwind" fn pt_pkt_next(
     size: usize,
 ) -> c_int {
     // SAFETY: the caller's promise.
-    status(|| required(decoder)?.next(unsafe { Output::new(packet, size) }?))
+    status(|| Ok(required(decoder)?.next(unsafe { Output::new(packet, size) }?)))
 }

@@ -48,7 +48,10 @@ fn walk(stream: Stream, options: Options) -> Vec<Item> {
 /// The next instruction, event or error. `None` once the trace is used up.
 fn step(stepper: &mut Stepper) -> Option<Item> {
     let taken = match *stepper.upcoming() {
-        Upcoming::Code => stepper.instruction().map(|it| Item::Instruction(it.0)),
+        Upcoming::Code => match stepper.queued_instruction() {
+            Some((instruction, _)) => Some(Item::Instruction(*instruction)),
+            None => stepper.instruction().map(|it| Item::Instruction(*it.0)),
+        },
         Upcoming::Event(_) => stepper.event().map(Item::Event),
         Upcoming::Error(error) => return Some(Item::Error(error.kind())),
         _ => return None,
@@ -95,7 +98,7 @@ fn any_mix_of_calls_gives_the_walkers_steps_up_to_the_first_error() {
             if let Item::Instruction(first) = first
                 && rng.u8(..2) < takes_blocks
             {
-                let block = stepper.block().unwrap().0;
+                let block = stepper.queued_block().or_else(|| stepper.block()).unwrap().0;
                 let (own, rest) = expected.split_at(block.instruction_count() as usize);
                 assert!(own.iter().all(|it| matches!(it, Item::Instruction(_))));
                 let Some(Item::Instruction(last)) = own.last() else { panic!("{block:?}") };

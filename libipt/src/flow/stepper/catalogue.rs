@@ -1,17 +1,22 @@
 //! What a stepper has worked out about each block: where it lies, and its instructions.
 
 use crate::{
-    code::{Class, Code, Instruction, Mode},
+    code::{Class, Instruction, Mode},
     flow::{
         Block,
         cache::{Cache, ContextId, Hop},
     },
     image::Origin,
 };
-use std::ops::Range;
 
 /// With more, all are decoded afresh. GCC's cc1 needs about two thirds as many.
 const MOST_INSTRUCTIONS: usize = (64 << 20) / size_of::<Stored>();
+
+/// A queue is filled until it has this many instructions, which fit the processor's first cache.
+const QUEUED: usize = 1024;
+
+/// So many indices are written at a time. Few blocks have more.
+const WRITTEN: usize = 16;
 
 const NOT_DECODED: u32 = u32::MAX;
 
@@ -40,11 +45,11 @@ pub(super) struct Entry {
     last_is_split: bool,
 }
 
-/// An instruction, at its distance from the start of its block.
+/// An instruction, where its block lay last.
 #[derive(Clone, Copy, Debug)]
 struct Stored {
     instruction: Instruction,
-    is_split: bool,
+    origin: Origin,
 }
 
 impl Entry {
@@ -65,16 +70,22 @@ impl Catalogue {
 
     /// The block of `hop`, which has run in `context`.
     #[inline(always)]
-    pub(super) fn entry(&mut self, hop: Hop, context: ContextId, cache: &Cache) -> Entry {
-        match self.entries.get(hop.node().index()) {
-            Some(entry) if entry.context == context && entry.count != 0 => *entry,
-            _ => self.add(hop, context, cache),
+    pub(super) fn entry(&mut self, hop: Hop, context: ContextId, cache: &Cache) -> &Entry {
+        if self.known(hop, context).is_none() {
+            self.add(hop, context, cache);
         }
+        &self.entries[hop.node().index()]
+    }
+
+    /// The same, if it has run there before.
+    #[inline(always)]
+    pub(super) fn known(&self, hop: Hop, context: ContextId) -> Option<&Entry> {
+        self.entries.get(hop.node().index()).filter(|it| it.context == context && it.count != 0)
     }
 
     #[cold]
-    fn add(&mut self, hop: Hop, context: ContextId, cache: &Cache) -> Entry {
-        self.put(&cache.graph().block(context, hop.node(), None), context, cache)
+    fn add(&mut self, hop: Hop, context: ContextId, cache: &Cache) {
+        self.put(&cache.graph().block(context, hop.node(), None), context, cache);
     }
 
     /// Notes where `block` lies this time. One that an event cut short may have several addresses
@@ -87,7 +98,7 @@ impl Catalogue {
         }
     }
 
-    fn put(&mut self, block: &Block, context: ContextId, cache: &Cache) -> Entry {
+    fn put(&mut self, block: &Block, context: ContextId, cache: &Cache) {
         if block.index() >= self.entries.len() {
             self.entries.resize(block.index() + 256, Entry::default());
         }
@@ -98,49 +109,82 @@ impl Catalogue {
         }
         let Block { ip, last_ip, count, last_class, mode, .. } = *block;
         let tag = code.image.tag_at(code.space, ip);
-        *entry = Entry { ip, last_ip, context, tag, count, last_class, mode, ..*entry };
-        *entry
-    }
-
-    /// The indices of the instructions of `entry`, which is that of `hop`. Those of other blocks may
-    /// no longer hold after this.
-    #[inline(always)]
-    pub(super) fn indices(&mut self, hop: Hop, entry: &Entry, cache: &Cache) -> Range<usize> {
-        match entry.first {
-            NOT_DECODED => self.decode(hop, entry, cache),
-            first => first as usize..first as usize + usize::from(entry.count),
+        if entry.first != NOT_DECODED && (entry.ip, entry.tag) != (ip, tag) {
+            for stored in &mut self.instructions[entry.first as usize..][..count.into()] {
+                stored.instruction.relocate(ip.wrapping_sub(entry.ip));
+                stored.origin.tag = tag;
+            }
         }
+        *entry = Entry { ip, last_ip, context, tag, count, last_class, mode, ..*entry };
     }
 
-    #[cold]
-    fn decode(&mut self, hop: Hop, entry: &Entry, cache: &Cache) -> Range<usize> {
+    /// How many instructions the block of `hop` has, once it has an entry.
+    pub(super) fn count(&self, hop: Hop) -> usize {
+        self.entries[hop.node().index()].count.into()
+    }
+
+    /// Fills `queue` with the indices of the instructions of the first few `hops`. Returns how many
+    /// hops and how many indices. Earlier indices may no longer hold after this.
+    pub(super) fn spread(
+        &mut self,
+        hops: &[Hop],
+        context: ContextId,
+        cache: &Cache,
+        queue: &mut Vec<u32>,
+    ) -> (usize, usize) {
         if self.instructions.len() > MOST_INSTRUCTIONS {
             self.instructions.clear();
             self.entries.iter_mut().for_each(|entry| entry.first = NOT_DECODED);
         }
+        let (mut done, mut queued) = (0, 0);
+        while queued < QUEUED
+            && let Some(&hop) = hops.get(done)
+        {
+            let entry = self.entry(hop, context, cache);
+            let (first, count) = match entry.first {
+                NOT_DECODED => self.decode(hop, cache),
+                first => (first, entry.count.into()),
+            };
+            if queue.len() < queued + count + WRITTEN {
+                queue.resize(QUEUED + count + WRITTEN, 0);
+            }
+            // Writing too many saves a branch that cannot be predicted. The next block overwrites them.
+            let mut at = 0;
+            while at == 0 || at < count {
+                let indices: [u32; WRITTEN] = std::array::from_fn(|it| first + (at + it) as u32);
+                queue[queued + at..][..WRITTEN].copy_from_slice(&indices);
+                at += WRITTEN;
+            }
+            queued += count;
+            done += 1;
+        }
+        (done, queued)
+    }
+
+    #[cold]
+    fn decode(&mut self, hop: Hop, cache: &Cache) -> (u32, usize) {
+        let entry = &mut self.entries[hop.node().index()];
         let (block, first) = (entry.block(hop).0, self.instructions.len());
-        let code: &Code = cache.graph().code(entry.context);
-        for mut instruction in cache.graph().instructions(&block) {
+        let code = cache.graph().code(entry.context);
+        for instruction in cache.graph().instructions(&block) {
             // A block from sections ends with an instruction that is split.
             let is_split = match code.image.has_callback() {
                 true => code.is_split(instruction.ip(), instruction.shape().size),
                 false => entry.last_is_split && instruction.ip() == block.last_ip,
             };
-            instruction.relocate(block.ip.wrapping_neg());
-            self.instructions.push(Stored { instruction, is_split });
+            self.instructions
+                .push(Stored { instruction, origin: Origin { tag: entry.tag, is_split } });
         }
         // Only a callback that changes its answers can leave fewer.
-        if self.instructions.len() - first == usize::from(entry.count) {
-            self.entries[block.index()].first = first as u32;
+        let count = self.instructions.len() - first;
+        if count == usize::from(entry.count) {
+            entry.first = first as u32;
         }
-        first..self.instructions.len()
+        (first as u32, count)
     }
 
-    /// The instruction with this `index`, in the block of `entry`.
     #[inline(always)]
-    pub(super) fn instruction(&self, index: usize, entry: &Entry) -> (Instruction, Origin) {
-        let Stored { mut instruction, is_split } = self.instructions[index];
-        instruction.relocate(entry.ip);
-        (instruction, Origin { tag: entry.tag, is_split })
+    pub(super) fn instruction(&self, index: u32) -> Option<(&Instruction, Origin)> {
+        self.instructions.get(index as usize).map(|it| (&it.instruction, it.origin))
     }
 }

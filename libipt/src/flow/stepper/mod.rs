@@ -20,7 +20,7 @@ use crate::{
     event::{Event, Stamp},
     image::{AddressSpace, Image, Origin},
 };
-use catalogue::{Catalogue, Entry};
+use catalogue::Catalogue;
 use std::{fmt, ops::Range};
 
 /// So many blocks are walked before the first run. A caller who asks for the offset after each
@@ -70,11 +70,9 @@ pub struct Stepper {
     hops: Vec<Hop>,
     context: ContextId,
     begun: usize,
-    /// The block begun last, and those of its instructions that have not been handed out.
-    entry: Entry,
+    /// The instructions of the blocks begun last, and which of them have not been handed out.
+    queue: Vec<u32>,
     left: Range<usize>,
-    /// The index of its first instruction.
-    first: usize,
     task: Task,
     /// The stream goes to the end of a run at once. It walks a single block only when that has been
     /// handed out.
@@ -141,9 +139,8 @@ impl Stepper {
             hops: Vec::new(),
             context: ContextId::default(),
             begun: 0,
-            entry: Entry::default(),
+            queue: Vec::new(),
             left: 0..0,
-            first: 0,
             task: Task::Nothing,
             is_run: false,
             last_run: None,
@@ -181,21 +178,26 @@ impl Stepper {
     /// The next instruction. `None` if something else is [upcoming](Self::upcoming), which may be an
     /// error that has only now shown. A branch that does not fit the trace comes before its error.
     #[inline(always)]
-    pub fn instruction(&mut self) -> Option<(Instruction, Origin)> {
-        while self.left.is_empty() {
-            let hop = self.next_hop()?;
-            self.entry = self.catalogue.entry(hop, self.context, &self.cache);
-            self.left = self.catalogue.indices(hop, &self.entry, &self.cache);
-            self.first = self.left.start;
-            if self.left.is_empty() {
-                self.end_block();
-            }
-        }
-        let instruction = self.catalogue.instruction(self.left.start, &self.entry);
-        self.left.start += 1;
+    pub fn instruction(&mut self) -> Option<(&Instruction, Origin)> {
         if self.left.is_empty() {
-            self.end_block();
+            self.fill_queue()?;
         }
+        let index = self.queue[self.left.start];
+        self.left.start += 1;
+        if self.left.is_empty() && self.begun == self.hops.len() {
+            self.end_step();
+        }
+        self.catalogue.instruction(index)
+    }
+
+    /// The same, if the instruction has been decoded already and more follow it, as is nearly always so.
+    /// This reads no code and changes nothing that is upcoming, and so takes few machine instructions.
+    #[inline(always)]
+    pub fn queued_instruction(&mut self) -> Option<(&Instruction, Origin)> {
+        let next = self.left.start + 1;
+        let index = *self.queue.get(self.left.start).filter(|_| next < self.left.end)?;
+        let instruction = self.catalogue.instruction(index)?;
+        self.left.start = next;
         Some(instruction)
     }
 
@@ -206,12 +208,31 @@ impl Stepper {
         if !self.left.is_empty() {
             self.catch_up();
         }
-        let hop = self.next_hop()?;
+        if self.begun == self.hops.len() {
+            self.begin_step()?;
+        }
+        let hop = self.hops[self.begun];
+        self.begun += 1;
         let (mut block, origin) = self.catalogue.entry(hop, self.context, &self.cache).block(hop);
         if self.begun == self.hops.len() {
             block.taken = self.end_step().or(block.taken);
         }
         Some((block, origin))
+    }
+
+    /// Like [`queued_instruction`](Self::queued_instruction), for the next block. It also leaves one
+    /// that ends with a split instruction.
+    #[inline(always)]
+    pub fn queued_block(&mut self) -> Option<(Block, Origin)> {
+        let (&[hop, _, ..], true) = (self.hops.get(self.begun..)?, self.left.is_empty()) else {
+            return None;
+        };
+        let block = self.catalogue.known(hop, self.context)?.block(hop);
+        if block.1.is_split {
+            return None;
+        }
+        self.begun += 1;
+        Some(block)
     }
 
     /// Takes the event that is [upcoming](Self::upcoming). `None` if there is none, or if it is
@@ -363,13 +384,21 @@ impl Stepper {
         }
     }
 
-    #[inline(always)]
-    fn next_hop(&mut self) -> Option<Hop> {
-        if self.begun == self.hops.len() {
-            self.begin_step()?;
+    #[inline(never)]
+    fn fill_queue(&mut self) -> Option<()> {
+        while self.left.is_empty() {
+            if self.begun == self.hops.len() {
+                self.begin_step()?;
+            }
+            let Self { hops, begun, context, cache, queue, .. } = self;
+            let (blocks, count) = self.catalogue.spread(&hops[*begun..], *context, cache, queue);
+            self.begun += blocks;
+            self.left = 0..count;
+            if count == 0 {
+                self.end_step();
+            }
         }
-        self.begun += 1;
-        Some(self.hops[self.begun - 1])
+        Some(())
     }
 
     /// Takes the next run or block in hand, if code is upcoming and can be read.
@@ -417,13 +446,6 @@ impl Stepper {
         true
     }
 
-    #[inline(always)]
-    fn end_block(&mut self) {
-        if self.begun == self.hops.len() {
-            self.end_step();
-        }
-    }
-
     /// All that was in hand has been handed out. Returns the outcome of a single block's branch.
     #[inline(never)]
     fn end_step(&mut self) -> Option<bool> {
@@ -464,6 +486,14 @@ impl Stepper {
         let Some(run) = self.last_run.take() else { return };
         self.stream.restore(run.start);
         self.is_run = false;
+        // The blocks that are only queued count as not begun.
+        while !self.left.is_empty()
+            && let Some(&last) = self.hops[..self.begun].last()
+            && self.catalogue.count(last) <= self.left.len()
+        {
+            self.left.end -= self.catalogue.count(last);
+            self.begun -= 1;
+        }
         let whole = run.blocks + self.begun - usize::from(!self.left.is_empty());
         self.expect(Upcoming::Code, Task::Walk(Walk::Free));
         (0..whole).for_each(|_| _ = self.end_step());
@@ -474,8 +504,10 @@ impl Stepper {
     fn catch_up(&mut self) {
         self.walk_run_again();
         if !self.left.is_empty() {
-            for index in self.first..self.left.start {
-                self.stream.pass(&self.catalogue.instruction(index, &self.entry).0);
+            let count = self.hops.last().map_or(0, |&last| self.catalogue.count(last));
+            let passed = self.left.end.saturating_sub(count)..self.left.start;
+            for &index in self.queue.get(passed).unwrap_or_default() {
+                self.catalogue.instruction(index).inspect(|it| self.stream.pass(it.0));
             }
             self.look_ahead();
         }
