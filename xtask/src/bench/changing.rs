@@ -1,7 +1,7 @@
 //! Time and memory as the number of changes to the code grows.
 
 use super::{
-    measure::{self, MEMORY_GOAL, on_cores, verdict},
+    measure::{self, on_cores},
     programs::Programs,
 };
 use anyhow::ensure;
@@ -10,14 +10,12 @@ use std::{path::Path, process::Stdio};
 
 const FEW: usize = 10_000;
 const MANY: usize = 100_000;
-const GROWTH_GOAL: f64 = 12.0;
 
 const JOBS: [&str; 3] = ["ptxed -q --stat:insn", "ptxed --symbols", "ptstat top"];
 
 pub(super) fn report(programs: &Programs, work: &Path, rounds: usize) -> anyhow::Result<()> {
     println!("| {MANY} changes: time, over that of {FEW}, peak | `{}` |", JOBS.join("` | `"));
     println!("|---{}|", "|---".repeat(JOBS.len()));
-    let (mut worst_growth, mut worst_peak) = (0.0_f64, 0.0_f64);
     for shape in Shape::ALL {
         let [few, many] = [FEW, MANY].map(|changes| work.join(format!("{shape:?}-{changes}")));
         shape.write(FEW, &few)?;
@@ -41,13 +39,9 @@ pub(super) fn report(programs: &Programs, work: &Path, rounds: usize) -> anyhow:
             let growth = long / measure::median(short);
             let peak = measure::time_and_memory(&mut command(job, &many))?.1;
             print!(" {long:.2} s, {growth:.1}×, {peak:.0} MB |");
-            worst_growth = worst_growth.max(growth);
-            worst_peak = worst_peak.max(peak);
         }
         println!();
     }
-    println!("\nAt most {GROWTH_GOAL} times as long: {}.", verdict(worst_growth <= GROWTH_GOAL));
-    println!("At most {MEMORY_GOAL} MB resident: {}.", verdict(worst_peak <= MEMORY_GOAL));
     Ok(())
 }
 

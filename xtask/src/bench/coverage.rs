@@ -1,7 +1,7 @@
 //! Edge coverage of short traces, beside the decoders that are made for that.
 
 use super::{
-    measure::{self, on_cores, verdict},
+    measure::{self, on_cores},
     workload::Workload,
 };
 use anyhow::{Context, anyhow, ensure};
@@ -21,7 +21,6 @@ const SHAPES: [(u64, u64); 2] = [(2 << 10, 200), (64 << 10, 40)];
 pub(super) fn report(workloads: &[Workload], driver: &Path) -> anyhow::Result<()> {
     println!("| Microseconds a trace | Traces | `fill_map` | iptr | ptcov | Speed | `edges` |");
     println!("|---|---|---|---|---|---|---|");
-    let mut slowest = f64::INFINITY;
     for workload in workloads {
         let plain = Bytes::map(&File::open(workload.folder.join("plain.pt"))?)?;
         let compressed = Bytes::map(&File::open(workload.folder.join("default.pt"))?)?;
@@ -33,7 +32,6 @@ pub(super) fn report(workloads: &[Workload], driver: &Path) -> anyhow::Result<()
             let ours = *times.get("ours").context("our decoder fails")?;
             let peers = ["iptr", "ptcov"].into_iter().filter_map(|name| times.get(name).copied());
             let speed = peers.reduce(f64::min).map(|fastest| fastest / ours);
-            slowest = slowest.min(speed.unwrap_or(slowest));
 
             let [ours, iptr, ptcov, exact] = ["ours", "iptr", "ptcov", "exact"]
                 .map(|name| times.get(name).map_or("-".into(), |it| format!("{:.1}", it * 1e6)));
@@ -42,8 +40,7 @@ pub(super) fn report(workloads: &[Workload], driver: &Path) -> anyhow::Result<()
             println!("| {title} | {used} | {ours} | {iptr} | {ptcov} | {speed} | {exact} |");
         }
     }
-    println!("\nAll edges equal those of the listing, with and without return compression.");
-    println!("At least as fast as the faster peer: {}.\n", verdict(slowest >= 1.0));
+    println!("\nAll edges equal those of the listing, with and without return compression.\n");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::{
     measure::{self, median, on_cores},
     programs::{Contenders, Programs},
-    workload::{CLOCK_FLAGS, Workload},
+    workload::Workload,
 };
 use anyhow::{Context, ensure};
 use std::{
@@ -16,6 +16,7 @@ use std::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Job {
     Baseline,
+    CountInC,
     CountEarlier,
     Count,
     CountOnTwo,
@@ -32,6 +33,7 @@ pub(super) enum Job {
     Trace,
     TraceJson,
     SumOnLibipt,
+    SumInC,
     Sum,
 }
 
@@ -40,11 +42,10 @@ impl Job {
     fn witness(self) -> Option<Self> {
         use Job::*;
         match self {
-            CountEarlier | Count | CountOnTwo | CountCyc | CountPerfData | CountPlain => {
-                Some(Baseline)
-            }
+            CountInC | CountEarlier | Count | CountOnTwo | CountCyc | CountPerfData
+            | CountPlain => Some(Baseline),
             TopOnTwo => Some(Top),
-            Sum => Some(SumOnLibipt),
+            SumInC | Sum => Some(SumOnLibipt),
             Baseline | Iptr | List | Dump | Mix | Top | Latency | Trace | TraceJson
             | SumOnLibipt => None,
         }
@@ -105,15 +106,22 @@ fn commands(
     };
     let timed = |cores: usize, first: &[&str]| {
         let mut ptstat = command(cores, &ptstat, first, image);
-        ptstat.arg("default.pt").args(CLOCK_FLAGS.split(' '));
+        ptstat.arg("default.pt").args(workload.clock_flags());
         ptstat
     };
     let function = most_called(&mut timed(1, &["top", "--json"]))?;
     let sections: Vec<String> = workload.sections.iter().flatten().map(u64::to_string).collect();
-    let sum = |program: &Path| command(1, program, &["default.pt", "code.bin"], &sections);
+    let on_libipt =
+        |task| command(1, &contenders.on_libipt, &[task, "default.pt", "code.bin"], &sections);
+    let on_ours = |task| {
+        let mut command = on_libipt(task);
+        command.env("LD_LIBRARY_PATH", &contenders.our_library);
+        command
+    };
 
     let mut commands = BTreeMap::from([
-        (Job::Baseline, command(1, &contenders.baseline, &["default.pt"], image)),
+        (Job::Baseline, on_libipt("count")),
+        (Job::CountInC, on_ours("count")),
         (Job::Count, count(1, &ptxed, "default.pt", image)),
         (Job::CountPerfData, count(1, &ptxed, workload.wrap_as_perf_data()?, &[])),
         (Job::CountPlain, count(1, &ptxed, "plain.pt", image)),
@@ -125,8 +133,9 @@ fn commands(
         (Job::Latency, timed(1, &["latency", "--function", &function])),
         (Job::Trace, discarding(timed(1, &["trace"]))),
         (Job::TraceJson, discarding(timed(1, &["trace", "--json"]))),
-        (Job::SumOnLibipt, sum(&contenders.sum_on_libipt)),
-        (Job::Sum, sum(&contenders.sum)),
+        (Job::SumOnLibipt, on_libipt("sum")),
+        (Job::SumInC, on_ours("sum")),
+        (Job::Sum, command(1, &contenders.sum, &["default.pt", "code.bin"], &sections)),
     ]);
     if let Some(earlier) = &contenders.earlier_ptxed {
         commands.insert(Job::CountEarlier, count(1, earlier, "default.pt", image));

@@ -9,13 +9,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// In megabytes.
-pub(super) const MEMORY_GOAL: f64 = 256.0;
-
-pub(super) fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
-}
-
 /// A command that runs `program` in `folder` on the first `cores` cores.
 pub(super) fn on_cores(cores: usize, program: &Path, folder: &Path) -> Command {
     let mut command = Command::new("taskset");

@@ -2,6 +2,7 @@
 
 mod changing;
 mod coverage;
+mod generated;
 mod jobs;
 mod measure;
 mod programs;
@@ -15,9 +16,12 @@ use workload::Workload;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The folder with the workloads' archives and baseline.c
-    #[arg(long, default_value = "../shared/workloads")]
-    workloads: PathBuf,
+    /// The folder with the archives of recorded workloads [default: ../shared/workloads, if it exists]
+    #[arg(long)]
+    workloads: Option<PathBuf>,
+    /// Generate the workloads, even if there are recorded ones
+    #[arg(long, conflicts_with = "workloads")]
+    generate: bool,
     /// Where the archives are unpacked and scratch files go
     #[arg(long, default_value = "target/workloads")]
     work: PathBuf,
@@ -47,12 +51,19 @@ enum Part {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     std::fs::create_dir_all(&args.work)?;
     let work = args.work.canonicalize()?;
-    let workloads = Workload::unpack_all(&args.workloads, &work)?;
+    let default = Some(PathBuf::from("../shared/workloads")).filter(|it| it.exists());
+    let workloads = match args.workloads.or(default).filter(|_| !args.generate) {
+        Some(archives) => Workload::unpack_all(&archives, &work)?,
+        None => {
+            println!("The workloads are GENERATED: random programs, not recordings of real ones.");
+            generated::write_all(&work)?
+        }
+    };
     let programs = Programs::build()?;
     println!("{}\n", measure::machine());
     let is_wanted = |part| args.only.is_none_or(|only| only == part);
     if is_wanted(Part::Speed) {
-        let contenders = Contenders::build(&args.workloads, &work, &args.against)?;
+        let contenders = Contenders::build(&work, &args.against)?;
         speed::report(&workloads, &programs, &contenders, &args.against, args.rounds.into())?;
     }
     if is_wanted(Part::Coverage) {

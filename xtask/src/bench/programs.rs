@@ -1,6 +1,7 @@
 //! Building what is measured.
 
 use anyhow::{Context, ensure};
+use libipt_tests::install_c_library;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -29,29 +30,28 @@ impl Programs {
 
 /// What only the comparison of speeds needs.
 pub(super) struct Contenders {
-    /// libipt's block decoder, counting instructions.
-    pub(super) baseline: PathBuf,
+    /// `on_libipt.c`, and the folder in which it finds our library instead of Intel's.
+    pub(super) on_libipt: PathBuf,
+    pub(super) our_library: PathBuf,
     /// iptr's cached edge analyzer.
     pub(super) iptr: PathBuf,
-    /// The loop that adds up all addresses, on our iterator and on libipt's instruction decoder.
+    /// The loop that adds up all addresses, on our iterator.
     pub(super) sum: PathBuf,
-    pub(super) sum_on_libipt: PathBuf,
     /// The ptxed of an earlier commit, if the checkout has that.
     pub(super) earlier_ptxed: Option<PathBuf>,
 }
 
 impl Contenders {
-    pub(super) fn build(workloads: &Path, work: &Path, earlier: &str) -> anyhow::Result<Self> {
+    pub(super) fn build(work: &Path, earlier: &str) -> anyhow::Result<Self> {
         let target = root().join("target");
-        let baseline = link_with_libipt(&workloads.join("baseline.c"), work)?;
-        let sum_on_libipt =
-            link_with_libipt(&root().join("xtask/src/bench/sum_addresses.c"), work)?;
+        let on_libipt = link_with_libipt(&root().join("xtask/src/bench/on_libipt.c"), work)?;
+        install_c_library(&work.join("capi"), "release")?;
         cargo_build(&root(), &target, &["-p", "libipt-decoder", "--example", "sum_addresses"])?;
         Ok(Self {
-            baseline,
+            on_libipt,
+            our_library: work.join("capi/lib"),
             iptr: build_peer("iptr")?,
             sum: target.join("release/examples/sum_addresses"),
-            sum_on_libipt,
             earlier_ptxed: build_ptxed_of(earlier, work)?,
         })
     }

@@ -1,7 +1,7 @@
 //! Memory and time as traces grow.
 
 use super::{
-    measure::{self, MEMORY_GOAL, on_cores, verdict},
+    measure::{self, on_cores},
     programs::Programs,
     workload::Workload,
 };
@@ -42,12 +42,10 @@ pub(super) fn report(
     let image = &workload.image_flags[..];
     println!("| Copies of {}, all cores | Trace | Time | Peak resident |", workload.name);
     println!("|---|---|---|---|");
-    let mut peak = 0.0_f64;
-    let mut row = |title: &str, trace: &Path, mut command: Command| -> anyhow::Result<String> {
+    let row = |title: &str, trace: &Path, mut command: Command| -> anyhow::Result<String> {
         let (seconds, megabytes, output) = measure::time_and_memory(&mut command)?;
         let size = fs::metadata(trace)?.len() / 1_000_000;
         println!("| {title} | {size} MB | {seconds:.2} s | {megabytes:.0} MB |");
-        peak = peak.max(megabytes);
         Ok(output)
     };
 
@@ -76,8 +74,7 @@ pub(super) fn report(
         row("`ptstat top` on the same", &small, tool("ptstat", &["top"], &image, &small))?;
     }
 
-    println!("\nAt most {MEMORY_GOAL} MB resident: {}.", verdict(peak <= MEMORY_GOAL));
-    println!("Ten times the trace takes {growth:.1} times as long: {}.", verdict(growth <= 10.0));
+    println!("\nTen times the trace takes {growth:.1} times as long.\n");
     Ok(())
 }
 

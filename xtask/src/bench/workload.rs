@@ -1,7 +1,7 @@
 //! A workload: traces of one run of a program, and its code.
 
 use anyhow::{Context, ensure};
-use libipt::{Bytes, Cpu};
+use libipt::{Bytes, Cpu, time::ClockConfig};
 use libipt_recorder::perf::{Mapping, PerfData, Setup};
 use std::{
     fs,
@@ -9,9 +9,15 @@ use std::{
     process::Command,
 };
 
-/// The clock with which all workloads were recorded.
-pub(super) const CLOCK_FLAGS: &str =
-    "--mtc-freq 3 --nom-freq 26 --cpuid-0x15.eax 2 --cpuid-0x15.ebx 216";
+/// The clock of all workloads that come in archives.
+fn recorded_clock() -> ClockConfig {
+    let mut clock = ClockConfig::default();
+    clock.mtc_freq = 3;
+    clock.nominal_freq = 26;
+    clock.cpuid_0x15_eax = 2;
+    clock.cpuid_0x15_ebx = 216;
+    clock
+}
 
 pub(super) struct Workload {
     pub(super) name: String,
@@ -20,6 +26,7 @@ pub(super) struct Workload {
     pub(super) image_flags: Vec<String>,
     /// The same as the start and end in `code.bin`, and the address.
     pub(super) sections: Vec<[u64; 3]>,
+    clock: ClockConfig,
 }
 
 impl Workload {
@@ -37,14 +44,14 @@ impl Workload {
                     Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(work).status()?;
                 ensure!(status.success(), "cannot unpack {}", archive.display());
             }
-            workloads.push(Self::open(name, work.join(name))?);
+            workloads.push(Self::open(name, work.join(name), recorded_clock())?);
         }
         ensure!(!workloads.is_empty(), "no workload archive in {}", source.display());
         workloads.sort_by(|a, b| b.name.cmp(&a.name));
         Ok(workloads)
     }
 
-    fn open(name: &str, folder: PathBuf) -> anyhow::Result<Self> {
+    pub(super) fn open(name: &str, folder: PathBuf, clock: ClockConfig) -> anyhow::Result<Self> {
         let flags = fs::read_to_string(folder.join("args"))?;
         let image_flags: Vec<String> = flags.split_whitespace().map(String::from).collect();
         let section = |flag: &String| {
@@ -53,14 +60,22 @@ impl Workload {
             numbers.collect::<Vec<u64>>().try_into().ok()
         };
         let sections = image_flags.iter().filter_map(section).collect();
-        Ok(Self { name: name.to_owned(), folder, image_flags, sections })
+        Ok(Self { name: name.to_owned(), folder, image_flags, sections, clock })
+    }
+
+    pub(super) fn clock_flags(&self) -> [String; 4] {
+        [
+            format!("--mtc-freq={}", self.clock.mtc_freq),
+            format!("--nom-freq={}", self.clock.nominal_freq),
+            format!("--cpuid-0x15.eax={}", self.clock.cpuid_0x15_eax),
+            format!("--cpuid-0x15.ebx={}", self.clock.cpuid_0x15_ebx),
+        ]
     }
 
     /// Writes `default.pt` as a perf.data beside it, and returns that file's name.
     pub(super) fn wrap_as_perf_data(&self) -> anyhow::Result<&'static str> {
-        let mut setup =
-            Setup { cpu: Cpu { family: 6, model: 94, stepping: 3 }, ..Setup::default() };
-        (setup.clock.nominal_freq, setup.clock.cpuid_0x15_ebx) = (26, 216);
+        let cpu = Cpu { family: 6, model: 94, stepping: 3 };
+        let setup = Setup { cpu, clock: self.clock, ..Setup::default() };
         let code = self.folder.join("code.bin").display().to_string();
         let mapping =
             |&[from, to, address]: &[u64; 3]| Mapping::new(&code, from, to - from, address);

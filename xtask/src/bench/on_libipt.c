@@ -1,5 +1,7 @@
-/* Adds up the address of every instruction, with the instruction decoder of Intel's libipt.
- * It takes the arguments of libipt/examples/sum_addresses.rs, and prints the same. */
+/* usage: on_libipt count|sum TRACE CODE [FROM TO ADDRESS]...
+ *
+ * With libipt's block decoder, `count` prints what `ptxed -q --stat:insn` does. With its instruction
+ * decoder, `sum` prints what libipt/examples/sum_addresses.rs does. */
 #include <fcntl.h>
 #include <intel-pt.h>
 #include <inttypes.h>
@@ -16,7 +18,7 @@ static void check(int is_ok, const char *problem)
 	}
 }
 
-static struct pt_insn_decoder *open_trace(const char *path)
+static struct pt_config open_trace(const char *path)
 {
 	struct stat file;
 	int descriptor = open(path, O_RDONLY);
@@ -24,10 +26,7 @@ static struct pt_insn_decoder *open_trace(const char *path)
 	uint8_t *trace = mmap(NULL, file.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
 	check(trace != MAP_FAILED, "cannot map the trace");
 
-	struct pt_config config = { .size = sizeof config, .begin = trace, .end = trace + file.st_size };
-	struct pt_insn_decoder *decoder = pt_insn_alloc_decoder(&config);
-	check(decoder != NULL, "cannot make a decoder");
-	return decoder;
+	return (struct pt_config){ sizeof(struct pt_config), trace, trace + file.st_size };
 }
 
 /* Through a section cache without a limit, so that libipt maps each section only once. */
@@ -44,12 +43,33 @@ static void add_sections(struct pt_image *image, const char *code, char **words,
 	}
 }
 
-int main(int argc, char **argv)
+static void count_blocks(const struct pt_config *config, struct pt_image *image)
 {
-	check(argc >= 3 && argc % 3 == 0, "usage: sum_addresses TRACE CODE [FROM TO ADDRESS]...");
-	struct pt_insn_decoder *decoder = open_trace(argv[1]);
-	add_sections(pt_insn_get_image(decoder), argv[2], argv + 3, argc - 3);
+	struct pt_block_decoder *decoder = pt_blk_alloc_decoder(config);
+	check(pt_blk_set_image(decoder, image) >= 0, "cannot make a decoder");
+	uint64_t count = 0;
+	int status = pt_blk_sync_forward(decoder);
+	while (status != -pte_eos) {
+		if (status < 0) {
+			fprintf(stderr, "%s\n", pt_errstr(pt_errcode(status)));
+			status = pt_blk_sync_forward(decoder);
+		} else if (status & pts_event_pending) {
+			struct pt_event event;
+			status = pt_blk_event(decoder, &event, sizeof event);
+		} else {
+			struct pt_block block;
+			block.ninsn = 0;
+			status = pt_blk_next(decoder, &block, sizeof block);
+			count += block.ninsn;
+		}
+	}
+	printf("insn: %" PRIu64 ".\n", count);
+}
 
+static void sum_addresses(const struct pt_config *config, struct pt_image *image)
+{
+	struct pt_insn_decoder *decoder = pt_insn_alloc_decoder(config);
+	check(pt_insn_set_image(decoder, image) >= 0, "cannot make a decoder");
 	uint64_t count = 0, sum = 0;
 	int status = pt_insn_sync_forward(decoder);
 	while (status != -pte_eos) {
@@ -71,5 +91,13 @@ int main(int argc, char **argv)
 		}
 	}
 	printf("%" PRIu64 " instructions, sum %#" PRIx64 "\n", count, sum);
-	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	check(argc >= 4 && argc % 3 == 1, "usage: on_libipt count|sum TRACE CODE [FROM TO ADDRESS]...");
+	struct pt_config config = open_trace(argv[2]);
+	struct pt_image *image = pt_image_alloc(NULL);
+	add_sections(image, argv[3], argv + 4, argc - 4);
+	(strcmp(argv[1], "count") == 0 ? count_blocks : sum_addresses)(&config, image);
 }
