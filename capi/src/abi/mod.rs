@@ -9,6 +9,7 @@
 mod code;
 mod config;
 mod event;
+mod event_conversion;
 mod packet;
 mod packet_conversion;
 mod status;

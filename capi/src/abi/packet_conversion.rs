@@ -2,7 +2,7 @@
 
 use super::{
     Bits, Failure,
-    event::WAKE_REASONS,
+    event_conversion::WAKE_REASONS,
     packet::{pt_packet_type::*, *},
     pt_error_code::{pte_bad_opc, pte_bad_packet, pte_invalid},
 };

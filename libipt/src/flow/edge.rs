@@ -13,7 +13,7 @@ pub struct Edge {
 
 impl Edge {
     /// Its counter in a [map](super::EdgeDecoder::fill_map) of `len` bytes. That is the same in every
-    /// run and release.
+    /// run.
     pub fn index_in(self, len: usize) -> usize {
         index_of(self.hash(), len)
     }

@@ -3,7 +3,7 @@
 //! | File | Holds |
 //! |---|---|
 //! | `scan.rs`, `regions.rs` | How one block is read |
-//! | `graph.rs`, `node.rs`, `directory.rs` | The blocks, linked to each other and found by position |
+//! | `graph/`, `node.rs`, `directory.rs` | The blocks, linked to each other and found by position |
 //! | `contexts.rs`, `layout.rs` | Which blocks hold in which image, and at what addresses |
 //! | `build.rs` | How a transition is worked out from blocks |
 //! | `table.rs`, `entry.rs`, `slab.rs` | The transitions, as the hot loop reads them |

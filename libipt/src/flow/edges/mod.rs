@@ -301,3 +301,33 @@ fn give_stretch(
         sink.edge(Edge { from, to });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::packet::{CompressedIp::Full, Packet, Tnt};
+
+    #[test]
+    fn a_cache_that_keeps_filling_up_loses_no_edge() {
+        const JUMPS: u64 = 60_000;
+        let mut image = Image::new();
+        image.map(0, [0x74, 0x00].repeat(JUMPS as usize));
+        let outcomes = (0..JUMPS / 6).map(|index| Packet::Tnt8(Tnt { bits: index % 64, len: 6 }));
+        let mut trace = Vec::new();
+        for packet in
+            [Packet::Psb, Packet::Fup(Full(0)), Packet::PsbEnd].into_iter().chain(outcomes)
+        {
+            packet.encode(&mut trace).unwrap();
+        }
+        let mut decoder = EdgeDecoder::new(image, &Config::default());
+        let options = Options { cache_size: 1000, ..*decoder.follower.cache.options() };
+        decoder.follower.cache = Cache::new(options);
+
+        let edges = (0..JUMPS).map(|index| (Edge { from: 2 * index, to: 2 * index + 2 }, 1));
+        assert!(decoder.edges(&trace).0.into_iter().eq(edges.clone()));
+        let (mut map, mut expected) = (vec![0; 1 << 20], vec![0; 1 << 20]);
+        edges.for_each(|(edge, _)| expected[edge.index_in(1 << 20)] += 1);
+        decoder.fill_map(&trace, &mut map);
+        assert!(map == expected && decoder.stats().cache_clears > 4);
+    }
+}

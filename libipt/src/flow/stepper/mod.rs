@@ -4,15 +4,16 @@
 //! what only the walker knows, or changes the image, the stream goes back to the start of the run,
 //! and walks to where the caller is.
 
-mod catalogue;
+mod back;
+mod block_table;
+mod forward;
 
 use super::{
-    Block, Detail, Options, Stats, Step, Stream,
+    Block, Detail, Options, Stats, Stream,
     cache::{Cache, ContextId, Hop},
-    fast::{self, Track},
-    marks::Marks,
+    fast::Track,
     stream::Checkpoint,
-    walker::{Action, Due, Walk},
+    walker::Walk,
 };
 use crate::{
     Config, Error, ErrorKind,
@@ -20,16 +21,12 @@ use crate::{
     event::{Event, Stamp},
     image::{AddressSpace, Image, Origin},
 };
-use catalogue::Catalogue;
+use block_table::BlockTable;
 use std::{fmt, ops::Range};
 
 /// So many blocks are walked before the first run. A caller who asks for the offset after each
 /// instruction has shown itself by then.
 const WALKED_AT_FIRST: u32 = 4;
-
-/// So many blocks are walked after a question that a run cannot answer. It is a few runs' worth, so
-/// that going back never takes most of the time.
-const WALKED_AFTER_QUESTION: u32 = 1 << 15;
 
 /// Decodes a [`Stream`] one instruction, block or event at a time, as a debugger wants it.
 ///
@@ -84,7 +81,7 @@ pub struct Stepper {
     /// Code has been handed out since the last event.
     is_among_code: bool,
     stream: Stream,
-    catalogue: Catalogue,
+    block_table: BlockTable,
     cache: Cache,
     track: Box<Track>,
     stats: Stats,
@@ -147,7 +144,7 @@ impl Stepper {
             to_be_walked: 0,
             is_among_code: false,
             stream: Stream::new([], &Config::default(), Image::new()),
-            catalogue: Catalogue::default(),
+            block_table: BlockTable::default(),
             cache: Cache::new(options),
             track: Box::default(),
             stats: Stats::default(),
@@ -187,7 +184,7 @@ impl Stepper {
         if self.left.is_empty() && self.begun == self.hops.len() {
             self.end_step();
         }
-        self.catalogue.instruction(index)
+        self.block_table.instruction(index)
     }
 
     /// The same, if the instruction has been decoded already and more follow it, as is nearly always so.
@@ -196,7 +193,7 @@ impl Stepper {
     pub fn queued_instruction(&mut self) -> Option<(&Instruction, Origin)> {
         let next = self.left.start + 1;
         let index = *self.queue.get(self.left.start).filter(|_| next < self.left.end)?;
-        let instruction = self.catalogue.instruction(index)?;
+        let instruction = self.block_table.instruction(index)?;
         self.left.start = next;
         Some(instruction)
     }
@@ -213,7 +210,7 @@ impl Stepper {
         }
         let hop = self.hops[self.begun];
         self.begun += 1;
-        let (mut block, origin) = self.catalogue.entry(hop, self.context, &self.cache).block(hop);
+        let (mut block, origin) = self.block_table.entry(hop, self.context, &self.cache).block(hop);
         if self.begun == self.hops.len() {
             block.taken = self.end_step().or(block.taken);
         }
@@ -227,7 +224,7 @@ impl Stepper {
         let (&[hop, _, ..], true) = (self.hops.get(self.begun..)?, self.left.is_empty()) else {
             return None;
         };
-        let block = self.catalogue.known(hop, self.context)?.block(hop);
+        let block = self.block_table.known(hop, self.context)?.block(hop);
         if block.1.is_split {
             return None;
         }
@@ -334,184 +331,6 @@ impl Stepper {
     /// What the stepper has done so far.
     pub fn stats(&self) -> Stats {
         self.cache.complete(self.stats)
-    }
-}
-
-/// Going forward.
-impl Stepper {
-    fn expect(&mut self, upcoming: Upcoming, task: Task) {
-        self.upcoming = upcoming;
-        self.task = task;
-    }
-
-    fn fail(&mut self, kind: ErrorKind) {
-        let error = self.stream.fail_in_place(kind, self.cache.options());
-        self.expect(Upcoming::Error(error), Task::Nothing);
-    }
-
-    /// Finds out what is upcoming, when no block is in hand.
-    fn look_ahead(&mut self) {
-        self.look_ahead_after(false);
-    }
-
-    #[inline]
-    fn look_ahead_after(&mut self, has_walked_code: bool) {
-        loop {
-            let action = match self.stream.next_due(&mut self.cache) {
-                Due::Event(event) => return self.expect(Upcoming::Event(event), Task::Deliver),
-                Due::Action(action) => action,
-            };
-            let is_on = self.stream.is_enabled();
-            return match action {
-                // Only ptxed's output needs the walk to a disable that comes while tracing is off.
-                Action::Walk(_) if !is_on => self.fail(ErrorKind::BadContext),
-                Action::Walk(walk) if walk.is_empty_from(self.stream.ip()) => {
-                    self.stream.walk_block(walk, &mut self.cache);
-                    continue;
-                }
-                Action::Walk(walk) => self.expect(Upcoming::Code, Task::Walk(walk)),
-                Action::End { .. } if is_on => self.expect(Upcoming::End, Task::Walk(Walk::Free)),
-                Action::End { .. } => self.expect(Upcoming::End, Task::Nothing),
-                // The caller has not come to that code yet, and may still change the image.
-                Action::Fail(kind) if has_walked_code && is_unreadable(kind) => continue,
-                Action::Fail(kind) => self.fail(kind),
-                Action::Yield(Ok(Step::Event(tick))) => {
-                    self.expect(Upcoming::Event(tick), Task::Nothing)
-                }
-                Action::Yield(Err(error)) => self.expect(Upcoming::Error(error), Task::Nothing),
-                Action::Yield(Ok(_)) | Action::PtWrite => continue,
-            };
-        }
-    }
-
-    #[inline(never)]
-    fn fill_queue(&mut self) -> Option<()> {
-        while self.left.is_empty() {
-            if self.begun == self.hops.len() {
-                self.begin_step()?;
-            }
-            let Self { hops, begun, context, cache, queue, .. } = self;
-            let (blocks, count) = self.catalogue.spread(&hops[*begun..], *context, cache, queue);
-            self.begun += blocks;
-            self.left = 0..count;
-            if count == 0 {
-                self.end_step();
-            }
-        }
-        Some(())
-    }
-
-    /// Takes the next run or block in hand, if code is upcoming and can be read.
-    #[inline(never)]
-    fn begin_step(&mut self) -> Option<()> {
-        while let Task::Walk(walk) = self.task {
-            self.drop_blocks();
-            self.is_among_code = true;
-            if self.cache.is_full() {
-                self.cache.clear();
-                self.catalogue.clear();
-                self.stats.cache_clears += 1;
-            }
-            if self.to_be_walked == 0 && self.take_run(walk) {
-                return Some(());
-            }
-            self.to_be_walked = self.to_be_walked.saturating_sub(1);
-            let (block, context) = self.stream.preview(walk, &mut self.cache);
-            self.hops.push(Hop::of(&block));
-            if block.count != 0 {
-                self.catalogue.place(&block, context, &self.cache);
-                self.context = context;
-                return Some(());
-            }
-            self.begun = 1;
-            self.end_step();
-        }
-        None
-    }
-
-    fn take_run(&mut self, walk: Walk) -> bool {
-        let Self { stream, cache, track, .. } = self;
-        let Some(start) = stream.run_start(walk, cache.options()) else { return false };
-        let checkpoint = stream.checkpoint();
-        if fast::run(stream, &start, usize::MAX, cache, track, &mut Marks::default()).is_none() {
-            return false;
-        }
-        for &transition in track.transitions() {
-            self.hops.extend_from_slice(cache.paths().hops(transition));
-        }
-        self.context = track.context();
-        self.is_run = true;
-        self.last_run = Some(LastRun { start: checkpoint, blocks: 0 });
-        self.stats.runs_replayed += 1;
-        true
-    }
-
-    /// All that was in hand has been handed out. Returns the outcome of a single block's branch.
-    #[inline(never)]
-    fn end_step(&mut self) -> Option<bool> {
-        let walked = match self.task {
-            Task::Walk(walk) if !self.is_run => Some(self.stream.walk_block(walk, &mut self.cache)),
-            _ => None,
-        };
-        self.look_ahead_after(walked.is_some_and(|block| block.count != 0));
-        walked?.taken
-    }
-
-    fn drop_blocks(&mut self) {
-        if let Some(run) = &mut self.last_run {
-            run.blocks += self.begun;
-        }
-        self.is_run = false;
-        self.hops.clear();
-        self.begun = 0;
-        self.left = 0..0;
-    }
-}
-
-/// Going back to where the caller is.
-impl Stepper {
-    /// Makes the stream stand after the last block that has been handed out wholly.
-    #[inline]
-    fn walk_run_again(&mut self) {
-        if self.is_among_code {
-            self.to_be_walked = WALKED_AFTER_QUESTION;
-        }
-        if self.last_run.is_some() {
-            self.go_back();
-        }
-    }
-
-    #[cold]
-    fn go_back(&mut self) {
-        let Some(run) = self.last_run.take() else { return };
-        self.stream.restore(run.start);
-        self.is_run = false;
-        // The blocks that are only queued count as not begun.
-        while !self.left.is_empty()
-            && let Some(&last) = self.hops[..self.begun].last()
-            && self.catalogue.count(last) <= self.left.len()
-        {
-            self.left.end -= self.catalogue.count(last);
-            self.begun -= 1;
-        }
-        let whole = run.blocks + self.begun - usize::from(!self.left.is_empty());
-        self.expect(Upcoming::Code, Task::Walk(Walk::Free));
-        (0..whole).for_each(|_| _ = self.end_step());
-        self.hops.truncate(self.begun);
-    }
-
-    /// Makes it stand after the last instruction that has been handed out, with nothing in hand.
-    fn catch_up(&mut self) {
-        self.walk_run_again();
-        if !self.left.is_empty() {
-            let count = self.hops.last().map_or(0, |&last| self.catalogue.count(last));
-            let passed = self.left.end.saturating_sub(count)..self.left.start;
-            for &index in self.queue.get(passed).unwrap_or_default() {
-                self.catalogue.instruction(index).inspect(|it| self.stream.pass(it.0));
-            }
-            self.look_ahead();
-        }
-        self.drop_blocks();
     }
 }
 

@@ -22,7 +22,7 @@ const NOT_DECODED: u32 = u32::MAX;
 
 /// It holds for one cache, until that is cleared.
 #[derive(Debug, Default)]
-pub(super) struct Catalogue {
+pub(super) struct BlockTable {
     /// By the index of the block.
     entries: Vec<Entry>,
     instructions: Vec<Stored>,
@@ -62,7 +62,7 @@ impl Entry {
     }
 }
 
-impl Catalogue {
+impl BlockTable {
     pub(super) fn clear(&mut self) {
         self.entries.clear();
         self.instructions.clear();
