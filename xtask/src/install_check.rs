@@ -1,7 +1,8 @@
-//! Installs the tools in both supported ways, and runs them where the checkout cannot help.
+//! Installs the tools and the C library in both supported ways, and runs them where the checkout cannot
+//! help.
 
 use anyhow::{Context, ensure};
-use libipt_tests::workspace_root;
+use libipt_tests::{install_c_library, workspace_root};
 use std::{
     fs,
     io::{BufRead, BufReader},
@@ -11,15 +12,41 @@ use std::{
 
 const TOOLS: [&str; 4] = ["ptdump", "ptxed", "pttc", "ptstat"];
 const LIBRARIES: [&str; 3] = ["libipt-decoder", "libipt-recording", "libipt-cli"];
+const C_LIBRARY: &str = "libipt-capi";
 
 /// Command lines, and something that each prints. The first is the README's example.
-const EXAMPLES: [(&str, &str); 6] = [
+const EXAMPLES: &[(&str, &str)] = &[
     ("ptstat backtrace --sysroot samples samples/crash.perf.data", "crash.c:36"),
     ("ptxed --sysroot samples --symbols samples/matmul.perf.data", "matmul+0x"),
     ("ptdump samples/hello.pt", "psbend"),
     ("ptseg samples/hello.pt:0x20", "0x0"),
     ("ptstat count --sysroot samples samples/hello.perf.data", "31"),
+    ("ptstat info --sysroot samples samples/hello.perf.data", "/hello"),
+    ("ptstat list", "PAPI_FP_OPS"),
+    (
+        "ptstat sample -e PAPI_TOT_INS-all-100 --sysroot samples samples/crash.perf.data",
+        "copy_line",
+    ),
+    ("ptstat flops --sysroot samples samples/matmul-avx2.perf.data", "MFLOPS"),
+    ("ptstat mix --sysroot samples samples/matmul-avx2.perf.data", "FMA"),
+    ("ptstat top --inline --sysroot samples samples/crash.perf.data", "read_line"),
+    ("ptstat calls --callers insert --sysroot samples samples/server.perf.data", "grow_table"),
+    ("ptstat latency --function handle --sysroot samples samples/server.perf.data", "54.338 us"),
+    (
+        "ptstat trace --function handle --call 256 --sysroot samples samples/server.perf.data",
+        "[untraced]",
+    ),
+    (
+        "ptstat diff --sysroot samples samples/matmul.perf.data samples/matmul-avx2.perf.data",
+        "matmul",
+    ),
+    ("ptstat annotate --function add_user --sysroot samples samples/crash.perf.data", "crash.c:36"),
+    ("ptstat export --format svg --sysroot samples samples/crash.perf.data", "<svg"),
+    ("ptstat export --format lcov --sysroot samples samples/crash.perf.data", "FNDA:3,copy_line"),
+    ("ptstat export --format bolt --sysroot samples samples/crash.perf.data", "copy_line"),
+    ("ptstat export --format autofdo --sysroot samples samples/crash.perf.data", "copy_line:"),
     ("pttc test.ptt", ".exp"),
+    ("list samples/hello.pt samples/hello.bin 40010c", "40010c"),
 ];
 
 #[derive(clap::Args)]
@@ -41,7 +68,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // Cargo goes by the times of the files, and would take the build of another commit, or of the
     // other way to install, for this one. Only the dependencies are kept.
     let forget_our_builds = || {
-        let packages = LIBRARIES.into_iter().chain(TOOLS).flat_map(|name| ["--package", name]);
+        let packages = packages().flat_map(|name| ["--package", name]);
         let profile = (!args.debug).then_some("--release");
         succeed(cargo(workspace).arg("clean").args(profile).args(packages))
     };
@@ -51,10 +78,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let head = Command::new("git").current_dir(workspace).args(["rev-parse", "HEAD"]).output()?;
     let (url, head) = (format!("file://{}", workspace.display()), String::from_utf8(head.stdout)?);
     succeed(install("from-git").args(["--git", &url, "--rev", head.trim()]).args(TOOLS))?;
-    try_examples(&scratch.join("from-git"))?;
+    let prefix = scratch.join("from-git");
+    install_c_library(&prefix, if args.debug { "dev" } else { "release" })?;
+    build_c_example(&workspace.join("capi"), &prefix.join("include"), &prefix)?;
+    try_examples(&prefix)?;
 
     succeed(cargo(workspace).args(["package", "--workspace", "--allow-dirty", "--no-verify"]))?;
-    for name in LIBRARIES.into_iter().chain(TOOLS) {
+    for name in packages() {
         let archive = build_folder().join(format!("package/{}.crate", unpacked(name)));
         succeed(Command::new("tar").current_dir(scratch).arg("-xzf").arg(archive))?;
         for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
@@ -74,8 +104,33 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         succeed(cargo(&scratch.join(unpacked(name))).args(["update", "--workspace"]))?;
         succeed(install("from-crates").args(["--path", &unpacked(name)]))?;
     }
-    try_examples(&scratch.join("from-crates"))?;
-    println!("the tools work when installed from git and from their packages");
+    let (package, prefix) = (scratch.join(unpacked(C_LIBRARY)), scratch.join("from-crates"));
+    succeed(cargo(&package).arg("build").args((!args.debug).then_some("--release")))?;
+    let built = build_folder().join(if args.debug { "debug" } else { "release" }).join("libipt.so");
+    fs::create_dir(prefix.join("lib"))?;
+    fs::copy(built, prefix.join("lib/libipt.so.2"))?;
+    build_c_example(&package, &package.join("include"), &prefix)?;
+    try_examples(&prefix)?;
+    println!("the tools and the C library work when installed from git and from their packages");
+    Ok(())
+}
+
+fn packages() -> impl Iterator<Item = &'static str> {
+    LIBRARIES.into_iter().chain([C_LIBRARY]).chain(TOOLS)
+}
+
+/// Builds the example of the C library's `package` into `prefix`, to run with the library there.
+fn build_c_example(package: &Path, include: &Path, prefix: &Path) -> anyhow::Result<()> {
+    let mut cc = Command::new("cc");
+    cc.arg(package.join("examples/list.c")).arg("-I").arg(include);
+    cc.arg(prefix.join("lib/libipt.so.2")).arg("-Wl,-rpath,$ORIGIN/../lib");
+    succeed(cc.arg("-o").arg(prefix.join("bin/list")))?;
+    // The system may have Intel's, with which the example would work too.
+    let loaded = Command::new("ldd").arg(prefix.join("bin/list")).env_clear().output()?.stdout;
+    ensure!(
+        String::from_utf8(loaded)?.contains("/bin/../lib/libipt.so.2"),
+        "another libipt is loaded"
+    );
     Ok(())
 }
 
@@ -109,7 +164,7 @@ fn try_examples(root: &Path) -> anyhow::Result<()> {
         root.join("test.ptt"),
         "org 0x1000\nbits 64\nnop\n; @pt psb()\n; @pt .exp(ptdump)\n",
     )?;
-    for (line, expected) in EXAMPLES {
+    for &(line, expected) in EXAMPLES {
         let (tool, arguments) = line.split_once(' ').expect("each example has arguments");
         let mut command = Command::new(root.join("bin").join(tool));
         command.args(arguments.split(' ')).current_dir(root).env_clear().stdout(Stdio::piped());

@@ -31,7 +31,7 @@ enum Task {
     Dist(dist::Args),
     /// Feed damaged input to everything that parses
     Fuzz(fuzz::Args),
-    /// Install the tools from git and from their packages, and run them outside the checkout
+    /// Install the tools and the C library from git and from their packages, and run them elsewhere
     InstallCheck(install_check::Args),
     /// Check ptstat's taken and not-taken counts against the TNT bits of the workloads
     Outcomes(outcomes::Args),
