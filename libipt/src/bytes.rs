@@ -130,6 +130,11 @@ impl Bytes {
         Arc::as_ptr(&self.host().unwrap_or(self).storage).addr()
     }
 
+    /// How many clones and slices of the [`buffer`](Self::buffer) there are.
+    pub(crate) fn holders(&self) -> usize {
+        Arc::strong_count(&self.host().unwrap_or(self).storage)
+    }
+
     /// Where `part`, which is part of these bytes, starts in the [`buffer`](Self::buffer).
     #[inline]
     pub(crate) fn buffer_offset_of(&self, part: &[u8]) -> usize {

@@ -1,51 +1,68 @@
 //! The part of a file that a section holds.
 
-use crate::abi::{
-    Failure,
-    pt_error_code::{pte_bad_file, pte_invalid},
+use crate::{
+    abi::{
+        Failure,
+        pt_error_code::{pte_bad_file, pte_invalid},
+    },
+    boundary::lock,
 };
 use libipt::Bytes;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::{
     ffi::{CStr, OsStr},
-    fs::{self, File, Metadata},
+    fs::File,
+    io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::Path,
+    sync::{Arc, Mutex, Weak},
 };
 
 /// A process can have only about 65,000 mappings, and a JIT runtime may have as many small files.
 const LARGEST_READ: u64 = 64 << 10;
 
-/// A regular file that has not been opened yet.
-pub(super) struct CodeFile<'a> {
-    path: &'a Path,
-    metadata: Metadata,
+/// The files that any section holds, by device, inode, size and time of change.
+static LOADED: Mutex<FxHashMap<[u64; 5], Weak<Bytes>>> =
+    Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+struct Share(Arc<Bytes>);
+
+impl AsRef<[u8]> for Share {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
 }
 
-/// Equal for as long as a file has the same content, as far as the system shows that.
-#[derive(PartialEq, Eq, Hash)]
-pub(super) struct FileId([u64; 3], [i64; 2]);
+/// All of a regular file, which outlasts its deletion. Equal loads share their memory, but not what
+/// decoders learn about them, since a mapped file may have been rewritten.
+pub(super) fn load(name: &CStr) -> Result<Bytes, Failure> {
+    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
+    // Opening a pipe would wait for its writer.
+    let content = path.is_file().then(|| File::open(path).and_then(content_of).ok());
+    let content = content.flatten().ok_or(pte_bad_file)?;
+    Ok(Bytes::from_owner(Share(content)))
+}
 
-impl<'a> CodeFile<'a> {
-    pub(super) fn find(name: &'a CStr) -> Result<Self, Failure> {
-        let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-        // Opening a pipe would wait for its writer.
-        let metadata = fs::metadata(path).ok().filter(Metadata::is_file).ok_or(pte_bad_file)?;
-        Ok(Self { path, metadata })
+fn content_of(mut file: File) -> io::Result<Arc<Bytes>> {
+    let it = file.metadata()?;
+    let id = [it.dev(), it.ino(), it.len(), it.mtime() as u64, it.mtime_nsec() as u64];
+    let known = lock(&LOADED).get(&id).and_then(Weak::upgrade);
+    let content = if it.len() <= LARGEST_READ {
+        // Its time of change is too coarse to tell whether it is still the same.
+        let mut read = Vec::new();
+        file.read_to_end(&mut read)?;
+        known.filter(|known| known[..] == read[..]).unwrap_or_else(|| Arc::new(read.into()))
+    } else {
+        known.map_or_else(|| Bytes::map(&file).map(Arc::new), Ok)?
+    };
+    let mut loaded = lock(&LOADED);
+    if loaded.len() == loaded.capacity() {
+        loaded.retain(|_, content| content.strong_count() != 0);
+        let count = loaded.len();
+        loaded.reserve(count);
     }
-
-    pub(super) fn id(&self) -> FileId {
-        let it = &self.metadata;
-        FileId([it.dev(), it.ino(), it.len()], [it.mtime(), it.mtime_nsec()])
-    }
-
-    /// All of it, which outlasts its deletion.
-    pub(super) fn load(&self) -> Result<Bytes, Failure> {
-        let bytes = match self.metadata.len() {
-            ..=LARGEST_READ => fs::read(self.path).map(Bytes::from),
-            _ => File::open(self.path).and_then(|file| Bytes::map(&file)),
-        };
-        bytes.map_err(|_| pte_bad_file.into())
-    }
+    loaded.insert(id, Arc::downgrade(&content));
+    Ok(content)
 }
 
 /// At most `size` bytes of `file` from `offset` on, which must lie within it.

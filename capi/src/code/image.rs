@@ -2,19 +2,18 @@
 
 use super::{
     callback::Callback,
-    file::{CodeFile, section_of},
-    section_cache::{Section, pt_image_section_cache},
+    file::{load, section_of},
+    section_cache::pt_image_section_cache,
+    sections::{Isids, Section, Sections},
     spares::Spares,
 };
 use crate::{
-    abi::{Outcome, pt_asid, required, status},
+    abi::{pt_asid, required, status},
     boundary::{lock, text},
 };
-use indexmap::IndexSet;
-use libipt::image::{AddressSpace, Image, Mapping};
+use libipt::image::Image;
 use std::{
     ffi::{CStr, CString, c_char, c_int, c_void},
-    ops::RangeInclusive,
     sync::{
         Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -32,48 +31,16 @@ pub struct pt_image {
 
 #[derive(Default)]
 struct Content {
-    sections: Image,
-    /// The file and the identifier of sections. The tag of a section is its index here plus one.
-    labels: IndexSet<(CString, c_int)>,
+    sections: Sections,
     callback: Option<Arc<Callback>>,
     spares: Spares,
 }
 
 impl Content {
-    fn add(&mut self, space: AddressSpace, section: Section) {
-        let Section { filename, isid, address, bytes } = section;
-        let Some(range) = range_of(address, &bytes) else { return };
-        let tag = self.labels.insert_full((filename, isid)).0 as u32 + 1;
-        // Unlike ours, libipt's images lose what a section hides, for all address spaces.
-        self.sections.unmap_in(space, range);
-        self.sections.map_tagged(space, address, bytes, tag);
-    }
-
-    fn label(&self, mapping: &Mapping) -> &(CString, c_int) {
-        &self.labels[mapping.tag as usize - 1]
-    }
-
-    /// Returns how many pieces of sections there were.
-    fn remove(&mut self, space: AddressSpace, filename: Option<&CStr>) -> Outcome {
-        let mut mappings = self.sections.mappings();
-        mappings.retain(|it| {
-            it.space.matches(space) && filename.is_none_or(|name| *self.label(it).0 == *name)
-        });
-        for Mapping { space, address, bytes, .. } in &mappings {
-            // No other section that matches its address space can lie there.
-            range_of(*address, bytes).into_iter().for_each(|it| self.sections.unmap_in(*space, it));
-        }
-        Ok(mappings.len().try_into().unwrap_or(c_int::MAX))
-    }
-
     fn set_callback(&mut self, callback: Option<Callback>) {
         let old = std::mem::replace(&mut self.callback, callback.map(Arc::new));
         old.iter().for_each(|old| old.uninstall());
     }
-}
-
-fn range_of(address: u64, bytes: &[u8]) -> Option<RangeInclusive<u64>> {
-    Some(address..=address.saturating_add((bytes.len() as u64).checked_sub(1)?))
 }
 
 impl pt_image {
@@ -99,11 +66,10 @@ impl pt_image {
         lock(&self.content)
     }
 
-    /// Its sections, their identifiers by their tags, and its callback.
-    pub(super) fn snapshot(&self) -> (Image, Vec<c_int>, Option<Arc<Callback>>) {
+    pub(super) fn snapshot(&self) -> (Image, Isids, Option<Arc<Callback>>) {
         let content = lock(&self.content);
-        let isids = [0].into_iter().chain(content.labels.iter().map(|label| label.1));
-        (content.sections.clone(), isids.collect(), content.callback.clone())
+        let (image, isids) = content.sections.snapshot();
+        (image, isids, content.callback.clone())
     }
 
     pub(super) fn spares(&self) -> Spares {
@@ -158,9 +124,9 @@ pub unsafe extern "C-unwind" fn pt_image_add_file(
     let (image, filename, space) = unsafe { (image.as_ref(), text(filename), pt_asid::read(asid)) };
     status(|| {
         let (image, filename) = (required(image)?, required(filename)?);
-        let bytes = section_of(&CodeFile::find(filename)?.load()?, offset, size)?;
+        let bytes = section_of(&load(filename)?, offset, size)?;
         let section = Section { filename: filename.into(), isid: 0, address: vaddr, bytes };
-        image.change().add(space, section);
+        image.change().sections.add(space, section);
         Ok(0)
     })
 }
@@ -184,7 +150,7 @@ pub unsafe extern "C-unwind" fn pt_image_add_cached(
         let (image, iscache) = (required(image)?, required(iscache)?);
         let section = iscache.section(isid)?;
         let mut content = image.change();
-        content.add(space, section);
+        content.sections.add(space, section);
         content.spares = iscache.spares();
         Ok(0)
     })
@@ -201,17 +167,14 @@ pub unsafe extern "C-unwind" fn pt_image_copy(image: *mut pt_image, src: *const 
     status(|| {
         let (image, source) = (required(image)?, required(source)?);
         // The two may be the same, and so are not locked together.
-        let source = {
-            let Content { sections, labels, spares, .. } = &*lock(&source.content);
-            let (sections, labels, spares) = (sections.clone(), labels.clone(), spares.clone());
-            Content { sections, labels, spares, callback: None }
+        let (sections, spares) = {
+            let source = lock(&source.content);
+            (source.sections.list(), source.spares.clone())
         };
         let mut content = image.change();
-        for mapping in source.sections.mappings() {
-            let (filename, isid) = source.label(&mapping).clone();
-            let Mapping { space, address, bytes, .. } = mapping;
-            content.add(space, Section { filename, isid, address, bytes });
-            content.spares = source.spares.clone();
+        for (space, section) in sections {
+            content.sections.add(space, section);
+            content.spares = spares.clone();
         }
         Ok(0)
     })
@@ -230,7 +193,7 @@ pub unsafe extern "C-unwind" fn pt_image_remove_by_filename(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let (image, filename, space) = unsafe { (image.as_ref(), text(filename), pt_asid::read(asid)) };
-    status(|| required(image)?.change().remove(space, Some(required(filename)?)))
+    status(|| required(image)?.change().sections.remove(space, Some(required(filename)?)))
 }
 
 /// Like `pt_image_remove_by_filename`, for all files.
@@ -244,7 +207,7 @@ pub unsafe extern "C-unwind" fn pt_image_remove_by_asid(
 ) -> c_int {
     // SAFETY: the caller's promise.
     let (image, space) = unsafe { (image.as_ref(), pt_asid::read(asid)) };
-    status(|| required(image)?.change().remove(space, None))
+    status(|| required(image)?.change().sections.remove(space, None))
 }
 
 /// Reads code outside the sections by calling `callback`, which may be null. That fills the front of

@@ -4,6 +4,7 @@ mod callback;
 mod file;
 mod image;
 mod section_cache;
+mod sections;
 mod spares;
 mod view;
 

@@ -1,7 +1,8 @@
 //! Sections that several images share.
 
 use super::{
-    file::{CodeFile, FileId, section_of},
+    file::{load, section_of},
+    sections::Section,
     spares::Spares,
 };
 use crate::{
@@ -16,7 +17,6 @@ use indexmap::IndexMap;
 use libipt::Bytes;
 use rustc_hash::FxHashMap;
 use std::{
-    collections::hash_map::Entry,
     ffi::{CStr, CString, c_char, c_int},
     ptr::NonNull,
     sync::Mutex,
@@ -33,16 +33,9 @@ pub struct pt_image_section_cache {
 struct Content {
     /// By the file's name, the offset, the size and the address. An identifier is an index plus one.
     sections: IndexMap<(CString, u64, usize, u64), Bytes>,
-    /// Each file is one buffer, so that its code is learnt once for all its sections.
-    files: FxHashMap<FileId, Bytes>,
-}
-
-/// Code from a file.
-pub(super) struct Section {
-    pub(super) filename: CString,
-    pub(super) isid: c_int,
-    pub(super) address: u64,
-    pub(super) bytes: Bytes,
+    /// By where they lie in memory. Each is one buffer, so that its code is learnt once for all its
+    /// sections.
+    files: FxHashMap<usize, Bytes>,
 }
 
 impl pt_image_section_cache {
@@ -59,12 +52,9 @@ impl pt_image_section_cache {
     }
 
     fn add(&self, name: &CStr, offset: u64, size: u64, address: u64) -> Result<c_int, Failure> {
-        let file = CodeFile::find(name)?;
+        let file = load(name)?;
         let Content { sections, files } = &mut *lock(&self.content);
-        let whole = match files.entry(file.id()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(file.load()?),
-        };
+        let whole = files.entry(file.as_ptr().addr()).or_insert(file);
         let bytes = section_of(whole, offset, size)?;
         let entry = sections.entry((name.into(), offset, bytes.len(), address));
         let isid = c_int::try_from(entry.index() + 1).map_err(|_| pte_nomem)?;

@@ -1,6 +1,6 @@
 //! An image as one decoder has last seen it.
 
-use super::{callback::Answers, image::pt_image, spares::Spares};
+use super::{callback::Answers, image::pt_image, sections::Isids, spares::Spares};
 use crate::abi::Failure;
 use libipt::image::{AddressSpace, Image};
 use std::{ffi::c_int, sync::Arc};
@@ -10,8 +10,7 @@ pub(crate) struct View {
     /// How often that had changed.
     changes: u64,
     image: Image,
-    /// By the tag of a section.
-    isids: Vec<c_int>,
+    isids: Isids,
     answers: Option<Arc<Answers>>,
 }
 
@@ -59,7 +58,7 @@ impl View {
 
     #[inline(always)]
     pub(crate) fn isid(&self, tag: u32) -> c_int {
-        self.isids.get(tag as usize).copied().unwrap_or(0)
+        self.isids.of(tag)
     }
 
     /// What the callback says about `address` now. `None` if there is no callback.

@@ -38,8 +38,8 @@ impl PacketReader {
     pub fn sync_backward(&mut self) -> Option<u64> {
         let standing_on = self.synced_at.filter(|&at| at == self.offset);
         let mut word = self.offset.min(self.trace().size().unwrap_or(u64::MAX)) & !7;
-        while word != 0 {
-            word -= 8;
+        while let Some(found) = self.last_word_of_pairs(word) {
+            word = found;
             let Some(inside) = (word.saturating_sub(1)..=word).find(|&at| self.covers(at, word))
             else {
                 continue;
@@ -87,6 +87,23 @@ impl PacketReader {
                 return Some(seam_start + index as u64);
             }
             from = end;
+        }
+        None
+    }
+
+    /// The last aligned word before `end`, which is aligned too, that could lie inside a PSB.
+    fn last_word_of_pairs(&mut self, mut end: u64) -> Option<u64> {
+        const WORD: usize = 8;
+        let is_of_pairs = |word: &[u8]| word == &PSB[..WORD] || word == &PSB[1..=WORD];
+        while end != 0 {
+            let mut chunk = [0; 64 * WORD];
+            let start = end.saturating_sub(chunk.len() as u64);
+            let chunk = &mut chunk[..(end - start) as usize];
+            self.copy_at(start, chunk);
+            if let Some(index) = chunk.chunks_exact(WORD).rposition(is_of_pairs) {
+                return Some(start + (index * WORD) as u64);
+            }
+            end = start;
         }
         None
     }

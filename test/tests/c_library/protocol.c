@@ -320,6 +320,64 @@ static void an_image_may_change_at_any_time_and_go_first(void)
 	pt_image_free(copy);
 }
 
+/* Saves `code` as the start of a file that is large enough to be mapped. */
+static const char *save_large(const char *name)
+{
+	CHECK(!truncate(save(name, code, sizeof code), 1 << 17));
+	return name;
+}
+
+static int count_mappings(const char *name)
+{
+	char line[4096];
+	int count = 0;
+	FILE *maps = fopen("/proc/self/maps", "r");
+	while (fgets(line, sizeof line, maps))
+		count += !!strstr(line, name);
+	fclose(maps);
+	return count;
+}
+
+static void sections_of_a_file_share_it_until_it_changes(void)
+{
+	RECORD(START(0x1000), PGD);
+	start();
+	struct pt_image *image = pt_insn_get_image(decoder);
+	save_large("large-code");
+	for (uint64_t i = 1; i < 100; i++)
+		CHECK(pt_image_add_file(image, "large-code", 0, 8, NULL, i << 20) == 0);
+	CHECK(count_mappings("large-code") == 1);
+
+	CHECK(pt_image_add_file(image, save("small", "\x90", 1), 0, 1, NULL, 0x2000) == 0);
+	CHECK(pt_image_add_file(image, save("small", "\xf8", 1), 0, 1, NULL, 0x1000) == 0);
+	CHECK(next() == 0 && insn.raw[0] == 0xf8);
+}
+
+static void replaced_sections_are_let_go(void)
+{
+	char name[32];
+	struct pt_image *image = pt_image_alloc(NULL);
+	struct pt_image_section_cache *cache = pt_iscache_alloc(NULL);
+	CHECK(pt_iscache_add_file(cache, save("kept", "\x90", 1), 0, 1, 0x1000) == 1);
+	CHECK(pt_image_add_cached(image, cache, 1, NULL) == 0);
+	RECORD(START(0x1000), PGD);
+	allocate();
+	pt_insn_set_image(decoder, image);
+	for (int round = 0; round < 2400; round++) {
+		sprintf(name, "compiled-%d", round);
+		CHECK(pt_image_add_file(image, save_large(name), 1, 99, NULL, 0x1001) == 0 && !unlink(name));
+		/* With a callback, a decoder keeps the whole image. */
+		pt_image_set_callback(image, round < 1200 ? NULL : read_memory, &memory);
+		CHECK(drain(pt_insn_sync_set(decoder, 0)) >= 0);
+		CHECK(next() == 0 && insn.isid == 1 && next() == 0 && insn.isid == 0);
+		if (round % 1200 == 1199)
+			CHECK(count_mappings("compiled-") < 1100);
+	}
+	CHECK(pt_image_remove_by_filename(image, "kept", NULL) == 1);
+	pt_iscache_free(cache);
+	pt_image_free(image);
+}
+
 static void a_block_holds_what_ran_before_an_error(void)
 {
 	struct pt_block block;
@@ -420,6 +478,8 @@ int main(int argc, char **argv)
 		CASE(the_callback_is_asked_once_for_each_instruction_and_sync),
 		CASE(a_failed_read_is_passed_on_and_tried_again),
 		CASE(an_image_may_change_at_any_time_and_go_first),
+		CASE(sections_of_a_file_share_it_until_it_changes),
+		CASE(replaced_sections_are_let_go),
 		CASE(a_block_holds_what_ran_before_an_error),
 		CASE(a_loop_that_never_ends_is_an_error),
 		CASE(the_event_decoder_yields_branches_and_newer_events),

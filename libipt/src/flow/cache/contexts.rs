@@ -130,6 +130,22 @@ impl Contexts {
             + self.grown.len() * PER_REGION
     }
 
+    /// How many buffers and versions of images are kept alive.
+    #[inline]
+    pub(super) fn held(&self) -> usize {
+        self.buffers.len() + self.by_identity.len()
+    }
+
+    /// How many of those nobody else has any more. Each may keep a file in memory.
+    pub(super) fn abandoned(&self) -> usize {
+        let mut holders = FxHashMap::default();
+        for Buffer { bytes, .. } in &self.buffers {
+            *holders.entry(bytes.buffer_id()).or_insert_with(|| bytes.holders()) -= 1;
+        }
+        let images = self.by_identity.values().filter(|&&id| !self.code(id).image.is_shared());
+        images.count() + holders.values().filter(|&&others| others == 0).count()
+    }
+
     /// Changes whenever a context may have stopped fitting.
     #[inline]
     pub(super) fn version(&self) -> usize {

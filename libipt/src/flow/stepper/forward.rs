@@ -12,6 +12,10 @@ use crate::{
     },
 };
 
+/// The cache is cleared when it alone keeps more buffers and images alive. Its size does not tell, as
+/// it does not know what they take.
+const MOST_ABANDONED: usize = 768;
+
 impl Stepper {
     pub(super) fn expect(&mut self, upcoming: Upcoming, task: Task) {
         self.upcoming = upcoming;
@@ -81,8 +85,9 @@ impl Stepper {
         while let Task::Walk(walk) = self.task {
             self.drop_blocks();
             self.is_among_code = true;
-            if self.cache.is_full() {
+            if self.cache.is_full() || self.holds_much_that_is_abandoned() {
                 self.cache.clear();
+                self.next_census = 0;
                 self.block_table.clear();
                 self.stats.cache_clears += 1;
             }
@@ -103,10 +108,20 @@ impl Stepper {
         None
     }
 
+    #[inline]
+    fn holds_much_that_is_abandoned(&mut self) -> bool {
+        let held = self.cache.graph().held();
+        if held < self.next_census {
+            return false;
+        }
+        self.next_census = held + (held / 8).max(MOST_ABANDONED / 4);
+        self.cache.graph().abandoned() > MOST_ABANDONED
+    }
+
     fn take_run(&mut self, walk: Walk) -> bool {
         let Self { stream, cache, track, .. } = self;
         let Some(start) = stream.run_start(walk, cache.options()) else { return false };
-        let checkpoint = stream.checkpoint();
+        let (checkpoint, track) = (stream.checkpoint(), track.get_or_insert_default());
         if fast::run(stream, &start, usize::MAX, cache, track, &mut Marks::default()).is_none() {
             return false;
         }

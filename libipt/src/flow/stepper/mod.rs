@@ -83,7 +83,10 @@ pub struct Stepper {
     stream: Stream,
     block_table: BlockTable,
     cache: Cache,
-    track: Box<Track>,
+    /// When the cache holds so many buffers and images, the abandoned ones are counted.
+    next_census: usize,
+    /// Made for the first run, since it is large and many steppers see only a few blocks.
+    track: Option<Box<Track>>,
     stats: Stats,
 }
 
@@ -146,7 +149,8 @@ impl Stepper {
             stream: Stream::new([], &Config::default(), Image::new()),
             block_table: BlockTable::default(),
             cache: Cache::new(options),
-            track: Box::default(),
+            next_census: 0,
+            track: None,
             stats: Stats::default(),
         }
     }

@@ -34,7 +34,7 @@ pub(in crate::flow) struct Graph {
     calls: Vec<NodeId>,
     directory: Directory,
     regions: RecentRegions,
-    recent_targets: Box<[(u64, ContextId, Target); RECENT_TARGETS]>,
+    recent_targets: Vec<(u64, ContextId, Target)>,
     /// Blocks that an event cut short: by owner, address or offset in the buffer, and length.
     partial: FxHashMap<(OwnerId, u64, u16), NodeId>,
     /// The [prefixes](Link::Prefix) of blocks, by their length.
@@ -50,7 +50,6 @@ pub(in crate::flow) struct Graph {
 
 impl Graph {
     pub(super) fn new(options: Options) -> Self {
-        let recent_targets = vec![Default::default(); RECENT_TARGETS];
         let mut graph = Self {
             options,
             contexts: Contexts::default(),
@@ -60,7 +59,7 @@ impl Graph {
             calls: Vec::new(),
             directory: Directory::default(),
             regions: RecentRegions::default(),
-            recent_targets: recent_targets.try_into().expect("the same length"),
+            recent_targets: vec![Default::default(); RECENT_TARGETS],
             partial: FxHashMap::default(),
             prefixes: FxHashMap::default(),
             changed_pages: Vec::new(),
@@ -71,6 +70,12 @@ impl Graph {
         };
         graph.clear();
         graph
+    }
+
+    /// Starts afresh with room for more targets of TIPs, as a trace needs in which each return is one.
+    pub(in crate::flow) fn expect_many_targets(&mut self) {
+        self.recent_targets.resize(8 * RECENT_TARGETS, Default::default());
+        self.clear();
     }
 
     pub(super) fn clear(&mut self) {
@@ -108,6 +113,17 @@ impl Graph {
             + size_of_val(&self.calls[..])
             + self.directory.size()
             + self.contexts.size()
+    }
+
+    /// See [`Contexts::held`].
+    #[inline]
+    pub(in crate::flow) fn held(&self) -> usize {
+        self.contexts.held()
+    }
+
+    /// See [`Contexts::abandoned`].
+    pub(in crate::flow) fn abandoned(&self) -> usize {
+        self.contexts.abandoned()
     }
 
     /// Whether changes of code have left so many dead blocks that learning the rest again is cheap.

@@ -1,6 +1,6 @@
 //! Finding the block at an address, and reading it from the code.
 
-use super::{Graph, RECENT_TARGETS};
+use super::Graph;
 use crate::flow::{
     cache::{
         entry::Target,
@@ -11,9 +11,10 @@ use crate::flow::{
     return_stack,
 };
 
+/// Where `ip` belongs among so many `slots`.
 #[inline(always)]
-fn target_slot(ip: u64) -> usize {
-    ((ip as u32).wrapping_mul(0x9e37_79b1) >> (u32::BITS - RECENT_TARGETS.ilog2())) as usize
+fn target_slot(ip: u64, slots: usize) -> usize {
+    ((u64::from((ip as u32).wrapping_mul(0x9e37_79b1)) * slots as u64) >> u32::BITS) as usize
 }
 
 impl Graph {
@@ -66,7 +67,8 @@ impl Graph {
     /// Like [`node_at`](Self::node_at), and faster for the few addresses that TIPs keep naming.
     #[inline(always)]
     pub(in crate::flow) fn target_at(&mut self, context: ContextId, ip: u64) -> Target {
-        let (known_ip, known_context, target) = self.recent_targets[target_slot(ip)];
+        let (known_ip, known_context, target) =
+            self.recent_targets[target_slot(ip, self.recent_targets.len())];
         if (known_ip, known_context) == (ip, context) {
             target
         } else {
@@ -85,7 +87,7 @@ impl Graph {
             // With no call in it, this loop keeps all in registers.
             let recent = &*self.recent_targets;
             let Some((ip, unknown)) = targets.find_map(|(ip, target)| {
-                let known = &recent[target_slot(ip)];
+                let known = &recent[target_slot(ip, recent.len())];
                 *target = known.2;
                 (known.0 != ip || known.1 != context).then_some((ip, target))
             }) else {
@@ -98,7 +100,8 @@ impl Graph {
     #[cold]
     fn remember_target(&mut self, context: ContextId, ip: u64) -> Target {
         let target = Target::new(self.node_at(context, ip));
-        self.recent_targets[target_slot(ip)] = (ip, context, target);
+        let slot = target_slot(ip, self.recent_targets.len());
+        self.recent_targets[slot] = (ip, context, target);
         target
     }
 
