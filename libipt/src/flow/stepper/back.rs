@@ -34,7 +34,7 @@ impl Stepper {
         }
         let whole = run.blocks + self.begun - usize::from(!self.left.is_empty());
         self.expect(Upcoming::Code, Task::Walk(Walk::Free));
-        (0..whole).for_each(|_| _ = self.end_step());
+        (0..whole).for_each(|_| self.end_step());
         self.hops.truncate(self.begun);
     }
 

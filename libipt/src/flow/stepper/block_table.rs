@@ -55,10 +55,15 @@ struct Stored {
 impl Entry {
     #[inline(always)]
     pub(super) fn block(&self, hop: Hop) -> (Block, Origin) {
-        let Self { ip, last_ip, count, last_class, mode, tag, .. } = *self;
+        let Self { ip, last_ip, count, last_class, mode, .. } = *self;
         let index = hop.node().index() as u32;
         let block = Block { ip, last_ip, index, count, last_class, mode, taken: hop.taken() };
-        (block, Origin { tag, is_split: self.last_is_split })
+        (block, self.origin())
+    }
+
+    #[inline(always)]
+    fn origin(&self) -> Origin {
+        Origin { tag: self.tag, is_split: self.last_is_split }
     }
 }
 
@@ -91,11 +96,12 @@ impl BlockTable {
     /// Notes where `block` lies this time. One that an event cut short may have several addresses
     /// even in one context.
     #[inline]
-    pub(super) fn place(&mut self, block: &Block, context: ContextId, cache: &Cache) {
+    pub(super) fn place(&mut self, block: &Block, context: ContextId, cache: &Cache) -> Origin {
         let is_placed = |it: &Entry| (it.context, it.ip) == (context, block.ip) && it.count != 0;
         if !self.entries.get(block.index()).is_some_and(is_placed) {
             self.put(block, context, cache);
         }
+        self.entries[block.index()].origin()
     }
 
     fn put(&mut self, block: &Block, context: ContextId, cache: &Cache) {

@@ -4,12 +4,13 @@ use super::{LastRun, Stepper, Task, Upcoming, is_unreadable};
 use crate::{
     ErrorKind,
     flow::{
-        Step,
+        Block, Step,
         cache::Hop,
         fast,
         marks::Marks,
         walker::{Action, Due, Walk},
     },
+    image::Origin,
 };
 
 /// The cache is cleared when it alone keeps more buffers and images alive. Its size does not tell, as
@@ -80,21 +81,11 @@ impl Stepper {
     }
 
     /// Takes the next run or block in hand, if code is upcoming and can be read.
-    #[inline(never)]
-    pub(super) fn begin_step(&mut self) -> Option<()> {
+    fn begin_step(&mut self) -> Option<()> {
         while let Task::Walk(walk) = self.task {
-            self.drop_blocks();
-            self.is_among_code = true;
-            if self.cache.is_full() || self.holds_much_that_is_abandoned() {
-                self.cache.clear();
-                self.next_census = 0;
-                self.block_table.clear();
-                self.stats.cache_clears += 1;
-            }
-            if self.to_be_walked == 0 && self.take_run(walk) {
+            if self.begin_run(walk) {
                 return Some(());
             }
-            self.to_be_walked = self.to_be_walked.saturating_sub(1);
             let (block, context) = self.stream.preview(walk, &mut self.cache);
             self.hops.push(Hop::of(&block));
             if block.count != 0 {
@@ -108,6 +99,34 @@ impl Stepper {
         None
     }
 
+    /// Walks the next block without taking it in hand. `None` if it is empty.
+    #[inline]
+    pub(super) fn walk_whole_block(&mut self, walk: Walk) -> Option<(Block, Origin)> {
+        let context = self.cache.graph_mut().enter(self.stream.code());
+        let block = self.stream.walk_block(walk, &mut self.cache);
+        self.last_run.iter_mut().for_each(|run| run.blocks += 1);
+        let origin =
+            (block.count != 0).then(|| self.block_table.place(&block, context, &self.cache));
+        self.look_ahead_after(origin.is_some());
+        Some((block, origin?))
+    }
+
+    /// Drops what is in hand, and takes a run in hand if one may start here.
+    #[inline]
+    pub(super) fn begin_run(&mut self, walk: Walk) -> bool {
+        self.drop_blocks();
+        self.is_among_code = true;
+        if self.cache.is_full() || self.holds_much_that_is_abandoned() {
+            self.cache.clear();
+            self.next_census = 0;
+            self.block_table.clear();
+            self.stats.cache_clears += 1;
+        }
+        let may_run = self.to_be_walked == 0;
+        self.to_be_walked = self.to_be_walked.saturating_sub(1);
+        may_run && self.take_run(walk)
+    }
+
     #[inline]
     fn holds_much_that_is_abandoned(&mut self) -> bool {
         let held = self.cache.graph().held();
@@ -118,6 +137,7 @@ impl Stepper {
         self.cache.graph().abandoned() > MOST_ABANDONED
     }
 
+    #[inline(never)]
     fn take_run(&mut self, walk: Walk) -> bool {
         let Self { stream, cache, track, .. } = self;
         let Some(start) = stream.run_start(walk, cache.options()) else { return false };
@@ -135,15 +155,14 @@ impl Stepper {
         true
     }
 
-    /// All that was in hand has been handed out. Returns the outcome of a single block's branch.
+    /// All that was in hand has been handed out.
     #[inline(never)]
-    pub(super) fn end_step(&mut self) -> Option<bool> {
+    pub(super) fn end_step(&mut self) {
         let walked = match self.task {
             Task::Walk(walk) if !self.is_run => Some(self.stream.walk_block(walk, &mut self.cache)),
             _ => None,
         };
         self.look_ahead_after(walked.is_some_and(|block| block.count != 0));
-        walked?.taken
     }
 
     pub(super) fn drop_blocks(&mut self) {

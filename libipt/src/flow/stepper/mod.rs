@@ -71,8 +71,8 @@ pub struct Stepper {
     queue: Vec<u32>,
     left: Range<usize>,
     task: Task,
-    /// The stream goes to the end of a run at once. It walks a single block only when that has been
-    /// handed out.
+    /// The stream goes to the end of a run at once. It walks a single block only when the last
+    /// instruction of that is handed out.
     is_run: bool,
     /// Kept until the next run or event, since the stream does not know the time after a run.
     last_run: Option<LastRun>,
@@ -209,16 +209,21 @@ impl Stepper {
         if !self.left.is_empty() {
             self.catch_up();
         }
-        if self.begun == self.hops.len() {
-            self.begin_step()?;
+        while self.begun == self.hops.len() {
+            let Task::Walk(walk) = self.task else { return None };
+            if !self.begin_run(walk)
+                && let Some(block) = self.walk_whole_block(walk)
+            {
+                return Some(block);
+            }
         }
         let hop = self.hops[self.begun];
         self.begun += 1;
-        let (mut block, origin) = self.block_table.entry(hop, self.context, &self.cache).block(hop);
+        let block = self.block_table.entry(hop, self.context, &self.cache).block(hop);
         if self.begun == self.hops.len() {
-            block.taken = self.end_step().or(block.taken);
+            self.end_step();
         }
-        Some((block, origin))
+        Some(block)
     }
 
     /// Like [`queued_instruction`](Self::queued_instruction), for the next block. It also leaves one
