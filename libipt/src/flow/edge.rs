@@ -24,6 +24,9 @@ impl Edge {
     }
 }
 
+/// A longer map is not used beyond this.
+pub(super) const MOST_COUNTERS: usize = 1 << 28;
+
 // As in AFL, each end has a hash of its own. So both can be worked out before they meet.
 
 #[inline]
@@ -39,5 +42,5 @@ pub(super) fn target_hash(to: u64) -> u32 {
 
 #[inline(always)]
 pub(super) fn index_of(hash: u32, len: usize) -> usize {
-    ((u64::from(hash) * u64::from(len.min(u32::MAX as usize) as u32)) >> 32) as usize
+    ((u64::from(hash) * len.min(MOST_COUNTERS) as u64) >> 32) as usize
 }

@@ -56,6 +56,13 @@ impl KeyLimit {
         Self { end: end + Key::NO_TIP, longest: KEY_BITS + Key::NO_TIP }
     }
 
+    /// How many bits lie between so many that are `used` and the TIP. At least [`KEY_BITS`] if there is
+    /// no TIP.
+    #[inline(always)]
+    pub(in crate::flow) fn left_after(self, used: u32) -> u32 {
+        self.end - used
+    }
+
     #[inline]
     pub(in crate::flow) fn end(self) -> u32 {
         self.end - (self.longest & Key::NO_TIP)
@@ -235,6 +242,18 @@ impl Entry {
     #[inline(always)]
     pub(in crate::flow) fn takes_tip(&self) -> bool {
         self.progress.0 & 1 << 16 != 0
+    }
+
+    /// Whether it uses exactly so many TNT `bits`, and a TIP or none.
+    #[inline(always)]
+    pub(in crate::flow) fn uses(&self, bits: u32, tip: bool) -> bool {
+        self.progress.0 as u32 == bits | u32::from(tip) << 16
+    }
+
+    /// The next block, unless a popped call says. It means nothing if a TIP does.
+    #[inline(always)]
+    pub(in crate::flow) fn next(&self) -> Option<Target> {
+        self.words.get(self.progress.depth()).copied()
     }
 
     /// The most calls that it has open at once.

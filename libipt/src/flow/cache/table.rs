@@ -59,6 +59,11 @@ impl<'a> Lookup<'a> {
     }
 
     #[inline]
+    pub(in crate::flow) fn size(self) -> usize {
+        size_of_val(self.entries)
+    }
+
+    #[inline]
     pub(in crate::flow) fn has_ids(self) -> bool {
         self.has_ids
     }

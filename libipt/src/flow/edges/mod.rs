@@ -84,12 +84,14 @@ impl EdgeDecoder {
             ..Options::default()
         };
         options.set_recovery(Recovery::Cautious);
+        let mut cache = Cache::new(options);
+        cache.graph_mut().expect_many_targets();
         let follower = Follower {
             image,
             config: config.clone(),
             joins_traces: false,
             last_stream: None,
-            cache: Cache::new(options),
+            cache,
             track: Box::default(),
             marks: Marks::default(),
             stats: Stats::default(),
@@ -110,7 +112,7 @@ impl EdgeDecoder {
     }
 
     /// Adds one to the [counter](Edge::index_in) of each edge that `trace` takes. Counters stop at
-    /// 255. The `map` may have any length, and is not cleared first.
+    /// 255. The `map` may have any length, of which 256 MiB are used, and is not cleared first.
     pub fn fill_map(&mut self, trace: &[u8], map: &mut [u8]) -> EdgeReport {
         let mut sink = MapSink { summaries: &mut self.summaries, map };
         self.follower.follow(trace, &mut sink)

@@ -203,9 +203,14 @@ impl Batch {
     /// The key of the transition from `block`, after `progress` through the batch.
     #[inline(always)]
     pub(super) fn key(&self, block: Target, progress: Progress) -> Key {
-        let used = progress.bits();
+        self.key_in(self.leg(progress), block, progress.bits())
+    }
+
+    /// The same in `leg`, after so many bits of the batch are `used`.
+    #[inline(always)]
+    pub(super) fn key_in(&self, leg: &Leg, block: Target, used: u32) -> Key {
         let word = self.packets.bits[used as usize / 8..][..8].try_into().expect("8 bytes");
         let bits = u64::from_be_bytes(word) << (used % 8);
-        Key::new(block, bits, used, self.leg(progress).limit)
+        Key::new(block, bits, used, leg.limit)
     }
 }

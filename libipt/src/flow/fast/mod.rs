@@ -17,6 +17,7 @@ mod batch;
 mod events;
 mod legs;
 mod replay;
+mod replay_alone;
 #[cfg(target_arch = "x86_64")]
 mod replay_x86;
 mod split;
@@ -28,11 +29,12 @@ pub(super) use replay::follow;
 pub(super) use track::Track;
 
 use super::{
-    Run, Stream,
+    Detail, Run, Stream,
     cache::Cache,
     marks::{Marks, Passed},
     run::{RunOutcome, RunStart},
 };
+use replay_alone::Guessing;
 use split::{TimingPackets, Wanted};
 
 /// Whether the processor has all that the x86 code here uses, as those since about 2013 do.
@@ -70,8 +72,16 @@ pub(super) fn run(
         }
     };
     track.begin(cache, stream.code(), start.ip);
+    let mut guesses =
+        cache.options().detail == Detail::Transitions && track.credit.allows_guessing();
+    if guesses {
+        track.warm_up(cache.lookup());
+    }
     loop {
-        follow(std::slice::from_mut(track), cache);
+        guesses = guesses && track.follow_alone(cache.lookup()) == Guessing::Stopped;
+        if !guesses {
+            follow(std::slice::from_mut(track), cache);
+        }
         if !track.follow_carefully(cache, stream.return_stack()) {
             break;
         }

@@ -40,7 +40,7 @@ impl Track {
     /// Follows one transition, unless it is not in its home, leaves the track's own stack, or takes
     /// a TIP too early.
     #[inline(always)]
-    fn step<const LIST: bool>(&mut self, table: Lookup<'_>) -> bool {
+    pub(super) fn step<const LIST: bool>(&mut self, table: Lookup<'_>) -> bool {
         let (key, before, entry) = (self.key, self.progress, table.entry(self.key));
         if !entry.holds(key) {
             return false;

@@ -1,6 +1,9 @@
 //! A batch being followed, and the transitions that are too rare for the hot loop.
 
-use super::batch::{self, Batch};
+use super::{
+    batch::{self, Batch},
+    replay_alone::Credit,
+};
 use crate::{
     code::Code,
     flow::{
@@ -75,6 +78,7 @@ pub(in crate::flow) struct Track {
     pub(super) steps: usize,
     #[cfg(target_arch = "x86_64")]
     pub(super) turn: super::replay_x86::Turn,
+    pub(super) credit: Credit,
     context: ContextId,
     builder: Builder,
     stack_changes: Vec<StackChange>,
@@ -99,6 +103,7 @@ impl Default for Track {
             steps: 0,
             #[cfg(target_arch = "x86_64")]
             turn: Default::default(),
+            credit: Credit::default(),
             context: ContextId::default(),
             builder: Builder::default(),
             stack_changes: Vec::new(),
@@ -292,14 +297,13 @@ impl Track {
         cache: &mut Cache,
         older_calls: &mut ReturnStack,
     ) -> RunOutcome {
-        let graph = cache.graph_mut();
-        self.hand_over_calls(self.progress.depth(), graph, older_calls);
+        self.hand_over_calls(self.progress.depth(), cache.graph(), older_calls);
         let (bits, tips) = (self.progress.bits(), self.progress.tips());
         let last_event = self.batch.events[..self.events_passed].last();
         let (bits, tips) = last_event
             .map_or((bits, tips), |it| (bits - u32::from(it.bits), tips - u32::from(it.tips) - 1));
         let last_event = last_event.map(|event| event.after());
-        let Some(followed) = self.followed(graph) else {
+        let Some(followed) = self.followed(cache) else {
             self.batch_size = batch::MIN_SIZE;
             return RunOutcome::NoProgress;
         };
@@ -320,13 +324,17 @@ impl Track {
         RunOutcome::Partial { followed, last_event, bits, tips }
     }
 
-    fn followed(&mut self, graph: &mut Graph) -> Option<Followed> {
+    fn followed(&mut self, cache: &mut Cache) -> Option<Followed> {
         let instructions = Some(self.instructions()).filter(|&count| count > 0)?;
-        let mut last = self.last_prefix;
-        if self.last_key != Key::default() {
-            self.builder.build(graph, self.context, self.last_key);
-            last = self.builder.hops().last()?.node();
-        }
+        let last = match self.transitions().last() {
+            _ if self.last_key == Key::default() => self.last_prefix,
+            Some(&listed) => cache.paths().hops(listed).last()?.node(),
+            None => {
+                self.builder.build(cache.graph_mut(), self.context, self.last_key);
+                self.builder.hops().last()?.node()
+            }
+        };
+        let graph = cache.graph();
         Some(Followed {
             instructions,
             branches: (self.progress.bits() + self.progress.tips()) as u16
