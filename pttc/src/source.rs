@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, fs, io::Read, path::Path, path::PathBuf};
 
+use encoding_rs::{Encoding, UTF_8};
+
 use crate::{Error, error::Fault, limits};
 
 /// A source file with `\n` line ends and no byte-order mark.
@@ -32,12 +34,7 @@ impl Source {
                 limits::SOURCE_BYTES >> 20
             ));
         }
-        let bytes = match bytes {
-            [0xef, 0xbb, 0xbf, rest @ ..] => Cow::Borrowed(rest),
-            [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes).into(),
-            [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes).into(),
-            _ => bytes.into(),
-        };
+        let bytes = without_mark(bytes);
         if bytes.iter().take(64).any(|&byte| byte == 0) {
             return refuse("this is a binary file; expected the text of a .ptt test".into());
         }
@@ -99,7 +96,14 @@ pub(crate) fn bytes_of(text: &str) -> Vec<u8> {
     text.chars().map(|c| c as u8).collect()
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Vec<u8> {
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units).into_bytes()
+/// The file without its byte-order mark, and in UTF-8 if the mark is that of UTF-16.
+fn without_mark(bytes: &[u8]) -> Cow<'_, [u8]> {
+    match Encoding::for_bom(bytes) {
+        None => bytes.into(),
+        Some((encoding, size)) if encoding == UTF_8 => bytes[size..].into(),
+        // An odd byte at the end, such as a Ctrl-Z, is no part of the text.
+        Some((encoding, _)) => {
+            encoding.decode(&bytes[..bytes.len() & !1]).0.as_bytes().to_vec().into()
+        }
+    }
 }

@@ -6,16 +6,20 @@ use crate::{
         answer::Answer,
         table::{Cell, Table},
     },
+    export::numbers::instant,
 };
 use libipt_recording::perf::{Event, PerfData, Settings, Stream, Trigger};
 use serde_json::Value;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    fmt::Write,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 pub(super) fn describe(data: &PerfData, answer: &mut Answer) {
     let machine = data.machine();
     let span = data.time_span();
     let text = |text: &Option<String>| text.as_deref().into();
-    let seconds = |time: u64| format!("{}.{:09}s", time / 1_000_000_000, time % 1_000_000_000);
+    let seconds = |time| instant(time, TimeUnit::Nanoseconds) + "s";
     let duration = span.as_ref().map(|span| span.end().saturating_sub(*span.start()));
     let command = Some(machine.command.join(" ")).filter(|command| !command.is_empty());
     answer.fields(&[
@@ -105,25 +109,11 @@ fn event_row(event: &Event) -> [Cell; 5] {
 
 /// The time in UTC, as RFC 3339 writes it. `None` outside the years 1970 to 9999.
 fn date(time: SystemTime) -> Option<String> {
-    let seconds = time.duration_since(UNIX_EPOCH).ok()?.as_secs();
-    let mut days = seconds / 86_400;
-    let months = (1970..10_000).flat_map(|year| (1..=12).map(move |month| (year, month)));
-    for (year, month) in months {
-        let length = match month {
-            2 => 28 + u64::from(year % 4 == 0 && (year % 100 != 0 || year % 400 == 0)),
-            4 | 6 | 9 | 11 => 30,
-            _ => 31,
-        };
-        if days < length {
-            let hour = seconds / 3600 % 24;
-            let minute = seconds / 60 % 60;
-            let second = seconds % 60;
-            let day = days + 1;
-            return Some(format!("{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z"));
-        }
-        days -= length;
-    }
-    None
+    // The formatter panics on an earlier time, and fails on a later one.
+    time.duration_since(UNIX_EPOCH).ok()?;
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_seconds(time)).ok()?;
+    Some(text)
 }
 
 #[cfg(test)]
