@@ -21,7 +21,7 @@ mod text;
 pub use failure::Failure;
 pub use input::{Access, Input, PerfInput, RawTrace};
 pub use output::Output;
-pub use report::{Report, counted};
+pub use report::{Report, counted, first_few};
 pub use run::{command, run};
 pub use session::{Request, Session};
 #[cfg(unix)]

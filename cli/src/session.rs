@@ -148,7 +148,6 @@ impl Session {
     }
 
     /// The reader, for settings that must come before the first item.
-    #[doc(hidden)] // internal to the tools, and not a stable API
     pub fn reader_mut(&mut self) -> &mut Reader {
         &mut self.reader
     }

@@ -56,7 +56,7 @@ enum ColumnValue {
 
 type Column = Option<(&'static str, ColumnValue)>;
 
-/// SelectedRanges packets into lines.
+/// Turns packets into lines.
 #[derive(Clone, Debug)]
 pub(crate) struct Printer {
     pub(crate) layout: Layout,

@@ -2,7 +2,7 @@
 
 use crate::{address_field::AddressField, flags::Layout};
 use libipt::code::Instruction;
-use libipt_cli::{Report, Text, disassembly::Disassembler};
+use libipt_cli::{Report, Text, disassembly::Disassembler, first_few};
 use libipt_recording::{CodeFile, CodeSpace, Location, symbols::Symbolizer};
 use std::collections::BTreeSet;
 
@@ -38,12 +38,7 @@ impl Column {
 
     /// The files that were listed, if the column stayed empty.
     fn lacking(&self) -> Option<String> {
-        const MOST_SHOWN: usize = 8;
-        let mut names: Vec<&str> = self.lacking.iter().map(String::as_str).collect();
-        if names.len() > MOST_SHOWN {
-            names.splice(MOST_SHOWN.., ["..."]);
-        }
-        (!self.has_found && !names.is_empty()).then(|| names.join(", "))
+        (!self.has_found && !self.lacking.is_empty()).then(|| first_few(&self.lacking))
     }
 }
 

@@ -15,7 +15,7 @@ pub use filter::FilterFlags;
 pub(crate) use image::HexBase;
 pub use image::{ElfFile, ImageFlags};
 pub use input::InputFlags;
-pub use number::number;
+pub use number::{fixed_point, number};
 pub use processor::ProcessorFlags;
 pub use selection::{SelectionFlags, nanoseconds};
 pub use sideband::{FormatAfterQuiet, SidebandFlags, SidebandFormatFlags};

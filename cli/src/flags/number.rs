@@ -1,4 +1,4 @@
-//! Numbers in C syntax.
+//! Numbers in C syntax, and decimals.
 
 use std::num::IntErrorKind;
 
@@ -22,6 +22,15 @@ pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
         _ if bare_hex(text).is_some() => Err(format!("hexadecimal needs 0x in front: 0x{text}")),
         _ => Err("expected a number: decimal, or hexadecimal after 0x".into()),
     }
+}
+
+/// A decimal such as `1.5` in units of its last of so many `places`; further digits are dropped.
+/// Floating point would round a large one.
+pub fn fixed_point(text: &str, places: usize) -> Option<u64> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = format!("{whole}{fraction}");
+    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
+    format!("0{whole}{fraction:0<places$.places$}").parse().ok().filter(|_| is_number)
 }
 
 /// The value of `text` if it is hexadecimal without `0x`.

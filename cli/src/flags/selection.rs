@@ -1,6 +1,6 @@
 //! Flags that select a part of a recording.
 
-use super::number;
+use super::{fixed_point, number};
 use crate::{Failure, Input};
 use libipt_recording::{
     Selection,
@@ -52,18 +52,14 @@ fn time_value(text: &str) -> Result<TimeValue, String> {
     }
 }
 
-/// Parses a time such as `1.5ms`; without a unit it is in seconds. Floating point would lose the
-/// nanoseconds of a large time.
+/// Parses a time such as `1.5ms`; without a unit it is in seconds.
 pub fn nanoseconds(text: &str) -> Result<u64, String> {
     let units = [("ns", 0), ("us", 3), ("µs", 3), ("ms", 6), ("s", 9)];
     let with_unit =
         units.iter().find_map(|(unit, places)| Some((text.strip_suffix(unit)?, *places)));
     let (value, places) = with_unit.unwrap_or((text, 9));
-    let (whole, fraction) = value.split_once('.').unwrap_or((value, ""));
-    let digits = format!("{whole}{fraction}");
-    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-    let parsed = format!("0{whole}{fraction:0<places$.places$}").parse().ok().filter(|_| is_number);
-    parsed.ok_or_else(|| "expected a time such as 2.5s, 10ms, 300us or 50ns".into())
+    fixed_point(value, places)
+        .ok_or_else(|| "expected a time such as 2.5s, 10ms, 300us or 50ns".into())
 }
 
 impl SelectionFlags {

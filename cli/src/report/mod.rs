@@ -134,20 +134,13 @@ impl Report {
 
     /// Says that the selection is empty, and what there is to select.
     pub fn nothing_selected(&mut self, input: &Input) {
-        const MOST_SHOWN: usize = 8;
-        let list = |mut items: Vec<String>| {
-            if items.len() > MOST_SHOWN {
-                items.splice(MOST_SHOWN.., ["...".into()]);
-            }
-            items.join(", ")
-        };
         let contents = input.perf_data().map_or("ptdump --time shows its times".into(), |data| {
             let streams = data.streams().iter().map(|stream| stream.source().to_string());
             let threads = data.threads().into_iter().map(|it| format!("{}/{}", it.pid, it.tid));
             let start = data.streams().iter().filter_map(Stream::first_tsc).min();
             let start = start.map(|tsc| format!(", starts at TSC {tsc:#x},")).unwrap_or_default();
-            let streams = list(streams.collect());
-            let threads = list(threads.collect());
+            let streams = first_few(streams);
+            let threads = first_few(threads);
             format!("it was recorded on {streams}{start} and has the pid/tid {threads}")
         });
         self.note(format!("nothing in the trace matches the selection; {contents}"));
@@ -237,4 +230,13 @@ impl Report {
 /// `1 error`, `2 errors`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The first few `items` with commas between them, and then `...` if there are more.
+pub fn first_few(items: impl IntoIterator<Item = impl Into<String>>) -> String {
+    const MOST_SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let mut shown = Vec::from_iter(items.by_ref().take(MOST_SHOWN).map(Into::into));
+    shown.extend(items.next().map(|_| "...".into()));
+    shown.join(", ")
 }

@@ -2,7 +2,7 @@
 
 use super::counted;
 use crate::flags::HexBase;
-use libipt_recording::{CodeFile, CodeSpace, Problem};
+use libipt_recording::{CodeFile, CodeSpace, Problem, is_kernel_address};
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
@@ -15,8 +15,6 @@ const NEAR: u64 = 2 << 20;
 /// Damaged traces lead to ever new addresses.
 const MOST_KEPT: usize = 4096;
 const MOST_SHOWN: usize = 8;
-/// The upper half of the address space is the kernel's, and the same in all processes.
-const KERNEL_START: u64 = 1 << 63;
 
 #[derive(Debug, Default)]
 pub(super) struct Unmapped {
@@ -118,12 +116,12 @@ impl Unmapped {
     fn is_unknown_process(&self, space: &CodeSpace) -> bool {
         let starts = space.mappings().map(|mapping| *mapping.addresses.start());
         // A patched kernel has very many mappings.
-        let mut of_user = starts.take_while(|&start| start < KERNEL_START);
+        let mut of_user = starts.take_while(|&start| !is_kernel_address(start));
         self.format != InputFormat::Raw && of_user.all(|start| self.extra.locate(start).is_some())
     }
 
     fn add_outside_files(&mut self, ip: u64, space: &CodeSpace, pid: Option<u32>) {
-        let is_unknown = ip < KERNEL_START && self.is_unknown_process(space);
+        let is_unknown = !is_kernel_address(ip) && self.is_unknown_process(space);
         if is_unknown {
             self.unknown_processes.insert(pid);
             self.errors_in_unknown_processes += 1;

@@ -1,5 +1,6 @@
 //! Percentages on the command line. They are exact, so that a figure just at a limit is not over it.
 
+use libipt_cli::flags::fixed_point;
 use std::{fmt, str::FromStr};
 
 const PLACES: usize = 9;
@@ -22,11 +23,7 @@ impl FromStr for Percent {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let number = text.strip_suffix('%').unwrap_or(text).trim();
         let number = number.strip_prefix('+').unwrap_or(number);
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        let digits = format!("{whole}{fraction}");
-        let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let parsed = format!("{whole}{fraction:0<PLACES$.PLACES$}").parse().ok();
-        parsed.filter(|_| is_number).map(Self).ok_or("expected a percentage such as 2% or 0.5%")
+        fixed_point(number, PLACES).map(Self).ok_or("expected a percentage such as 2% or 0.5%")
     }
 }
 

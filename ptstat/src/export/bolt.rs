@@ -13,7 +13,8 @@ use crate::analysis::lines::{
     targets::{Edge, End},
 };
 use iced_x86::{Mnemonic, Register};
-use libipt::code::{Class, Instruction, Mode};
+use libipt::code::{Class, Instruction};
+use libipt_cli::disassembly;
 use rustc_hash::FxHashMap;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -119,7 +120,8 @@ impl BranchProfile {
             if labels.contains(&instruction.ip()) {
                 last = None;
             }
-            if last.is_none() || decode(instruction).mnemonic() != Mnemonic::Nop {
+            if last.is_none() || decode(instruction).is_none_or(|it| it.mnemonic() != Mnemonic::Nop)
+            {
                 last = Some(instruction.ip());
             }
             let count = match instruction.class() {
@@ -155,9 +157,8 @@ impl BranchProfile {
     }
 }
 
-fn decode(instruction: &Instruction) -> iced_x86::Instruction {
-    let bitness = if instruction.mode() == Mode::Bits64 { 64 } else { 32 };
-    iced_x86::Decoder::with_ip(bitness, instruction.bytes(), instruction.ip(), 0).decode()
+fn decode(instruction: &Instruction) -> Option<iced_x86::Instruction> {
+    disassembly::decode(instruction.bytes(), instruction.ip(), instruction.mode())
 }
 
 /// The addresses in the `code` of a function that any of its jumps could lead to.
@@ -175,7 +176,8 @@ fn labels(binary: &CountedBinary, code: &[(Instruction, Runs)]) -> BTreeSet<u64>
         Register::None if it.memory_index_scale() == 8 => Some((it.memory_displacement64(), 8)),
         _ => None,
     };
-    let tables: BTreeMap<u64, usize> = instructions().map(decode).filter_map(table_of).collect();
+    let tables: BTreeMap<u64, usize> =
+        instructions().filter_map(decode).filter_map(table_of).collect();
     let ends = tables.keys().skip(1).chain([&u64::MAX]);
     for ((&start, &size), end) in tables.iter().zip(ends) {
         let bytes = binary.bytes_at(start).slice(..(end - start).try_into().unwrap_or(usize::MAX));

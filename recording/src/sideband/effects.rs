@@ -2,7 +2,7 @@
 
 use super::{Fault, Note, NoteKind, Notes, Role, Settings, Sideband, Warning};
 use crate::{
-    CodeFile, CodeSpace,
+    CodeFile, CodeSpace, Elf,
     files::path_of,
     record::{AUX_TRUNCATED, Body, Lineage, Mmap, Record},
     text::printable,
@@ -29,8 +29,8 @@ enum Abi {
 }
 
 impl Abi {
-    fn of(file: &[u8]) -> Option<Self> {
-        match (file.strip_prefix(b"\x7fELF")?.first()?, file.get(18..20)?) {
+    fn of(file: &CodeFile) -> Option<Self> {
+        match Elf::abi_of(file)? {
             (2, _) => Some(Self::X64),
             (1, [62, 0]) => Some(Self::X32),
             (1, [3, 0]) => Some(Self::Ia32),
@@ -250,10 +250,10 @@ impl Effects {
             path.into()
         };
         let file = self.open(path, name)?;
-        let bytes = file.bytes().cloned().unwrap_or_default();
+        let size = file.bytes().map_or(0, |bytes| bytes.len() as u64);
         let process = &mut self.processes[process];
-        process.abi = abi.or(Abi::of(&bytes));
-        if mmap.offset >= bytes.len() as u64 {
+        process.abi = abi.or(Abi::of(&file));
+        if mmap.offset >= size {
             return Err(Fault::PastEndOfFile);
         }
         process.space.map(mmap.address, file, mmap.offset, mmap.size);
