@@ -21,6 +21,7 @@ pub(crate) mod counter;
 #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`Findings::advice`"))]
 pub(crate) mod driver;
 pub(crate) mod executions;
+pub(crate) mod file_names;
 #[cfg(feature = "cli")]
 pub(crate) mod focus;
 pub(crate) mod form;

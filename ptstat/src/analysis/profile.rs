@@ -1,11 +1,7 @@
 //! What following the call stacks yields: call trees, and a timeline of calls.
 
+use crate::analysis::file_names::file_name;
 use std::io;
-
-/// The last part of a `path` on the traced machine.
-pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or_default()
-}
 
 /// A function, or code without a symbol. It is a place in a file, so several may have one name.
 ///

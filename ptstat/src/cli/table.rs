@@ -1,7 +1,10 @@
 //! Tables, which are written as aligned text or as JSON.
 
 use crate::{
-    analysis::profile::{Function, Thread, TimeUnit, file_name},
+    analysis::{
+        file_names::file_name,
+        profile::{Function, Thread, TimeUnit},
+    },
     cli::names::Names,
     export::{
         labels,

@@ -1,7 +1,10 @@
 //! The compressed protocol buffer that pprof reads.
 
 use super::{Measure, labels, plain_text};
-use crate::analysis::profile::{CallTree, Profile, TimeUnit};
+use crate::analysis::{
+    file_names::is_program,
+    profile::{CallTree, Profile, TimeUnit},
+};
 use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -43,10 +46,7 @@ pub(crate) fn write(profile: &Profile, measure: Measure, out: &mut impl Write) -
         root.locations.push(Location { id, mapping, lines: vec![Line { function: id }] });
     }
     // pprof takes the first file for the program.
-    root.mappings.sort_by_key(|mapping| {
-        let file = &strings.list[mapping.file as usize];
-        file.is_empty() || file.starts_with('[') || file.contains(".so")
-    });
+    root.mappings.sort_by_key(|mapping| !is_program(&strings.list[mapping.file as usize]));
     root.strings = strings.list;
     out.write_all(&root.encode_to_vec())?;
     out.into_inner()?.finish().map(drop)
@@ -172,4 +172,23 @@ struct Function {
     id: u64,
     #[prost(uint64, tag = 2)]
     name: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::analysis::profile::Function;
+    use std::io::Read;
+
+    #[test]
+    fn the_program_is_the_first_mapping() {
+        let files = ["[vdso]", "/lib/libc.so.6", "", "/a.sources/a.solver"];
+        let function = |file: &str| Function { file: file.into(), ..Function::default() };
+        let profile = Profile { functions: files.map(function).into(), ..Profile::default() };
+        let (mut packed, mut bytes) = (Vec::new(), Vec::new());
+        write(&profile, Measure::Instructions, &mut packed).unwrap();
+        flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut bytes).unwrap();
+        let root = Root::decode(&bytes[..]).unwrap();
+        assert_eq!(root.strings[root.mappings[0].file as usize], "/a.sources/a.solver");
+    }
 }

@@ -1,7 +1,7 @@
 //! Which program or library of one recording stands for which of the other.
 
 use super::{File, Side, is_nameless};
-use crate::analysis::profile::file_name;
+use crate::analysis::file_names::{file_name, is_program, library_stem};
 use libipt_recording::symbols::original_name;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{cmp::Reverse, collections::BTreeMap};
@@ -29,7 +29,7 @@ pub(super) fn pair(sides: [&Side; 2]) -> Vec<FilePair<'_>> {
         |loose| with_same(loose, |path, _| Some(path.as_bytes())),
         |loose| with_same(loose, |_, file| Some(file.code.as_ref()?.build_id()?.as_bytes())),
         |loose| with_same(loose, |path, _| Some(file_name(path).as_bytes())),
-        |loose| with_same(loose, |path, _| Some(file_name(path).split_once(".so")?.0.as_bytes())),
+        |loose| with_same(loose, |path, _| library_stem(path).map(str::as_bytes)),
         with_common_names,
         // A stripped program that was renamed. Two libraries may just be different ones.
         |loose| with_same(loose, |path, _| is_program(path).then_some(&[])),
@@ -47,11 +47,6 @@ pub(super) fn pair(sides: [&Side; 2]) -> Vec<FilePair<'_>> {
     let alone = gone.map(|it| [Some(it), None]).chain(new.map(|it| [None, Some(it)]));
     pairs.extend(alone.map(|files| FilePair { files, is_one_build: false }));
     pairs
-}
-
-fn is_program(path: &str) -> bool {
-    let name = file_name(path);
-    !name.is_empty() && !name.starts_with('[') && !name.contains(".so")
 }
 
 fn is_one_build(files: [Option<&File>; 2]) -> Option<bool> {

@@ -1,7 +1,7 @@
 //! Which of the files that ran are the user's own.
 
 use super::binary::CountedBinary;
-use crate::analysis::profile::file_name;
+use crate::analysis::file_names;
 use libipt_recording::{CodeFile, symbols::Binary};
 use std::{cmp::Reverse, fs, path::Path};
 
@@ -37,8 +37,7 @@ pub(crate) fn is_own(binary: &Binary) -> bool {
 }
 
 pub(crate) fn is_program(binary: &CountedBinary) -> bool {
-    let name = file_name(binary.name());
-    binary.is_linked() && !(name.starts_with('[') || name.ends_with(".so") || name.contains(".so."))
+    binary.is_linked() && file_names::is_program(binary.name())
 }
 
 /// Programs come before libraries, and then those that ran more instructions.

@@ -18,7 +18,7 @@ pub(crate) mod targets;
 
 pub(crate) use sites::{Runs, Site};
 
-use crate::analysis::profile::{Function, file_name};
+use crate::analysis::{file_names::file_name, profile::Function};
 use libipt_recording::symbols::{Binary, Definition, Unit};
 
 /// An inlined function is known by its name, its binary and the name of its source file, with

@@ -2,12 +2,12 @@
 
 use crate::{
     analysis::{
+        file_names::file_name,
         lines::{
             annotation::{Annotation, LineCounts},
             binary::CountedBinary,
             sources::{SourceLine, SourceSearch, is_newer, read_lines},
         },
-        profile::file_name,
     },
     cli::{
         debug_info::{absence, staleness},
