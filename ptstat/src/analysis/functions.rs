@@ -276,22 +276,6 @@ impl Functions {
         Some(address.wrapping_add(self.symbolizer.distance_to_landing_pad(space.locate(address)?)?))
     }
 
-    /// The functions that were inlined at `place`, the outermost first, each with the line of its call.
-    #[cfg(feature = "cli")]
-    pub(crate) fn inlined_calls(
-        &mut self,
-        space: &CodeSpace,
-        place: Place,
-    ) -> Vec<(FunctionId, Option<u32>)> {
-        let Some(location) = space.locate(place.ip) else { return Vec::new() };
-        let frames = self.symbolizer.inline_frames(location);
-        let call = |pair: &[libipt_recording::symbols::InlineFrame]| {
-            let function = self.named(pair[0].name().unwrap_or(NO_SYMBOL), location.file.name());
-            (function, pair[1].source_line().map(|it| it.line()))
-        };
-        frames.windows(2).rev().map(call).collect()
-    }
-
     /// The function that a call to `place` enters. One of unknown bounds is named after the
     /// address at which it first ran.
     #[inline]

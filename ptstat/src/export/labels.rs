@@ -44,8 +44,8 @@ pub(crate) fn in_table<'a>(
 /// Labels for functions that come one by one. The first of a name in a file keeps that name.
 #[derive(Default)]
 pub(crate) struct Labeller {
-    /// By file.
-    taken: HashSet<(String, String)>,
+    /// By file, and by whether they are inlined: such a function may have run out of line too.
+    taken: HashSet<(String, bool, String)>,
 }
 
 impl Labeller {
@@ -53,10 +53,17 @@ impl Labeller {
         let qualified = function.qualifiers().into_iter().filter(|it| it != function.file_name());
         let qualified = qualified.map(|qualifier| label(function, &qualifier));
         let mut labels = [function.name.clone()].into_iter().chain(qualified);
-        let is_new = |label: &String| self.taken.insert((function.file.clone(), label.clone()));
-        let found = function.address.and_then(|_| labels.find(is_new));
+        let is_inlined = function.address.is_none();
+        let is_new =
+            |label: &String| self.taken.insert((function.file.clone(), is_inlined, label.clone()));
+        let found = can_be_qualified(function).then(|| labels.find(is_new)).flatten();
         found.unwrap_or_else(|| function.name.clone())
     }
+}
+
+/// An inlined function has a source and no address. Stubs and generated code have neither.
+fn can_be_qualified(function: &Function) -> bool {
+    function.address.is_some() || function.source.is_some()
 }
 
 fn namesakes_in_one_file<'a>(
@@ -64,8 +71,7 @@ fn namesakes_in_one_file<'a>(
 ) -> BTreeSet<&'a Function> {
     let mut first = HashMap::new();
     let mut namesakes = BTreeSet::new();
-    // An inlined function has a source and no address.
-    for function in functions.into_iter().filter(|it| it.address.is_some() || it.source.is_some()) {
+    for function in functions.into_iter().filter(|it| can_be_qualified(it)) {
         let other = *first.entry((&function.name, &function.file)).or_insert(function);
         if other != function {
             namesakes.extend([function, other]);

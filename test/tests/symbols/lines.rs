@@ -2,7 +2,7 @@
 
 use crate::support::{Folder, Ran};
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, collections::BTreeSet, fs};
 
 fn rows(table: &Value) -> &[Value] {
     table.as_array().unwrap()
@@ -305,6 +305,33 @@ fn inlined_namesakes_are_told_apart_by_their_lines() {
 }
 
 #[test]
+fn a_trace_has_the_inlined_functions_of_top() {
+    let folder = namesakes();
+    let place = |comment| format!("namesakes.cpp:{}", folder.line("namesakes.cpp", comment));
+    let name = |it: &Value| [&it["function"], &it["function_source"]].map(Value::to_string);
+    let top = folder.json(&["top", "--inline", "--function", "main"]);
+    let rows = top["functions"].as_array().unwrap().iter().filter(|row| row["inlined"] == true);
+    let trace = folder.ptstat(&["trace", "--inline", "--function", "main", "--json"]);
+    let events = trace.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let calls = Vec::from_iter(events.filter(|it| it["event"] == "call" && it["inlined"] == true));
+    assert_eq!(BTreeSet::from_iter(calls.iter().map(name)), rows.map(name).collect());
+
+    let table = folder.ptstat(&["trace", "--inline", "--function", "main"]);
+    for label in ["  get [inlined]".into(), format!("  get [{}] [inlined]", place("square"))] {
+        assert!(table.contains(&label), "{label}: {table}");
+    }
+}
+
+#[test]
+fn two_inlined_calls_in_a_row_are_two_in_a_trace() {
+    let folder = Folder::of("lines");
+    folder.shell("cc -g -O1 -static -o twice twice.c");
+    folder.record("twice");
+    let table = folder.ptstat(&["trace", "--inline", "--function", "main"]);
+    assert_eq!(table.matches("  bump [inlined]").count(), 2, "{table}");
+}
+
+#[test]
 fn the_runs_of_an_inlined_line_are_those_of_all_its_copies() {
     let folder = namesakes();
     for name in ["add", "main"] {
@@ -320,6 +347,7 @@ fn the_runs_of_an_inlined_line_are_those_of_all_its_copies() {
 fn what_hides_inlined_functions_or_may_misplace_counts_is_named() {
     let (folder, _) = Folder::counted("cc -O2 -g -gsplit-dwarf");
     folder.says("top --inline", 0, &["/counted", "without -gsplit-dwarf"]);
+    folder.says("trace --inline --function main", 0, &["/counted", "without -gsplit-dwarf"]);
     folder.shell("touch -d tomorrow counted.c");
     folder.says("export -f lcov", 0, &["counted.c may have changed since the build"]);
     folder.shell("strip -g counted");

@@ -16,9 +16,8 @@ use libipt::{
     event::Event,
     flow::{Block, Memo, Transition},
 };
-use libipt_recording::symbols::Binary;
-use rustc_hash::FxHashMap;
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+
+use std::{collections::VecDeque, ops::Range};
 
 /// With more segments than this, they are worked out afresh.
 const MOST_SEGMENTS: usize = 1 << 21;
@@ -43,8 +42,6 @@ struct Segments {
     all: Vec<Segment>,
     of_blocks: Memo<Block, Range<u32>>,
     of_transitions: Memo<Transition, Range<u32>>,
-    /// By the address of the file.
-    binaries: FxHashMap<usize, Binary>,
 }
 
 impl Segments {
@@ -69,21 +66,14 @@ impl Segments {
             return known.clone();
         }
         let first = self.all.len();
-        let start = env.code.space().locate(block.ip()).map(|location| {
-            let key = Arc::as_ptr(location.file).addr();
-            let symbolizer = env.code.functions.symbolizer();
-            self.binaries.entry(key).or_insert_with(|| {
-                let binary = symbolizer.binary(location.file);
-                inlines.meet(&binary);
-                binary
-            });
-            (key, location.offset.wrapping_sub(block.ip()))
-        });
+        let space = env.code.space().clone();
+        // A block never leaves its mapping, so one search serves all its instructions.
+        let start = space.locate(block.ip());
         for instruction in env.decoder.instructions(block) {
-            let chain = start.map_or(Chain::default(), |(key, shift)| {
-                let binary = &self.binaries[&key];
-                let address = binary.address_of(instruction.ip().wrapping_add(shift));
-                inlines.chain_at(binary, address, &mut env.code.functions)
+            let chain = start.map_or(Chain::default(), |mut location| {
+                location.offset =
+                    location.offset.wrapping_add(instruction.ip().wrapping_sub(block.ip()));
+                inlines.chain_of(location, &mut env.code.functions)
             });
             self.append(first, Segment { chain, instructions: 1 });
         }

@@ -4,10 +4,14 @@ use super::{binary::CountedBinary, choice};
 use crate::analysis::{
     functions::{FunctionId, Functions},
     profile::{Function, Profile},
+    stacks::InlinedCall,
 };
-use libipt_recording::symbols::{Binary, Unit, UnitId};
+use libipt_recording::{
+    Location,
+    symbols::{Binary, Unit, UnitId},
+};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::{collections::BTreeSet, ops::Range, sync::Arc};
+use std::{collections::BTreeSet, ops::Range, rc::Rc, sync::Arc};
 
 /// Functions that were inlined into each other. The default one has none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,6 +21,8 @@ pub(super) struct Chain(u32);
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Link {
     pub(super) function: FunctionId,
+    /// The line of its call, where chains [have those](Inlines::with_call_lines).
+    call_line: Option<u32>,
     /// The rest of the chain.
     pub(super) outer: Chain,
     /// The length of the whole.
@@ -27,7 +33,7 @@ pub(super) struct Link {
 #[derive(Default)]
 pub(super) struct Chains {
     links: Vec<Link>,
-    ids: FxHashMap<(Chain, FunctionId), Chain>,
+    ids: FxHashMap<(Chain, InlinedCall), Chain>,
 }
 
 impl Chains {
@@ -36,10 +42,11 @@ impl Chains {
         self.links.get((chain.0 as usize).wrapping_sub(1)).copied()
     }
 
-    fn extend(&mut self, outer: Chain, function: FunctionId) -> Chain {
+    fn extend(&mut self, outer: Chain, call: InlinedCall) -> Chain {
+        let (function, call_line) = call;
         let depth = self.innermost(outer).map_or(0, |link| link.depth) + 1;
-        *self.ids.entry((outer, function)).or_insert_with(|| {
-            self.links.push(Link { function, outer, depth });
+        *self.ids.entry((outer, call)).or_insert_with(|| {
+            self.links.push(Link { function, call_line, outer, depth });
             Chain(self.links.len() as u32)
         })
     }
@@ -52,6 +59,9 @@ type Extents = Vec<(Range<u64>, Chain)>;
 #[derive(Default)]
 pub(crate) struct Inlines {
     pub(super) chains: Chains,
+    has_call_lines: bool,
+    /// By the address of the file.
+    binaries: FxHashMap<usize, Rc<Binary>>,
     /// By the address of the file and the unit.
     units: FxHashMap<(usize, UnitId), Extents>,
     /// For a function as it is known when inlined: the addresses of the copies that are not.
@@ -63,19 +73,47 @@ pub(crate) struct Inlines {
 }
 
 impl Inlines {
+    /// Calls of one function from different lines get different chains. A profile adds them up, and
+    /// is faster with fewer chains.
+    pub(crate) fn with_call_lines() -> Self {
+        Self { has_call_lines: true, ..Self::default() }
+    }
+
+    /// The functions that were inlined at `location`, the outermost first.
+    pub(crate) fn calls_at(
+        &mut self,
+        location: Location<'_>,
+        functions: &mut Functions,
+    ) -> Vec<InlinedCall> {
+        let chain = self.chain_of(location, functions);
+        let links = std::iter::successors(self.chains.innermost(chain), |link| {
+            self.chains.innermost(link.outer)
+        });
+        let mut calls = Vec::from_iter(links.map(|link| (link.function, link.call_line)));
+        calls.reverse();
+        calls
+    }
+
+    /// The chain of the code at `location`, which has run.
+    pub(super) fn chain_of(&mut self, location: Location<'_>, functions: &mut Functions) -> Chain {
+        let key = Arc::as_ptr(location.file).addr();
+        let binary = self.binaries.get(&key).cloned().unwrap_or_else(|| {
+            let binary = Rc::new(functions.symbolizer().binary(location.file));
+            self.meet(&binary);
+            self.binaries.insert(key, Rc::clone(&binary));
+            binary
+        });
+        self.chain_at(&binary, binary.address_of(location.offset), functions)
+    }
+
     /// Code of `binary` has run.
-    pub(super) fn meet(&mut self, binary: &Binary) {
+    fn meet(&mut self, binary: &Binary) {
         if choice::is_own(binary) && !binary.has_debug_information() {
             self.undescribed.insert(binary.file().name().into());
         }
     }
 
-    pub(super) fn chain_at(
-        &mut self,
-        binary: &Binary,
-        address: u64,
-        functions: &mut Functions,
-    ) -> Chain {
+    fn chain_at(&mut self, binary: &Binary, address: u64, functions: &mut Functions) -> Chain {
         let Some(id) = binary.unit_at(address) else { return Chain::default() };
         let key = (Arc::as_ptr(binary.file()).addr(), id);
         if !self.units.contains_key(&key) {
@@ -94,8 +132,9 @@ impl Inlines {
         let mut chains = Vec::new();
         for scope in &unit.scopes {
             let function = ids[scope.definition];
+            let call_line = scope.call.filter(|_| self.has_call_lines).map(|line| line.number);
             chains.push(match scope.parent {
-                Some(parent) => self.chains.extend(chains[parent], function),
+                Some(parent) => self.chains.extend(chains[parent], (function, call_line)),
                 None => {
                     self.out_of_line.entry(function).or_default().push(scope.entry);
                     Chain::default()

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::analysis::{
     Analysis, CallStacks, Elapsed, Env,
+    lines::inlines::Inlines,
     lists::{Lists, Relocate},
     profile::Timeline,
 };
@@ -23,6 +24,7 @@ use libipt::{
 pub(crate) struct Inlining<T: Timeline> {
     stacks: Stacks<TimelineFeed<T>>,
     pieces: Lists<Block, Piece>,
+    inlines: Inlines,
     has_met_inlined: bool,
 }
 
@@ -44,12 +46,17 @@ impl Relocate for Piece {
 
 impl<T: Timeline> Inlining<T> {
     pub(crate) fn new(stacks: Stacks<TimelineFeed<T>>) -> Self {
-        Self { stacks, pieces: Lists::of_at_most(1 << 18), has_met_inlined: false }
+        let (pieces, inlines) = (Lists::of_at_most(1 << 18), Inlines::with_call_lines());
+        Self { stacks, pieces, inlines, has_met_inlined: false }
     }
 
     /// Whether debug information has named any inlined function in the code so far.
     pub(crate) fn has_met_inlined(&self) -> bool {
         self.has_met_inlined
+    }
+
+    pub(crate) fn inlines(&self) -> &Inlines {
+        &self.inlines
     }
 
     pub(crate) fn close(self) -> Closed<T> {
@@ -65,7 +72,10 @@ impl<T: Timeline> Analysis for Inlining<T> {
             let text = Text::at(&space, block.ip());
             for op in code.ops(block, env.decoder).0.to_vec() {
                 let fragment = Fragment::of(&op, &text, code, sites);
-                let calls = code.functions.inlined_calls(&space, op.place);
+                let location = space.locate(op.place.ip);
+                let calls = location
+                    .map(|it| self.inlines.calls_at(it, &mut code.functions))
+                    .unwrap_or_default();
                 self.has_met_inlined |= !calls.is_empty();
                 let last = pieces[first..].last_mut().filter(|last| last.calls == calls);
                 if !last.is_some_and(|last| last.fragment.try_extend(&fragment)) {

@@ -47,6 +47,7 @@ pub(crate) use {
     inlining::Inlining,
     last::{LastStack, LastStacks, Position},
     lead_in::Opening,
+    timeline::InlinedCall,
     tracker::{CallWatcher, Tracker},
 };
 

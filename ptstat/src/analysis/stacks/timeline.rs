@@ -35,7 +35,7 @@ pub(crate) struct TimelineThread {
 }
 
 /// An inlined function, and the line of its call. That tells two calls in a row apart.
-pub(super) type InlinedCall = (FunctionId, Option<u32>);
+pub(crate) type InlinedCall = (FunctionId, Option<u32>);
 
 impl<T: Timeline> TimelineFeed<T> {
     pub(crate) fn new(timeline: T) -> Self {

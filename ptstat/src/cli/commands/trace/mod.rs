@@ -12,6 +12,7 @@ use crate::{
     },
     cli::{
         answer::{Answer, Format},
+        debug_info::split_dwarf,
         job::{Job, JobFlags},
         min_time::MinTime,
     },
@@ -86,7 +87,8 @@ fn list(mut job: Job<'_>, flags: &Flags, style: impl Style) -> Result<Listed, Fa
     let (Closed { result, unsure, .. }, findings) = if flags.inline {
         let mut inlining = Inlining::new(job.feeder(timeline));
         let (_, findings) = job.run(&mut inlining)?;
-        notes.extend((!inlining.has_met_inlined()).then(|| NOTHING_INLINED.into()));
+        let nothing = (!inlining.has_met_inlined()).then(|| NOTHING_INLINED.into());
+        notes.extend(split_dwarf(&inlining.inlines().split).or(nothing));
         (inlining.close(), findings)
     } else {
         job.feed(timeline)?
