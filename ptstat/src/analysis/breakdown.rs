@@ -4,20 +4,27 @@ use crate::analysis::{
     Analysis, Elapsed, Env,
     code::Op,
     counter::{Counter, Counts},
+    executions::ExecutionCount,
     functions::FunctionId,
-    located::LocatedExecutions,
+    located::{LocatedExecutions, Totals},
 };
 use libipt::flow::{Block, Transition};
+use libipt_recording::CodeSpace;
 use rustc_hash::FxHashMap;
 use std::{cmp::Reverse, collections::BTreeMap};
 
 /// The analysis that adds up each function, or each thread.
 #[derive(Default)]
 pub(crate) struct Breakdown {
-    by_thread: bool,
-    /// With `by_thread`, the thread that `executions` are of.
-    thread: usize,
     executions: LocatedExecutions,
+    parts: Parts,
+}
+
+#[derive(Default)]
+struct Parts {
+    by_thread: bool,
+    /// With `by_thread`, the thread that the executions are of.
+    thread: usize,
     counts: FxHashMap<Part, Counts>,
 }
 
@@ -40,19 +47,19 @@ impl Part {
 
 impl Breakdown {
     pub(crate) fn new(by_thread: bool) -> Self {
-        Self { by_thread, ..Self::default() }
+        Self { parts: Parts { by_thread, ..Parts::default() }, ..Self::default() }
     }
 
     pub(crate) fn total(&self) -> Counts {
         let mut total = Counts::default();
-        self.counts.values().for_each(|part| total.add_all(part, 1));
+        self.parts.counts.values().for_each(|part| total.add_all(part, 1));
         total
     }
 
     /// Adds up the parts with the same key, and orders them by `first` and then by key.
     pub(crate) fn by<K: Ord>(&self, first: Counter, key: impl Fn(Part) -> K) -> Vec<(K, Counts)> {
         let mut sums = BTreeMap::<K, Counts>::new();
-        for (&part, counts) in &self.counts {
+        for (&part, counts) in &self.parts.counts {
             sums.entry(key(part)).or_default().add_all(counts, 1);
         }
         let mut sums = Vec::from_iter(sums);
@@ -63,9 +70,9 @@ impl Breakdown {
     /// Settles if the code that comes next cannot be added to the executions so far.
     #[inline]
     fn prepare(&mut self, env: &mut Env<'_>) {
-        if self.executions.is_full() || self.by_thread && self.thread != env.thread {
+        if self.parts.by_thread && self.parts.thread != env.thread {
             self.settle(env);
-            self.thread = env.thread;
+            self.parts.thread = env.thread;
         }
     }
 }
@@ -73,12 +80,12 @@ impl Breakdown {
 impl Analysis for Breakdown {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
         self.prepare(env);
-        self.executions.add_block(block, env);
+        self.executions.add_block(block, env, &mut self.parts);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
         self.prepare(env);
-        self.executions.add_run(transitions, env);
+        self.executions.add_run(transitions, env, &mut self.parts);
     }
 
     fn wants_events(&self) -> bool {
@@ -87,22 +94,27 @@ impl Analysis for Breakdown {
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         if let Some(last) = elapsed.last {
-            let key = Part::new(self.by_thread, env.thread, &last);
-            self.counts.entry(key).or_default().add(Counter::Cycles, elapsed.cycles);
+            let key = Part::new(self.parts.by_thread, env.thread, &last);
+            self.parts.counts.entry(key).or_default().add(Counter::Cycles, elapsed.cycles);
         }
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        self.executions.drain(env, |ops, forms, runs| {
-            let mut parts = ops.chunk_by(|a, b| a.place.function == b.place.function).peekable();
-            while let Some(ops) = parts.next() {
-                let key = Part::new(self.by_thread, self.thread, &ops[0]);
-                let counts = self.counts.entry(key).or_default();
-                ops.iter().for_each(|op| counts.add_all(&forms.get(op.form).counts, runs.total()));
-                if parts.peek().is_none() {
-                    runs.count_outcomes(counts);
-                }
+        self.executions.settle(env, &mut self.parts);
+    }
+}
+
+impl Totals for Parts {
+    fn add(&mut self, space: &CodeSpace, block: &Block, runs: ExecutionCount, env: &mut Env<'_>) {
+        let (ops, forms) = env.code.ops_in(Some(space), block, env.decoder);
+        let mut parts = ops.chunk_by(|a, b| a.place.function == b.place.function).peekable();
+        while let Some(ops) = parts.next() {
+            let key = Part::new(self.by_thread, self.thread, &ops[0]);
+            let counts = self.counts.entry(key).or_default();
+            ops.iter().for_each(|op| counts.add_all(&forms.get(op.form).counts, runs.total()));
+            if parts.peek().is_none() {
+                runs.count_outcomes(counts);
             }
-        });
+        }
     }
 }

@@ -18,8 +18,17 @@ impl ExecutionCount {
     }
 
     /// How often the trace says that the block's conditional branch went this way.
-    pub(crate) fn outcomes(&self, taken: bool) -> u64 {
+    fn outcomes(&self, taken: bool) -> u64 {
         self.0[1 + usize::from(taken)]
+    }
+
+    /// Taken and not taken, for an instruction of the block with this `class`. Only its last can be a
+    /// conditional branch.
+    #[cfg(feature = "cli")]
+    #[inline]
+    pub(crate) fn outcomes_of(&self, class: libipt::code::Class) -> [u64; 2] {
+        let is_conditional = class == libipt::code::Class::Conditional;
+        if is_conditional { [self.outcomes(true), self.outcomes(false)] } else { [0, 0] }
     }
 
     pub(crate) fn count_outcomes(&self, counts: &mut Counts) {

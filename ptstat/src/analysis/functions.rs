@@ -8,7 +8,7 @@ use crate::analysis::{
 };
 use libipt_recording::{
     CodeSpace, Location,
-    symbols::{Region, Symbol, Symbolizer},
+    symbols::{Region, Symbolizer},
 };
 use rustc_hash::FxHashMap;
 use std::{ops::Range, sync::Arc};
@@ -155,14 +155,6 @@ impl Functions {
             it.query.text() == name || name.starts_with("0x") && it.query.matches(name)
         };
         self.requests.each_ref().map(|request| request.as_ref().is_some_and(is_meant))
-    }
-
-    /// Whether the function at `location` is called `name` or, with `whole_file`, any in its file.
-    pub(crate) fn is_spelt_at(&self, location: Location<'_>, name: &str, whole_file: bool) -> bool {
-        // Generated code has names that are in no table of symbols.
-        let is_here = |symbol: Symbol| symbol.name() == name;
-        whole_file && self.symbolizer.has_function(location.file, name)
-            || self.symbolizer.symbol(location).is_some_and(is_here)
     }
 
     /// Whether all code so far ran in one process. Its addresses then name code better than homes,

@@ -2,19 +2,23 @@
 
 use crate::analysis::{
     Env,
-    code::Op,
     executions::{ExecutionCount, TransitionCounts},
-    form::Forms,
 };
 use libipt::flow::{Block, Decoder, Transition};
 use libipt_recording::CodeSpace;
 use rustc_hash::FxHashMap;
 use std::num::NonZeroU32;
 
-/// With more rows than this, it is time to drain them.
+/// With more rows than this, it is time to settle them.
 const MOST_ROWS: usize = 1 << 19;
 /// The same for the mappings that they keep alive, each a few kilobytes of its own.
 const MOST_SPACES: usize = 1 << 11;
+
+/// What executions are added to when they [settle](LocatedExecutions::settle).
+pub(crate) trait Totals {
+    /// `block` has run so often. It first did in `space`, and after the blocks before it.
+    fn add(&mut self, space: &CodeSpace, block: &Block, count: ExecutionCount, env: &mut Env<'_>);
+}
 
 /// Executions that outlast changes of process. A block gets a row when it first runs, with the
 /// mappings of that time. From then on it is only counted, whichever process runs it.
@@ -61,13 +65,19 @@ impl RowId {
 
 impl LocatedExecutions {
     #[inline]
-    pub(crate) fn add_block(&mut self, block: &Block, env: &Env<'_>) {
+    pub(crate) fn add_block(&mut self, block: &Block, env: &mut Env<'_>, totals: &mut impl Totals) {
         self.follow_space(env);
         self.rows.select(block, env);
         self.rows.add(block, 1);
+        self.settle_if_full(env, totals);
     }
 
-    pub(crate) fn add_run(&mut self, transitions: &[Transition], env: &Env<'_>) {
+    pub(crate) fn add_run(
+        &mut self,
+        transitions: &[Transition],
+        env: &mut Env<'_>,
+        totals: &mut impl Totals,
+    ) {
         self.follow_space(env);
         if !self.transitions.has_room_for(transitions) {
             self.expand_transitions(env.decoder);
@@ -80,6 +90,7 @@ impl LocatedExecutions {
                 }
             }
         }
+        self.settle_if_full(env, totals);
     }
 
     /// New mappings of the only process may have the same code at another address. Making every
@@ -97,38 +108,24 @@ impl LocatedExecutions {
         self.transitions.drain(decoder, |block, times| self.rows.add(block, times));
     }
 
-    /// Whether to [`drain`](Self::drain) now, so that memory stays bounded.
+    /// Keeps memory bounded.
     #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.rows.rows.len() > MOST_ROWS || self.rows.spaces.len() > MOST_SPACES
+    fn settle_if_full(&mut self, env: &mut Env<'_>, totals: &mut impl Totals) {
+        if self.rows.rows.len() > MOST_ROWS || self.rows.spaces.len() > MOST_SPACES {
+            self.settle(env, totals);
+        }
     }
 
-    /// Hands over the instructions of each block that ran. This must be done before the decoder
-    /// forgets them.
-    pub(crate) fn drain(
-        &mut self,
-        env: &mut Env<'_>,
-        mut take: impl FnMut(&[Op], &Forms, ExecutionCount),
-    ) {
-        self.drain_blocks(env.decoder, |space, block, count| {
-            let (ops, forms) = env.code.ops_in(Some(space), block, env.decoder);
-            take(ops, forms, count);
-        });
-    }
-
-    /// Like [`drain`](Self::drain), with each block itself and the mappings that it ran in.
-    pub(crate) fn drain_blocks(
-        &mut self,
-        decoder: &Decoder,
-        mut take: impl FnMut(&CodeSpace, &Block, ExecutionCount),
-    ) {
-        self.expand_transitions(decoder);
+    /// Hands over each block that ran. This must be done before the decoder forgets them.
+    #[inline(never)]
+    pub(crate) fn settle(&mut self, env: &mut Env<'_>, totals: &mut impl Totals) {
+        self.expand_transitions(env.decoder);
         let Rows { rows, spaces, current, copies, first_recent } = &mut self.rows;
         for (number, (first, space)) in spaces.iter().enumerate() {
             let end = spaces.get(number + 1).map_or(rows.len(), |next| next.0);
             for (block, count) in &rows[*first..end] {
                 current[block.index()] = None;
-                take(space, block, *count);
+                totals.add(space, block, *count, env);
             }
         }
         rows.clear();

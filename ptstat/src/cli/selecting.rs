@@ -106,7 +106,7 @@ impl<'a> Rehearsal<'a> {
         let pattern = Query::pattern(text).filter(|_| {
             let mut speller = Speller::new(name.plain_name());
             self.run(&mut speller, decoder_options(false));
-            !speller.is_found
+            !speller.has_found()
         });
         // An operator that was inlined everywhere has no symbol.
         if pattern.as_ref().is_some_and(Query::is_glob) && text.contains("operator") {

@@ -1,7 +1,13 @@
 //! Whether any function is spelt as the user wrote, and which are nearly so.
 
-use crate::analysis::{Analysis, Env, functions::Functions, located::LocatedExecutions};
+use crate::analysis::{
+    Analysis, Env,
+    executions::ExecutionCount,
+    functions::Functions,
+    located::{LocatedExecutions, Totals},
+};
 use libipt::flow::{Block, Transition};
+use libipt_recording::CodeSpace;
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
@@ -11,32 +17,46 @@ const LONGEST_COMPARED: usize = 256;
 
 /// The analysis that looks for a name among the symbols of all files whose code runs.
 pub(crate) struct Speller<'a> {
-    name: &'a str,
     executions: LocatedExecutions,
+    search: Search<'a>,
+}
+
+struct Search<'a> {
+    name: &'a str,
     /// The addresses of those that were searched. The symbolizer keeps them alive.
     files: FxHashSet<usize>,
-    pub(crate) is_found: bool,
+    is_found: bool,
 }
 
 impl<'a> Speller<'a> {
     pub(crate) fn new(name: &'a str) -> Self {
-        Self { name, executions: Default::default(), files: Default::default(), is_found: false }
+        let search = Search { name, files: FxHashSet::default(), is_found: false };
+        Self { executions: LocatedExecutions::default(), search }
+    }
+
+    pub(crate) fn has_found(&self) -> bool {
+        self.search.is_found
+    }
+}
+
+impl Totals for Search<'_> {
+    fn add(&mut self, space: &CodeSpace, block: &Block, _: ExecutionCount, env: &mut Env<'_>) {
+        let Some(location) = space.locate(block.ip()).filter(|_| !self.is_found) else { return };
+        let symbolizer = env.code.functions.symbolizer();
+        let is_new = self.files.insert(Arc::as_ptr(location.file).addr());
+        // Generated code has names that are in no table of symbols.
+        self.is_found = is_new && symbolizer.has_function(location.file, self.name)
+            || symbolizer.symbol(location).is_some_and(|it| it.name() == self.name);
     }
 }
 
 impl Analysis for Speller<'_> {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
-        self.executions.add_block(block, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_block(block, env, &mut self.search);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        self.executions.add_run(transitions, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_run(transitions, env, &mut self.search);
     }
 
     fn needs_order(&self) -> bool {
@@ -48,13 +68,7 @@ impl Analysis for Speller<'_> {
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        let functions = &env.code.functions;
-        self.executions.drain_blocks(env.decoder, |space, block, _| {
-            if let Some(location) = space.locate(block.ip()).filter(|_| !self.is_found) {
-                let is_new = self.files.insert(Arc::as_ptr(location.file).addr());
-                self.is_found = functions.is_spelt_at(location, self.name, is_new);
-            }
-        });
+        self.executions.settle(env, &mut self.search);
     }
 }
 

@@ -6,15 +6,11 @@ pub(crate) use sites::Site;
 
 use crate::analysis::{
     Analysis, Charge, Env,
-    code::Code,
     executions::ExecutionCount,
     functions::{FunctionId, Functions, Place},
-    located::LocatedExecutions,
+    located::{self, LocatedExecutions},
 };
-use libipt::{
-    code::Class,
-    flow::{Block, Decoder, Transition},
-};
+use libipt::flow::{Block, Transition};
 use libipt_recording::CodeSpace;
 use rustc_hash::FxHashMap;
 use sites::{FirstRun, MOST_STRETCHES, Sites};
@@ -59,17 +55,11 @@ struct Totals {
 
 impl Analysis for HotSpots {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
-        self.executions.add_block(block, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_block(block, env, &mut self.totals);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        self.executions.add_run(transitions, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_run(transitions, env, &mut self.totals);
     }
 
     fn timed_run(&mut self, transitions: &[Transition], _: &[Charge], env: &mut Env<'_>) {
@@ -81,21 +71,12 @@ impl Analysis for HotSpots {
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        self.executions.drain_blocks(env.decoder, |space, block, count| {
-            self.totals.add(space, block, count, env.code, env.decoder);
-        });
+        self.executions.settle(env, &mut self.totals);
     }
 }
 
-impl Totals {
-    fn add(
-        &mut self,
-        space: &CodeSpace,
-        block: &Block,
-        count: ExecutionCount,
-        code: &mut Code,
-        decoder: &Decoder,
-    ) {
+impl located::Totals for Totals {
+    fn add(&mut self, space: &CodeSpace, block: &Block, count: ExecutionCount, env: &mut Env<'_>) {
         self.age = self.age.saturating_add(1);
         let runs = count.total();
         // A function, and its instructions that are still to be added to `own`.
@@ -105,30 +86,28 @@ impl Totals {
                 *self.own.entry(function).or_default() += instructions;
             }
         };
-        code.for_each_place(space, block, decoder, |instruction, place| {
+        env.code.for_each_place(space, block, env.decoder, |instruction, place| {
             let Place { ip, home, function, .. } = place;
             if function != owed.0 {
                 pay(std::mem::replace(&mut owed, (function, 0)));
             }
             owed.1 += runs;
             let class = instruction.class();
-            // A conditional branch can only be the last instruction of a block.
-            let outcomes =
-                |taken| if class == Class::Conditional { count.outcomes(taken) } else { 0 };
+            let [taken, not_taken] = count.outcomes_of(class);
             let shift = self.shifts.number(ip.wrapping_sub(home));
             self.sites.push(Site {
                 function,
                 position: home,
                 runs,
-                taken: outcomes(true),
-                not_taken: outcomes(false),
+                taken,
+                not_taken,
                 size: instruction.bytes().len() as u8,
                 class,
                 first_run: FirstRun { age: self.age, shift },
             });
         });
         pay(owed);
-        self.sites.limit(code.functions.is_one_process());
+        self.sites.limit(env.code.functions.is_one_process());
     }
 }
 

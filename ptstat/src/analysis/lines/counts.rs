@@ -5,11 +5,14 @@
 
 use super::{Runs, Site, binary::CountedBinary, sites::Sites};
 use crate::analysis::{
-    Analysis, Elapsed, Env, executions::ExecutionCount, form::Forms, located::LocatedExecutions,
+    Analysis, Elapsed, Env,
+    executions::ExecutionCount,
+    form::Forms,
+    located::{self, LocatedExecutions},
 };
 use libipt::{
-    code::{Class, Mode},
-    flow::{Block, Decoder, Transition},
+    code::Mode,
+    flow::{Block, Transition},
 };
 use libipt_recording::{CodeFile, CodeSpace, symbols::Symbolizer};
 use rustc_hash::FxHashMap;
@@ -121,19 +124,19 @@ impl Totals {
         });
         Some(((*number)?, location.offset))
     }
+}
 
-    fn add(&mut self, space: &CodeSpace, block: &Block, count: ExecutionCount, decoder: &Decoder) {
+impl located::Totals for Totals {
+    fn add(&mut self, space: &CodeSpace, block: &Block, count: ExecutionCount, env: &mut Env<'_>) {
         // A block never leaves its mapping, so one search serves all its instructions.
         let Some((number, offset)) = self.locate(space, block.ip()) else { return };
         if count.total() == 0 || self.site_count > MOST_SITES {
             return;
         }
         self.block.clear();
-        self.forms.identify(decoder.instructions(block), |instruction, form| {
+        self.forms.identify(env.decoder.instructions(block), |instruction, form| {
             let class = instruction.class();
-            // A conditional branch can only be the last instruction of a block.
-            let [taken, not_taken] = [true, false]
-                .map(|taken| if class == Class::Conditional { count.outcomes(taken) } else { 0 });
+            let [taken, not_taken] = count.outcomes_of(class);
             let position = offset.wrapping_add(instruction.ip().wrapping_sub(block.ip()));
             let runs = Runs { total: count.total(), taken, not_taken };
             self.block.push(Site { position, class, form, runs });
@@ -149,17 +152,11 @@ impl Totals {
 
 impl Analysis for InstructionCounts {
     fn block(&mut self, block: &Block, env: &mut Env<'_>) {
-        self.executions.add_block(block, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_block(block, env, &mut self.totals);
     }
 
     fn run(&mut self, transitions: &[Transition], env: &mut Env<'_>) {
-        self.executions.add_run(transitions, env);
-        if self.executions.is_full() {
-            self.settle(env);
-        }
+        self.executions.add_run(transitions, env, &mut self.totals);
     }
 
     fn wants_events(&self) -> bool {
@@ -176,9 +173,7 @@ impl Analysis for InstructionCounts {
     }
 
     fn settle(&mut self, env: &mut Env<'_>) {
-        self.executions.drain_blocks(env.decoder, |space, block, count| {
-            self.totals.add(space, block, count, env.decoder);
-        });
+        self.executions.settle(env, &mut self.totals);
     }
 
     fn has_failed(&self) -> bool {
