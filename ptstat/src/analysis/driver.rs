@@ -110,7 +110,7 @@ impl Driver {
 
     /// Asks `reader` for what `analysis` needs. To be called before the first item.
     pub(crate) fn prepare(&self, reader: &mut Reader, analysis: &mut impl Analysis) {
-        if !analysis.needs_order() {
+        if !analysis.needs_thread_order() {
             reader.let_code_lead();
         }
         if let Some(stacks) = analysis.call_stacks() {
@@ -234,7 +234,7 @@ impl Driver {
     fn run<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let decoder = consumer.reader.decoder();
         let mut shown = Position::default();
-        if self.scale.is_some() && !consumer.analysis.needs_order() {
+        if self.scale.is_some() && !consumer.analysis.needs_placed_charges() {
             decoder.unplaced_marks().for_each(|mark| self.mark(mark, &mut shown, consumer));
         } else if self.scale.is_some() || consumer.analysis.wants_events() {
             decoder.marks().for_each(|mark| self.mark(mark, &mut shown, consumer));

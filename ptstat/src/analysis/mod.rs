@@ -138,9 +138,13 @@ pub(crate) trait Analysis {
         None
     }
 
-    /// If not, it may be shown a thread's code before earlier code of other threads, and charges
-    /// that are not in their places.
-    fn needs_order(&self) -> bool {
+    /// If not, it may be shown a thread's code before earlier code of other threads.
+    fn needs_thread_order(&self) -> bool {
+        true
+    }
+
+    /// If not, the charges of a run add up right, but may be for other blocks of it.
+    fn needs_placed_charges(&self) -> bool {
         true
     }
 

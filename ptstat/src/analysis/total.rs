@@ -64,7 +64,11 @@ impl Analysis for Total {
         }
     }
 
-    fn needs_order(&self) -> bool {
+    fn needs_thread_order(&self) -> bool {
+        false
+    }
+
+    fn needs_placed_charges(&self) -> bool {
         false
     }
 

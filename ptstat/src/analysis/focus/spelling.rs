@@ -59,7 +59,7 @@ impl Analysis for Speller<'_> {
         self.executions.add_run(transitions, env, &mut self.search);
     }
 
-    fn needs_order(&self) -> bool {
+    fn needs_thread_order(&self) -> bool {
         false
     }
 
