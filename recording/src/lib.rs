@@ -63,7 +63,9 @@ pub use files::spool;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use jit::check_header as check_jitdump_header;
 #[doc(hidden)] // internal to the tools, and not a stable API
-pub use reader::{Cause, Ending, ErrorGroup, Exits, Padding, Stop, is_kernel_address};
+pub use reader::{
+    Cause, Ending, ErrorGroup, Exits, Padding, Stop, interrupted_ip, is_disable, is_kernel_address,
+};
 pub use reader::{Context, Input, Item, Loss, Losses, Reader, Selection};
 pub use space::{CodeSpace, Location, Mapping};
 #[doc(hidden)] // internal to the tools, and not a stable API

@@ -13,7 +13,7 @@ use libipt::{
     flow::{Block, Mark, MarkKind, Step},
 };
 use libipt_recording::{
-    Context, Item, Loss, Reader,
+    Context, Item, Loss, Reader, is_disable,
     perf::{self, Source},
     symbols::Symbolizer,
 };
@@ -265,8 +265,7 @@ impl Driver {
             }
             MarkKind::Time(tsc) => self.pass_time(tsc, consumer),
             MarkKind::Event(event) => {
-                use EventKind::{AsyncDisabled, Disabled};
-                let is_on = !matches!(event.kind(), Disabled | AsyncDisabled { .. });
+                let is_on = !is_disable(&event);
                 self.show_up_to(here, shown, consumer);
                 self.event(&event, is_on, consumer);
                 if self.scale.is_some() {

@@ -4,7 +4,7 @@
 //! thread enters the kernel names it. An interrupt makes the same event, and a trace has no signals.
 //! What tells a crash is that the thread never came back, and was the first of its process to exit.
 
-use super::Selection;
+use super::{Selection, interrupted_ip};
 use crate::{
     CodeSpace,
     perf::{PerfData, history::Exit},
@@ -106,14 +106,8 @@ impl Ending {
 
     /// `event` has happened to it in `space`.
     pub fn event(&mut self, event: &Event, space: &CodeSpace) -> bool {
-        let at = match event.kind() {
-            EventKind::AsyncDisabled { at } | EventKind::AsyncBranch { from: at } => at,
-            EventKind::Overflow => {
-                self.is_cut_off = true;
-                return false;
-            }
-            _ => return false,
-        };
+        self.is_cut_off |= event.kind() == EventKind::Overflow;
+        let Some(at) = interrupted_ip(event) else { return false };
         let follows_branch = matches!(self.user, Some(Stop::After(_))) && !self.is_cut_off;
         // A wild jump to an address of the kernel faults there, and is still a step of user code.
         if is_kernel_address(at) && !(follows_branch && self.kernel.is_none()) {

@@ -23,7 +23,6 @@ use crate::{
 };
 use libipt::{
     Bytes,
-    event::EventKind,
     flow::{Decoder, Options, Recovery, Step, Stream},
     image::Image,
 };
@@ -306,14 +305,7 @@ impl Merge {
         let piece = &mut self.piece;
         for event in self.decoder.marked_events() {
             piece.causes.pass(&event, true);
-            let is_visit = match event.kind() {
-                // A disable belongs to the code before it, however late its time stamp.
-                EventKind::Disabled | EventKind::AsyncDisabled { .. } => continue,
-                EventKind::PtWrite { .. } => false,
-                _ => true,
-            };
-            event.time().inspect(|&now| piece.follower.pass_mark(now));
-            if is_visit && self.lets_code_lead {
+            if piece.follower.pass_marked_event(&event) && self.lets_code_lead {
                 self.overdue_since =
                     self.overdue_since.max(Some((piece.follower.now(), event.offset())));
             }

@@ -3,6 +3,7 @@
 mod accounts;
 mod causes;
 mod ending;
+mod events;
 mod holes;
 mod input;
 mod instructions;
@@ -16,6 +17,7 @@ mod tail;
 
 pub use causes::Cause;
 pub use ending::{Ending, Exits, Stop, is_kernel_address};
+pub use events::{interrupted_ip, is_disable};
 pub use input::{Input, Selection};
 pub use item::{Context, Item, Loss};
 pub use losses::{ErrorGroup, Losses, Padding};

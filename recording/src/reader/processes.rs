@@ -4,7 +4,7 @@
 //! where the trace itself shows a change, as at an enable or in the kernel's `__switch_to`, that
 //! decides.
 
-use super::Context;
+use super::{Context, is_disable};
 use crate::{
     CodeSpace,
     perf::{
@@ -187,6 +187,17 @@ impl Follower {
         self.now = now;
     }
 
+    /// A run has gone through `event`, at such a time. Returns whether another thread could have run
+    /// just before it.
+    #[inline]
+    pub(super) fn pass_marked_event(&mut self, event: &Event) -> bool {
+        if !moves_clock(event) {
+            return false;
+        }
+        event.time().inspect(|&now| self.pass_mark(now));
+        !matches!(event.kind(), EventKind::PtWrite { .. })
+    }
+
     /// Takes the space that sideband files have led to.
     pub(super) fn set_space(&mut self, space: &CodeSpace) {
         if !space.is_same_version(&self.view.space) {
@@ -216,8 +227,7 @@ impl Follower {
         }
         let shows_switches = self.schedule.as_ref().is_some_and(|it| it.spaces.shows_switches());
         match event.kind() {
-            // A disable belongs to the code before it, however late its time stamp.
-            EventKind::Disabled | EventKind::AsyncDisabled { .. } if was_on => {}
+            _ if was_on && !moves_clock(event) => {}
             // The kernel loads the next thread's page tables a little before it turns to that.
             EventKind::Paging { .. } if !event.is_status_update() && !shows_switches => {
                 self.enter(now, None);
@@ -293,4 +303,11 @@ impl Follower {
         self.has_new_space |= !view.space.is_same_version(&self.view.space);
         self.view = view;
     }
+}
+
+/// For an event while tracing is on. A disable belongs to the code before it, however late its time
+/// stamp.
+#[inline]
+fn moves_clock(event: &Event) -> bool {
+    !is_disable(event)
 }

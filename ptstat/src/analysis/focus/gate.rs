@@ -7,10 +7,10 @@ use crate::analysis::{
     stacks::Opening,
 };
 use libipt::{
-    event::{Event, EventKind},
+    event::Event,
     flow::{Block, Decoder, Memo, Options, Transition},
 };
-use libipt_recording::Reader;
+use libipt_recording::{Reader, interrupted_ip};
 use std::ops::Range;
 
 /// Makes a block begin at each function that is called or jumped to, as a [`Gate`] needs.
@@ -193,9 +193,7 @@ impl Analysis for Gate<'_> {
     }
 
     fn event(&mut self, event: &Event, env: &mut Env<'_>) {
-        if let EventKind::AsyncBranch { from: ip } | EventKind::AsyncDisabled { at: ip } =
-            event.kind()
-        {
+        if let Some(ip) = interrupted_ip(event) {
             self.step(1, ip, true, env);
         }
         self.pass(env, |analysis, env| analysis.event(event, env));

@@ -12,7 +12,7 @@ use libipt::{
     flow::{Block, Memo, Transition},
 };
 use libipt_recording::{
-    CodeFile, CodeSpace,
+    CodeFile, CodeSpace, interrupted_ip,
     symbols::{Symbol, Symbolizer},
 };
 use rustc_hash::FxHashMap;
@@ -191,14 +191,12 @@ impl Analysis for Targets {
     }
 
     fn event(&mut self, event: &Event, env: &mut Env<'_>) {
-        match event.kind() {
+        if let Some(ip) = interrupted_ip(event) {
             // The branch has been taken, and an interrupt comes before its target.
-            EventKind::AsyncBranch { from: ip } | EventKind::AsyncDisabled { at: ip } => {
-                self.arrive(ip, env);
-            }
+            self.arrive(ip, env);
+        } else if event.kind() == EventKind::Disabled {
             // It has left the code that is traced.
-            EventKind::Disabled => _ = self.replace_pending(env.thread, None),
-            _ => {}
+            self.replace_pending(env.thread, None);
         }
     }
 
