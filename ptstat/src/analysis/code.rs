@@ -6,7 +6,7 @@ use crate::analysis::{
     lists::{Lists, Relocate},
 };
 use libipt::{
-    code::{Class, Instruction},
+    code::Class,
     flow::{Block, Decoder},
 };
 use libipt_recording::CodeSpace;
@@ -113,13 +113,14 @@ impl Code {
 
     /// Hands over each instruction of `block`, which ran in `space`, and keeps nothing. For a block
     /// that is asked about once, this costs less than its ops.
+    #[cfg(feature = "cli")]
     #[inline]
     pub(crate) fn for_each_place(
         &mut self,
         space: &CodeSpace,
         block: &Block,
         decoder: &Decoder,
-        mut visit: impl FnMut(&Instruction, Place),
+        mut visit: impl FnMut(&libipt::code::Instruction, Place),
     ) {
         let mut place = placer(&mut self.functions, space, block);
         for instruction in decoder.instructions(block) {

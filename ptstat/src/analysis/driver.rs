@@ -2,11 +2,11 @@
 
 use crate::analysis::{
     Analysis, Charge, Env,
-    advice::Advice,
     clock::{Clock, Scale},
     code::Code,
     functions::Functions,
     profile::{Thread, TimeUnit},
+    threads::{ThreadKey, ThreadNumbers},
 };
 use libipt::{
     event::{Event, EventKind},
@@ -27,16 +27,19 @@ pub(crate) struct Findings {
     pub(crate) time_unit: Option<TimeUnit>,
     pub(crate) time_span: Option<(u64, u64)>,
     pub(crate) has_cycles: bool,
-    pub(crate) advice: Advice,
+    #[cfg(feature = "cli")]
+    pub(crate) advice: super::advice::Advice,
     /// For each of `threads`, whether it may have gone on where trace is absent.
+    #[cfg(feature = "cli")]
     pub(crate) lacks_ends: Vec<bool>,
 }
 
-/// What tells threads apart: their ids or, failing that, the stream.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum ThreadKey {
-    Ids { pid: u32, tid: u32 },
-    Stream(Option<Source>),
+#[cfg(feature = "cli")]
+impl Findings {
+    fn note_ends(&mut self, reader: &Reader) {
+        let lacks_end = |thread: &Thread| thread.tid.is_some_and(|it| reader.lacks_end_of(it));
+        self.lacks_ends = self.threads.iter().map(lacks_end).collect();
+    }
 }
 
 /// One stream of the recording.
@@ -55,11 +58,11 @@ pub(crate) struct Driver {
     scale: Option<Scale>,
     /// Whether the reader leaves parts out.
     is_selective: bool,
-    thread_numbers: FxHashMap<ThreadKey, usize>,
+    thread_numbers: ThreadNumbers,
     /// For each thread, the [program](Reader::program) that it last ran.
     programs: Vec<Option<usize>>,
     first_pid: Option<u32>,
-    last_names: FxHashMap<(u32, u32), String>,
+
     /// The stream and thread of the last item.
     current: Option<(Option<Source>, ThreadKey)>,
     stream: StreamState,
@@ -88,19 +91,17 @@ impl Driver {
         symbolizer: Symbolizer,
         threads: &[perf::Thread],
         scale: Option<Scale>,
-        advice: Advice,
         is_selective: bool,
     ) -> Self {
-        let names = threads.iter().map(|it| ((it.pid, it.tid), it.name.to_string()));
         Self {
             code: Code::new(Functions::new(symbolizer)),
-            findings: Findings { advice, ..Findings::default() },
+            findings: Findings::default(),
             scale,
             is_selective,
-            thread_numbers: FxHashMap::default(),
+            thread_numbers: ThreadNumbers::new(threads),
             programs: Vec::new(),
             first_pid: None,
-            last_names: names.collect(),
+
             current: None,
             stream: StreamState::default(),
             charges: Vec::new(),
@@ -159,9 +160,8 @@ impl Driver {
         let consumer = &mut Consumer { analysis, reader };
         self.charge(consumer);
         self.with_env(consumer, Analysis::settle);
-        let tids = self.findings.threads.iter().map(|thread| thread.tid);
-        self.findings.lacks_ends =
-            tids.map(|it| it.is_some_and(|it| reader.lacks_end_of(it))).collect();
+        #[cfg(feature = "cli")]
+        self.findings.note_ends(reader);
     }
 
     #[inline]
@@ -421,10 +421,7 @@ impl Driver {
     fn follow_context<A: Analysis + ?Sized>(&mut self, consumer: &mut Consumer<'_, A>) {
         let context = consumer.reader.context();
         let space = consumer.reader.space();
-        let key = match &context.thread {
-            Some(thread) => ThreadKey::Ids { pid: thread.pid, tid: thread.tid },
-            None => ThreadKey::Stream(context.source),
-        };
+        let key = ThreadKey::of(context);
         let changes = self.code.space_changes();
         self.code.set_space(space);
         let is_same = self.current == Some((context.source, key));
@@ -458,30 +455,9 @@ impl Driver {
             self.other_streams.insert(source, self.stream);
         }
         self.stream = self.other_streams.remove(&context.source).unwrap_or_default();
-        let thread = self.thread_number(key, context);
+        let thread = self.thread_numbers.get(key, &mut self.findings.threads);
         if std::mem::replace(&mut self.stream.thread, thread) != thread {
             self.stream.clock.last = None;
         }
-    }
-
-    fn thread_number(&mut self, key: ThreadKey, context: &Context) -> usize {
-        let threads = &mut self.findings.threads;
-        *self.thread_numbers.entry(key).or_insert_with(|| {
-            let name = match key {
-                ThreadKey::Ids { pid, tid } => {
-                    self.last_names.remove(&(pid, tid)).filter(|name| !name.is_empty())
-                }
-                ThreadKey::Stream(source) => {
-                    Some(source.map_or("trace".into(), |source| source.to_string()))
-                }
-            };
-            let thread = context.thread.as_ref();
-            threads.push(Thread {
-                pid: thread.map(|thread| thread.pid),
-                tid: thread.map(|thread| thread.tid),
-                name: name.unwrap_or_else(|| "[unnamed]".into()),
-            });
-            threads.len() - 1
-        })
     }
 }

@@ -1,11 +1,8 @@
 //! Which function an address belongs to.
 
-use crate::analysis::{
-    homes::Homes,
-    profile::Function,
-    query::{Query, Request},
-    stacks::Role,
-};
+#[cfg(feature = "cli")]
+use crate::analysis::requests::Requests;
+use crate::analysis::{homes::Homes, profile::Function, stacks::Role};
 use libipt_recording::{
     CodeSpace, Location,
     symbols::{Region, Symbolizer},
@@ -78,23 +75,6 @@ struct Stretch {
 struct FunctionInfo {
     function: Function,
     role: Role,
-    /// For each [`Purpose`].
-    is_wanted: [bool; 2],
-}
-
-impl FunctionInfo {
-    fn want(&mut self, is_wanted: [bool; 2]) {
-        self.is_wanted.iter_mut().zip(is_wanted).for_each(|(was, is)| *was |= is);
-    }
-}
-
-/// Why the user has named a function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    /// `--function` selects what runs inside it.
-    Selection,
-    /// The answer is about it, as with `calls --callers`.
-    Subject,
 }
 
 /// The functions met so far. Each is a place in a file, so several may have one name.
@@ -105,8 +85,8 @@ pub(crate) struct Functions {
     last: Stretch,
     is_one_process: bool,
     is_per_thread: bool,
-    /// For each [`Purpose`].
-    requests: [Option<Request>; 2],
+    #[cfg(feature = "cli")]
+    pub(crate) requests: Requests,
     entries: Vec<FunctionInfo>,
     by_name: FxHashMap<Function, FunctionId>,
     /// By the address of the file, which the symbolizer keeps alive, and the start.
@@ -126,7 +106,8 @@ impl Functions {
             last: Stretch::default(),
             is_one_process: true,
             is_per_thread: false,
-            requests: [None, None],
+            #[cfg(feature = "cli")]
+            requests: Requests::default(),
             entries: Vec::new(),
             by_name: Default::default(),
             pieces: Default::default(),
@@ -135,26 +116,9 @@ impl Functions {
         }
     }
 
-    /// Makes [`is_wanted`](Self::is_wanted) true of the functions that `query` means. To be called
-    /// before any code is looked up.
-    pub(crate) fn want(&mut self, purpose: Purpose, query: Query) {
-        self.requests[purpose as usize] = Some(Request::new(query));
-    }
-
+    #[cfg(feature = "cli")]
     pub(crate) fn symbolizer(&self) -> &Symbolizer {
         &self.symbolizer
-    }
-
-    pub(crate) fn query(&self, purpose: Purpose) -> Option<&Query> {
-        self.requests[purpose as usize].as_ref().map(|request| &request.query)
-    }
-
-    /// For each purpose: whether a function is wanted that has no other name than `name`.
-    fn wants_name(&self, name: &str) -> [bool; 2] {
-        let is_meant = |it: &Request| {
-            it.query.text() == name || name.starts_with("0x") && it.query.matches(name)
-        };
-        self.requests.each_ref().map(|request| request.as_ref().is_some_and(is_meant))
     }
 
     /// Whether all code so far ran in one process. Its addresses then name code better than homes,
@@ -232,14 +196,11 @@ impl Functions {
     #[cold]
     fn describe(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> Piece {
         let file = location.file.name();
-        let asked = self.requests.each_mut().map(|request| {
-            request.as_mut()?.routine(&self.symbolizer, space, location).filter(|it| it.is_wanted)
-        });
-        let has_name = asked.each_ref().map(Option::is_some);
-        // A piece that is asked for by its own name is a function of its own.
-        let routine = asked.into_iter().flatten().next();
-        let Some(routine) = routine.or_else(|| self.symbolizer.routine(space, location, None))
-        else {
+        #[cfg(feature = "cli")]
+        let (asked, has_name) = self.requests.routine(&self.symbolizer, space, location);
+        #[cfg(not(feature = "cli"))]
+        let asked = None;
+        let Some(routine) = asked.or_else(|| self.symbolizer.routine(space, location, None)) else {
             return Piece { function: self.named(NO_SYMBOL, file), ..Piece::default() };
         };
         // Without a name, it is called after its start in the first process that ran its file.
@@ -250,12 +211,10 @@ impl Functions {
             address: routine.address,
             source: routine.source,
         };
-        let admits =
-            |index: usize| self.requests[index].iter().any(|it| it.query.admits(&function));
-        let is_wanted = std::array::from_fn(|index| has_name[index] && admits(index));
         let id = self.id_of(function);
         let info = &mut self.entries[id.index()];
-        info.want(is_wanted);
+        #[cfg(feature = "cli")]
+        self.requests.note_routine(id, &info.function, has_name);
         if routine.is_setjmp {
             info.role = Role::SetJump;
         }
@@ -303,10 +262,9 @@ impl Functions {
         if let Some(function) = self.by_address.get_mut(&key).filter(|it| it.is_pending) {
             function.is_pending = false;
             let (id, name) = (function.id, format!("{:#x}", place.ip));
-            let is_wanted = self.wants_name(&name);
-            let info = &mut self.entries[id.index()];
-            info.function.name = name;
-            info.want(is_wanted);
+            #[cfg(feature = "cli")]
+            self.requests.note_name(id, &name);
+            self.entries[id.index()].function.name = name;
         }
     }
 
@@ -339,9 +297,10 @@ impl Functions {
 
     fn add(&mut self, function: Function) -> FunctionId {
         let id = FunctionId(self.entries.len() as u32);
-        let is_wanted = self.wants_name(&function.name);
+        #[cfg(feature = "cli")]
+        self.requests.note_name(id, &function.name);
         let role = Role::of(&function.name);
-        self.entries.push(FunctionInfo { function, role, is_wanted });
+        self.entries.push(FunctionInfo { function, role });
         id
     }
 
@@ -359,11 +318,7 @@ impl Functions {
         self.entries[id.index()].role
     }
 
-    #[inline]
-    pub(crate) fn is_wanted(&self, purpose: Purpose, id: FunctionId) -> bool {
-        self.entries[id.index()].is_wanted[purpose as usize]
-    }
-
+    #[cfg(feature = "cli")]
     pub(crate) fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
         (0..).map(FunctionId).zip(self.entries.iter().map(|info| &info.function))
     }

@@ -13,6 +13,8 @@ use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 pub(crate) struct Homes {
     /// By the address of the file and the first offset. Those of one file do not overlap.
     extents: BTreeMap<(usize, u64), Extent>,
+    /// That of each extent. This keeps their addresses from being used again.
+    files: Vec<Arc<CodeFile>>,
     /// The file, offsets and shift of the extent that was found last. The next is mostly the same.
     last: Option<(usize, RangeInclusive<u64>, u64)>,
 }
@@ -23,9 +25,6 @@ struct Extent {
     last_offset: u64,
     /// What is added to an offset to give its home.
     shift: u64,
-    /// Keeps the file's address from being used again.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
-    file: Arc<CodeFile>,
 }
 
 impl Homes {
@@ -44,7 +43,7 @@ impl Homes {
     /// The files that have homes, some of them more than once.
     #[cfg(feature = "cli")]
     pub(crate) fn files(&self) -> impl Iterator<Item = &Arc<CodeFile>> {
-        self.extents.values().map(|extent| &extent.file)
+        self.files.iter()
     }
 
     fn look_up(&mut self, space: &CodeSpace, ip: u64, location: Location<'_>) -> u64 {
@@ -69,7 +68,8 @@ impl Homes {
         };
         let first = offset - reach(offset - lowest, |distance| is_mapped(offset - distance));
         let last_offset = offset + reach(highest - offset, |distance| is_mapped(offset + distance));
-        self.extents.insert((id, first), Extent { last_offset, shift, file: Arc::clone(file) });
+        self.extents.insert((id, first), Extent { last_offset, shift });
+        self.files.push(Arc::clone(file));
         ip
     }
 }

@@ -3,7 +3,7 @@
 //! The [`driver`] shows each item of a reader to an [`Analysis`], which finds what it needs to know
 //! about a block in [`code`].
 
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool gives it"))]
+#[cfg(feature = "cli")]
 pub(crate) mod advice;
 #[cfg(feature = "cli")]
 pub(crate) mod backtrace;
@@ -13,19 +13,16 @@ pub(crate) mod breakdown;
 pub(crate) mod callers;
 pub(crate) mod calls;
 pub(crate) mod clock;
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`for_each_place`"))]
 pub(crate) mod code;
 #[cfg(feature = "cli")]
 pub(crate) mod comparison;
 pub(crate) mod counter;
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`Findings::advice`"))]
 pub(crate) mod driver;
 pub(crate) mod executions;
 pub(crate) mod file_names;
 #[cfg(feature = "cli")]
 pub(crate) mod focus;
 pub(crate) mod form;
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "`want` and `is_wanted`"))]
 pub(crate) mod functions;
 pub(crate) mod homes;
 #[cfg(feature = "cli")]
@@ -45,17 +42,21 @@ pub(crate) mod pass;
 #[cfg(feature = "cli")]
 pub(crate) mod places;
 pub(crate) mod profile;
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool asks"))]
+#[cfg(feature = "cli")]
 pub(crate) mod query;
+#[cfg(feature = "cli")]
+pub(crate) mod requests;
 pub(crate) mod sampler;
 pub(crate) mod samples;
 pub(crate) mod sampling;
+#[cfg(feature = "cli")]
 pub(crate) mod short_names;
 pub(crate) mod stacks;
 pub(crate) mod summary;
 pub(crate) mod tally;
 #[cfg(feature = "cli")]
 pub(crate) mod thinning;
+mod threads;
 #[cfg(feature = "cli")]
 pub(crate) mod total;
 

@@ -3,7 +3,6 @@
 
 use crate::analysis::{
     Analysis,
-    advice::Advice,
     clock::Scale,
     code::Code,
     driver::{Driver, Findings},
@@ -99,8 +98,8 @@ impl Driver {
     ) -> Self {
         let threads = data.map(PerfData::threads).unwrap_or_default();
         let scale = clocks.then(|| scale_of(data, config));
-        let advice = Advice::new(data.is_some_and(PerfData::is_bundle));
-        Self::new(symbolizer, &threads, scale, advice, *selection != Selection::default())
+
+        Self::new(symbolizer, &threads, scale, *selection != Selection::default())
     }
 }
 

@@ -2,8 +2,10 @@
 
 use crate::analysis::{
     Env,
+    code::Op,
     functions::{FunctionId, Functions},
     profile::Function,
+    sampler::Sampler,
     sampling::{Sample, Sink},
 };
 use rustc_hash::FxHashMap;
@@ -44,7 +46,7 @@ impl Places {
 }
 
 impl Sink for Places {
-    fn add(&mut self, Sample { probe, count, op, .. }: Sample<'_>, _: &mut Env<'_>) {
+    fn add(&mut self, Sample { probe, count }: Sample, op: &Op, _: &Sampler, _: &mut Env<'_>) {
         let mut key = (probe, op.place.function, self.by_address.then_some(op.place.ip));
         if self.samples.len() >= MOST_ADDRESSES && !self.samples.contains_key(&key) {
             key.2 = None;

@@ -1,12 +1,8 @@
-//! The functions that a user asks about.
+//! How a user names a function.
 
 use crate::analysis::{
     profile::Function,
     short_names::{abbreviations, may_be_abbreviation},
-};
-use libipt_recording::{
-    CodeSpace, Location,
-    symbols::{Routine, Symbolizer, Wanted},
 };
 
 /// A name such as `init` or `init [parser.c]`, or a pattern: a glob such as `parse_*`, or a name
@@ -52,6 +48,10 @@ impl Query {
         &self.text
     }
 
+    pub(super) fn is_pattern(&self) -> bool {
+        self.is_pattern
+    }
+
     pub(crate) fn is_glob(&self) -> bool {
         self.glob.is_some()
     }
@@ -75,33 +75,5 @@ impl Query {
     /// Whether `function` fits the qualifier, if there is one.
     pub(crate) fn admits(&self, function: &Function) -> bool {
         self.qualifier.as_ref().is_none_or(|it| function.qualifiers().contains(it))
-    }
-}
-
-/// A query, with what its name means in each file of one symbolizer.
-pub(super) struct Request {
-    pub(super) query: Query,
-    wanted: Wanted,
-}
-
-impl Request {
-    pub(super) fn new(query: Query) -> Self {
-        Self { wanted: Wanted::new(&query.name), query }
-    }
-
-    /// The function at `location`, and whether it has the name. The qualifier is not looked at.
-    pub(super) fn routine(
-        &mut self,
-        symbolizer: &Symbolizer,
-        space: &CodeSpace,
-        location: Location<'_>,
-    ) -> Option<Routine> {
-        if !self.query.is_pattern {
-            return symbolizer.routine(space, location, Some(&mut self.wanted));
-        }
-        let mut routine = symbolizer.routine(space, location, None)?;
-        let others = symbolizer.symbol(location).map(|it| it.spellings()).unwrap_or_default();
-        routine.is_wanted = routine.name.iter().chain(&others).any(|it| self.query.matches(it));
-        Some(routine)
     }
 }

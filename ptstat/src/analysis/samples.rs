@@ -2,6 +2,7 @@
 
 use crate::analysis::{
     Env,
+    code::Op,
     driver::Findings,
     functions::Functions,
     profile::Function,
@@ -26,7 +27,7 @@ impl StackSink {
 }
 
 impl Sink for StackSink {
-    fn add(&mut self, sample: Sample<'_>, env: &mut Env<'_>) {
+    fn add(&mut self, sample: Sample, _: &Op, _: &Sampler, env: &mut Env<'_>) {
         let (trees, slot) = self.0.current(env);
         trees.sample(*slot, sample.probe, sample.count);
     }

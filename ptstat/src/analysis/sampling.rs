@@ -13,21 +13,19 @@ use libipt::{
 
 /// A probe has fired.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only the tool lists samples"))]
-pub(crate) struct Sample<'a> {
+pub(crate) struct Sample {
     pub(crate) probe: usize,
     /// How many of its periods have ended.
     pub(crate) count: u64,
-    pub(crate) op: &'a Op,
-    /// The last time that the trace has told, or zero.
-    pub(crate) now: u64,
-    /// It has counted `op`.
-    pub(crate) sampler: &'a Sampler,
 }
 
 /// What becomes of samples.
 pub(crate) trait Sink {
-    fn add(&mut self, sample: Sample<'_>, env: &mut Env<'_>);
+    /// `sampler` has just counted `op`.
+    fn add(&mut self, sample: Sample, op: &Op, sampler: &Sampler, env: &mut Env<'_>);
+
+    /// The trace tells that the time is `now`.
+    fn pass_time(&mut self, _now: u64) {}
 
     /// The call stacks that it needs followed.
     fn stacks(&mut self) -> Option<&mut Stacks<Trees>> {
@@ -42,7 +40,7 @@ pub(crate) trait Sink {
 
 /// Drops them.
 impl Sink for () {
-    fn add(&mut self, _: Sample<'_>, _: &mut Env<'_>) {}
+    fn add(&mut self, _: Sample, _: &Op, _: &Sampler, _: &mut Env<'_>) {}
 }
 
 /// The analysis that takes samples.
@@ -52,18 +50,17 @@ pub(crate) struct Sampling<'a> {
     /// The probes that have just fired, and how often.
     hits: Vec<(usize, u64)>,
     ops: Vec<Op>,
-    now: u64,
 }
 
 impl<'a> Sampling<'a> {
     pub(crate) fn new(sampler: &'a mut Sampler, sink: &'a mut dyn Sink) -> Self {
-        Self { sampler, sink, hits: Vec::new(), ops: Vec::new(), now: 0 }
+        Self { sampler, sink, hits: Vec::new(), ops: Vec::new() }
     }
 
     /// Hands the hits to the sink, as samples of `op`.
     fn deliver(&mut self, op: &Op, env: &mut Env<'_>) {
         for (probe, count) in self.hits.drain(..) {
-            self.sink.add(Sample { probe, count, op, now: self.now, sampler: self.sampler }, env);
+            self.sink.add(Sample { probe, count }, op, self.sampler, env);
         }
     }
 }
@@ -105,7 +102,7 @@ impl Analysis for Sampling<'_> {
 
     fn elapse(&mut self, elapsed: Elapsed, env: &mut Env<'_>) {
         if let Some((now, _)) = elapsed.now {
-            self.now = now;
+            self.sink.pass_time(now);
         }
         if let Some(op) = elapsed.last {
             self.sampler.count_clocks(&op, (elapsed.time, elapsed.cycles), &mut self.hits);

@@ -7,11 +7,11 @@ use crate::analysis::{
     code::Code,
     driver::Findings,
     focus::{self, CallId, Deferring, Gate, Stretches},
-    functions::Purpose,
     needs::Error,
     pass::{Pass, Source, decoder_options, scale_of},
     profile::TimeUnit,
     query::Query,
+    requests::Purpose,
 };
 use libipt_cli::{Failure, Output, Report, Request, Session, flags::InputFlags};
 use libipt_recording::{Item, Reader, Selection, perf::PerfData};

@@ -2,12 +2,14 @@
 
 use crate::analysis::{
     Analysis,
+    advice::Advice,
     code::Code,
     driver::Driver,
     focus::{CallId, Deferring, Scout, Scouted, Speller, Stretches, near_names, split_blocks},
-    functions::{Functions, Purpose},
+    functions::Functions,
     pass::{Pass, Source, decoder_options},
     query::Query,
+    requests::Purpose,
     stacks::{Stacks, Tracker},
 };
 use libipt::flow::Options;
@@ -85,8 +87,9 @@ impl<'a> Rehearsal<'a> {
             session.selection(),
             clocks,
         );
+        driver.findings.advice = Advice::new(session.input().is_bundle());
         for (purpose, query) in &self.queries {
-            driver.code.functions.want(*purpose, query.clone());
+            driver.code.functions.requests.want(*purpose, query.clone());
         }
         driver
     }
@@ -150,7 +153,7 @@ impl Miss {
             Self::Function(functions) => return no_match(Purpose::Selection, &functions, report),
             Self::Call { functions, number, calls } => (functions, number, calls),
         };
-        let name = printable(functions.query(Purpose::Selection).map_or("", Query::text));
+        let name = printable(functions.requests.query(Purpose::Selection).map_or("", Query::text));
         let calls = match calls {
             0 => format!("0 calls of {name}, which was running already"),
             _ => format!("{} of {name}", counted(calls, "call")),
@@ -161,7 +164,7 @@ impl Miss {
 
 /// What to say when no function that ran is wanted for this `purpose`.
 pub(crate) fn no_match(purpose: Purpose, functions: &Functions, report: &Report) -> Failure {
-    let query = functions.query(purpose);
+    let query = functions.requests.query(purpose);
     let text = query.map_or("", Query::text);
     let how = if query.is_some_and(Query::is_glob) { "that matches" } else { "called" };
     let what = match report.losses().is_empty() {

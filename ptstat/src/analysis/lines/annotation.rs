@@ -1,11 +1,7 @@
 //! The code of the functions that a user asks about, with its counts and its source lines.
 
 use super::{Runs, binary::CountedBinary, sources::SourceLine};
-use crate::analysis::{
-    functions::{Functions, Purpose},
-    profile::Function,
-    query::Query,
-};
+use crate::analysis::{functions::Functions, profile::Function, query::Query, requests::Purpose};
 use libipt::code::Instruction;
 use libipt_recording::symbols::{Definition, Unit, UnitId};
 use rustc_hash::FxHashSet;
@@ -124,7 +120,7 @@ pub(crate) fn annotate<'a>(
         code.rotate_left(entry.unwrap_or(0));
         annotations.push(Annotation { binary, function, is_inlined: false, code });
     }
-    if let Some(query) = functions.query(Purpose::Selection).filter(|_| with_inlined) {
+    if let Some(query) = functions.requests.query(Purpose::Selection).filter(|_| with_inlined) {
         let shown = annotations.iter().flat_map(|it| &it.code).map(|it| it.instruction.ip());
         let inlined = inlined_copies(binary, query, &shown.collect());
         let annotation = |(function, code)| Annotation { binary, function, is_inlined: true, code };
@@ -147,7 +143,7 @@ fn wanted_pieces(
     let mut known_to = 0;
     for address in binary.sites().map(|site| site.position) {
         let function = binary.place(address, functions).function;
-        if address < known_to || !functions.is_wanted(Purpose::Selection, function) {
+        if address < known_to || !functions.requests.is_wanted(Purpose::Selection, function) {
             continue;
         }
         let piece = match binary.piece_at(address) {

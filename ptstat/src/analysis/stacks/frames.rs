@@ -5,7 +5,7 @@ use super::{
     call_sites::{CallSites, Site},
     clue::Text,
     forks::Forks,
-    fragment::{Exit, Spent},
+    fragment::Spent,
     stack::{Chain, Frame, Kind, LabelKind, Serial, Stack},
     suspended::{Process, Suspended},
 };
@@ -84,8 +84,16 @@ impl<W: Watcher> Frames<'_, W> {
         let serial = self.shared.last_serial.advance();
         // Nothing is known to be under the outermost frame.
         let resume = resume.filter(|_| self.depth() > 0);
-        let interrupts = kind == Kind::Interrupt && self.stack.exit == Exit::Interrupt;
-        let frame = Frame { kind, interrupts, resume, code, first_code: code, shown, serial };
+        let frame = Frame {
+            kind,
+            #[cfg(feature = "cli")]
+            interrupts: kind == Kind::Interrupt && self.stack.exit == super::Exit::Interrupt,
+            resume,
+            code,
+            first_code: code,
+            shown,
+            serial,
+        };
         self.stack.chain.frames.push(frame);
     }
 

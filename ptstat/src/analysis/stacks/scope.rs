@@ -31,7 +31,7 @@ impl Work {
     }
 }
 
-/// The watcher that adds up the work inside the [wanted](Functions::want) function.
+/// The watcher that adds up the work inside the [wanted](crate::analysis::requests::Requests::want) function.
 #[derive(Debug, Default)]
 pub(crate) struct Scope {
     inside: Work,

@@ -58,7 +58,7 @@ impl Serial {
 pub(super) struct Frame {
     pub(super) kind: Kind,
     /// The frame under it made no call, but was broken off before the instruction at `resume`.
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only a backtrace tells"))]
+    #[cfg(feature = "cli")]
     pub(super) interrupts: bool,
     /// Where the frame under it goes on.
     pub(super) resume: Option<u64>,

@@ -6,8 +6,9 @@
 
 use super::{Break, Callee, Serial, Spent, Watcher, frames::MOST_FRAMES};
 use crate::analysis::{
-    functions::{FunctionId, Functions, Purpose},
+    functions::{FunctionId, Functions},
     profile::{Thread, TimeUnit},
+    requests::Purpose,
 };
 use std::collections::BTreeMap;
 
@@ -110,7 +111,7 @@ impl<W: CallWatcher> Tracker<W> {
         is_discovered: bool,
         functions: &Functions,
     ) {
-        let is_wanted = functions.is_wanted(Purpose::Selection, callee.function);
+        let is_wanted = functions.requests.is_wanted(Purpose::Selection, callee.function);
         if is_wanted || !thread.returning.is_empty() {
             self.open(thread, is_wanted.then_some(callee), is_discovered);
         }

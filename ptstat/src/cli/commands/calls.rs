@@ -3,9 +3,10 @@
 use crate::{
     analysis::{
         callers::inverted,
-        functions::{Functions, Purpose},
+        functions::Functions,
         inclusive::{Cost, Figures},
         profile::{Profile, Thread},
+        requests::Purpose,
     },
     cli::{
         answer::{Answer, Format, Rows},
@@ -117,7 +118,7 @@ fn subjects(
     functions: &Functions,
     report: &Report,
 ) -> Result<Vec<bool>, Failure> {
-    let wanted = functions.iter().filter(|it| functions.is_wanted(Purpose::Subject, it.0));
+    let wanted = functions.iter().filter(|it| functions.requests.is_wanted(Purpose::Subject, it.0));
     let wanted = FxHashSet::from_iter(wanted.map(|(_, function)| function));
     let wanted = Vec::from_iter(profile.functions.iter().map(|it| wanted.contains(it)));
     if !wanted.contains(&true) {

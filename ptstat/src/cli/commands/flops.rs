@@ -2,8 +2,8 @@
 
 use crate::{
     analysis::{
-        functions::Purpose,
         profile::TimeUnit,
+        requests::Purpose,
         stacks::{Scope, Stacks, Tracker},
         total::Total,
     },

@@ -5,11 +5,12 @@ use crate::{
         advice::Advice,
         driver::Findings,
         focus::Deferring,
-        functions::{Functions, Purpose},
+        functions::Functions,
         latency::{
             Amount, Distribution, Latencies, MOST_VALUES, Part, Settings, SlowCall, Stopwatch,
         },
         profile::{Function, TimeUnit},
+        requests::Purpose,
         stacks::{Stacks, Tracker},
     },
     cli::{

@@ -6,13 +6,13 @@ mod source;
 use crate::{
     analysis::{
         form::Forms,
-        functions::Purpose,
         lines::{
             annotation::{Annotation, annotate, name_inlined},
             choice::is_own,
             counts::InstructionCounts,
             targets::Targets,
         },
+        requests::Purpose,
     },
     cli::{
         answer::{Answer, Format},

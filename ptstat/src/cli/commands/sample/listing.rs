@@ -4,6 +4,8 @@ use crate::{
     Counter,
     analysis::{
         Env,
+        code::Op,
+        sampler::Sampler,
         sampling::{Sample, Sink},
     },
     cli::{
@@ -23,6 +25,8 @@ pub(super) struct Listing<'a> {
     /// How many counters are listed. They are the sampler's last probes.
     counter_count: usize,
     shows_time: bool,
+    /// The last time that the trace has told, or zero.
+    now: u64,
     was_cut_short: bool,
     result: Result<(), Failure>,
 }
@@ -45,14 +49,28 @@ impl<'a> Listing<'a> {
         typical.extend([Cell::Id(10_u64.pow(6)), Cell::Address(1 << 46)]);
         rows.fit(&typical);
         let counter_count = counters.len();
-        Self { output, rows, counter_count, shows_time, was_cut_short: false, result: Ok(()) }
+        Self {
+            output,
+            rows,
+            counter_count,
+            shows_time,
+            now: 0,
+            was_cut_short: false,
+            result: Ok(()),
+        }
     }
 
-    fn write(&mut self, sample: Sample<'_>, env: &Env<'_>) -> Result<(), Failure> {
-        let Sample { probe, count, op, now, sampler } = sample;
+    fn write(
+        &mut self,
+        sample: Sample,
+        op: &Op,
+        sampler: &Sampler,
+        env: &Env<'_>,
+    ) -> Result<(), Failure> {
+        let Sample { probe, count } = sample;
         let probes = sampler.probes();
         let mut row = vec![probes[probe].name.as_str().into()];
-        row.extend(self.shows_time.then_some(Cell::Id(now)));
+        row.extend(self.shows_time.then_some(Cell::Id(self.now)));
         let counters = probes.len() - self.counter_count..probes.len();
         row.extend(counters.map(|counter| Cell::Count(sampler.value(counter))));
         row.push(env.threads[env.thread].tid.map(|tid| Cell::Id(tid.into())).into());
@@ -76,9 +94,13 @@ impl<'a> Listing<'a> {
 }
 
 impl Sink for Listing<'_> {
-    fn add(&mut self, sample: Sample<'_>, env: &mut Env<'_>) {
+    fn pass_time(&mut self, now: u64) {
+        self.now = now;
+    }
+
+    fn add(&mut self, sample: Sample, op: &Op, sampler: &Sampler, env: &mut Env<'_>) {
         if self.result.is_ok() {
-            self.result = self.write(sample, env);
+            self.result = self.write(sample, op, sampler, env);
         }
     }
 
