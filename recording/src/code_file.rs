@@ -1,6 +1,11 @@
 //! A file that code was mapped from.
 
-use crate::{Elf, jit::perf_map::PerfMap, map_file, text::printable};
+use crate::{
+    Elf,
+    jit::{self, perf_map::PerfMap},
+    map_file,
+    text::printable,
+};
 use libipt::Bytes;
 use std::{
     fmt, io,
@@ -26,6 +31,8 @@ pub(crate) type Finding = (Arc<CodeFile>, Problem);
 pub(crate) enum Naming {
     /// The file itself, or its debug file.
     Content,
+    /// It is a jitdump with these functions, in the order of the file.
+    Jitdump(Arc<[jit::Function]>),
     /// It is one function that the kernel generated, and has the name of that.
     KernelSymbol,
     /// The file or else a `map`, in which an offset has the address that is `shift` higher.

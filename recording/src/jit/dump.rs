@@ -1,7 +1,10 @@
 //! A whole jitdump: which of its code lay at which address, from when on.
 
 use super::records::{self, Body, Header, Record, Stop};
-use crate::{CodeFile, CodeSpace, Problem, code_file::Finding};
+use crate::{
+    CodeFile, CodeSpace, Problem,
+    code_file::{Finding, Naming},
+};
 use foldhash::HashMap;
 use libipt::{
     Bytes,
@@ -13,6 +16,7 @@ use std::sync::Arc;
 pub(crate) const MAX_PLACEMENTS: usize = 2_000_000;
 
 pub(crate) struct Dump {
+    /// It knows its functions, so that naming them takes no second pass.
     pub(crate) file: Arc<CodeFile>,
     pub(crate) header: Header,
     /// That of the first record.
@@ -36,21 +40,33 @@ pub(crate) struct Placement {
     pub(crate) is_first: bool,
 }
 
+/// The offsets of the records of a function.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Function {
+    pub(crate) load_at: usize,
+    pub(crate) lines_at: Option<usize>,
+}
+
 impl Dump {
     /// Reads `file`, but no more than `most` loads and moves.
-    pub(crate) fn read(file: Arc<CodeFile>, most: usize) -> Result<Self, Problem> {
+    pub(crate) fn read(file: &CodeFile, most: usize) -> Result<Self, Problem> {
         let bytes = file.content.clone()?;
-        let header = Header::of(&file)?;
-        let (placements, problems) = (Vec::new(), Vec::new());
+        let header = Header::of(file)?;
+        let (file, placements, problems) = (Arc::new(file.clone()), Vec::new(), Vec::new());
         let mut dump = Self { file, header, first_time: 0, placements, problems, reuse: None };
-        dump.read_records(&bytes, most);
+        let functions = dump.read_records(&bytes, most);
+        Arc::make_mut(&mut dump.file).naming = Naming::Jitdump(functions.into());
         dump.placements.sort_by_key(|placement| placement.time);
         dump.find_reuse(&bytes);
         bytes.evict();
         Ok(dump)
     }
 
-    fn read_records(&mut self, bytes: &Bytes, most: usize) {
+    /// Returns the functions, in the order of the file.
+    fn read_records(&mut self, bytes: &Bytes, most: usize) -> Vec<Function> {
+        /// The lines of a function come right before its load, but threads may write in between.
+        const MOST_WAITING: usize = 1 << 12;
+        let (mut functions, mut waiting_lines) = (Vec::new(), HashMap::default());
         let mut loads = HashMap::<u64, Span<usize>>::default();
         let (mut first_time, mut bad_records, mut end) = (None, 0_u64, None);
         for record in records::all(bytes, self.header) {
@@ -74,10 +90,21 @@ impl Dump {
                 Body::Load(load) => {
                     let (size, offset) = (load.code.len() as u64, load.code.start as u64);
                     let span = Span::new(load.address, size, offset, place.start);
-                    loads.extend(span.map(|span| (load.index, span)));
+                    if let Some(span) = span {
+                        loads.insert(load.index, span);
+                        let lines_at = waiting_lines.remove(&load.address);
+                        functions.push(Function { load_at: place.start, lines_at });
+                    }
                     (load.pid, span)
                 }
-                Body::Move { size: 0, .. } | Body::Lines { .. } | Body::Other => continue,
+                Body::Lines { address, .. } => {
+                    if waiting_lines.len() == MOST_WAITING {
+                        waiting_lines.clear();
+                    }
+                    waiting_lines.insert(address, place.start);
+                    continue;
+                }
+                Body::Move { size: 0, .. } | Body::Other => continue,
                 Body::Move { pid, address, size, index } if loads.contains_key(&index) => {
                     let Span { first, last, offset, file } = loads[&index];
                     (pid, Span::new(address, size.min(last - first + 1), offset, file))
@@ -95,6 +122,7 @@ impl Dump {
             format!("it is {what} at offset {offset:#x} ({offset}); what comes before is used")
         });
         self.problems.extend(skipped.into_iter().chain(end).map(Problem::Incomplete));
+        functions
     }
 
     fn find_reuse(&mut self, bytes: &[u8]) {
@@ -130,15 +158,14 @@ pub(crate) fn map_timeless(
 ) -> Vec<Finding> {
     let (mut problems, mut left) = (Vec::new(), MAX_PLACEMENTS);
     for file in files {
-        let found = match Dump::read(Arc::clone(&file), left) {
-            Ok(dump) => {
-                left -= dump.placements.len();
-                dump.placements.iter().for_each(|it| space.insert(it.span.with_file(file.clone())));
-                dump.problems.into_iter().chain(dump.reuse).collect()
+        match Dump::read(&file, left) {
+            Ok(Dump { file, placements, problems: found, reuse, .. }) => {
+                left -= placements.len();
+                placements.iter().for_each(|it| space.insert(it.span.with_file(file.clone())));
+                problems.extend(found.into_iter().chain(reuse).map(|it| (Arc::clone(&file), it)));
             }
-            Err(problem) => vec![problem],
-        };
-        problems.extend(found.into_iter().map(|problem| (Arc::clone(&file), problem)));
+            Err(problem) => problems.push((file, problem)),
+        }
     }
     problems
 }

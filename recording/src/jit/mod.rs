@@ -12,7 +12,7 @@ pub(crate) mod lines;
 pub(crate) mod perf_map;
 pub(crate) mod records;
 
-pub(crate) use dump::{Dump, MAX_PLACEMENTS, map_timeless};
+pub(crate) use dump::{Dump, Function, MAX_PLACEMENTS, map_timeless};
 pub use records::check_header;
 
 use crate::{CodeFile, files::base_name};

@@ -67,15 +67,14 @@ impl Dumps {
             }
         }
         for (id, owners) in announced.into_iter().filter(|_| data.settings.user) {
-            let file = Arc::new(find_announced(id, search, data));
+            let file = find_announced(id, search, data);
             match dumps.add(&file, &owners, data) {
                 Ok(findings) if findings.is_empty() => {}
                 Ok(findings) => owners.iter().for_each(|owner| {
                     dumps.problems_of.entry(owner.pid).or_default().extend(findings.clone());
                 }),
                 Err(problem) => {
-                    let content = Err(problem);
-                    dumps.lacking.push(Arc::new(CodeFile { content, ..CodeFile::clone(&file) }));
+                    dumps.lacking.push(Arc::new(CodeFile { content: Err(problem), ..file }))
                 }
             }
         }
@@ -91,19 +90,19 @@ impl Dumps {
     /// Uses what it can of the dump `file`, and returns what is wrong with that.
     fn add(
         &mut self,
-        file: &Arc<CodeFile>,
+        file: &CodeFile,
         owners: &[Owner],
         data: &Contents,
     ) -> Result<Vec<Finding>, Problem> {
         let most = (MAX_PLACEMENTS - self.placements) / owners.len().max(1);
-        let dump = Dump::read(Arc::clone(file), most)?;
+        let dump = Dump::read(file, most)?;
         self.placements += dump.placements.len() * owners.len();
         let is_exact = dump.header.has_tsc && data.first_tsc().is_some();
         self.has_exact_clock |= is_exact;
         owners.iter().for_each(|&owner| self.add_loads(&dump, owner, is_exact, data));
-        self.files.push(dump.file);
+        self.files.push(Arc::clone(&dump.file));
         let problems = dump.problems.into_iter().chain(dump.reuse.filter(|_| !is_exact));
-        Ok(problems.map(|problem| (Arc::clone(file), problem)).collect())
+        Ok(problems.map(|problem| (Arc::clone(&dump.file), problem)).collect())
     }
 
     /// The dump's clock `is_exact` if it is that of the trace.

@@ -49,7 +49,7 @@ impl FileIndex {
         Self {
             file: Arc::clone(file),
             layout: Layout::new(file),
-            jitdump: file.bytes().and_then(Jitdump::read),
+            jitdump: Jitdump::of(file),
             search: Arc::clone(search),
             separate: OnceLock::new(),
             table: OnceLock::new(),

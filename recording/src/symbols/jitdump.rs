@@ -2,73 +2,52 @@
 
 use super::{Region, SourceLine, Symbol};
 use crate::{
+    CodeFile,
+    code_file::Naming,
     fields::index,
     jit::{
-        MAX_PLACEMENTS,
+        Dump, Function, MAX_PLACEMENTS,
         lines::{self, Line},
-        records::{self, Body, Header, Load, Record},
+        records::{Body, Header, Load, Record},
     },
     text::printable,
 };
 use libipt::Bytes;
-use rustc_hash::FxHashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 #[derive(Debug)]
 pub(super) struct Jitdump {
     bytes: Bytes,
     header: Header,
     /// In the order of the file.
-    functions: Vec<Function>,
-}
-
-#[derive(Debug)]
-struct Function {
-    /// The offsets of its records.
-    load_at: usize,
-    lines_at: Option<usize>,
-    lines: OnceLock<Box<[Line]>>,
+    functions: Arc<[Function]>,
+    /// Those of each function.
+    lines: Box<[OnceLock<Box<[Line]>>]>,
 }
 
 impl Jitdump {
-    /// `None` if `bytes` are no jitdump.
-    pub(super) fn read(bytes: &Bytes) -> Option<Self> {
-        /// The lines of a function come right before its load, but threads may write in between.
-        const MOST_WAITING: usize = 1 << 12;
-        let header = Header::read(bytes).ok()?;
-        let mut waiting = FxHashMap::default();
-        let function = |Record { place, body, .. }| match body {
-            Body::Lines { address, .. } => {
-                if waiting.len() == MOST_WAITING {
-                    waiting.clear();
-                }
-                waiting.insert(address, place.start);
-                None
-            }
-            Body::Load(Load { address, code, .. }) if !code.is_empty() => {
-                let lines_at = waiting.remove(&address);
-                Some(Function { load_at: place.start, lines_at, lines: OnceLock::new() })
-            }
-            _ => None,
+    /// `None` if `file` is no jitdump.
+    pub(super) fn of(file: &CodeFile) -> Option<Self> {
+        let bytes = file.bytes()?.clone();
+        let header = Header::read(&bytes).ok()?;
+        let Naming::Jitdump(functions) = &file.naming else {
+            // It was opened as any other file, so nothing has read its records.
+            return Self::of(&Dump::read(file, MAX_PLACEMENTS).ok()?.file);
         };
-        let functions = records::all(bytes, header).flatten().filter_map(function);
-        Some(Self {
-            bytes: bytes.clone(),
-            header,
-            functions: functions.take(MAX_PLACEMENTS).collect(),
-        })
+        let lines = functions.iter().map(|_| OnceLock::new()).collect();
+        Some(Self { bytes, header, functions: Arc::clone(functions), lines })
     }
 
     fn body_at(&self, offset: usize) -> Option<Body> {
         Some(Record::read(&self.bytes, offset).ok()?.body)
     }
 
-    /// The function whose code has the byte at `offset`, and how far that is from its start.
-    fn function_at(&self, offset: u64) -> Option<(&Function, Load, u64)> {
+    /// The number and the load of the function whose code has the byte at `offset`, and how far
+    /// that is from its start.
+    fn function_at(&self, offset: u64) -> Option<(usize, Load, u64)> {
         let offset = index(offset);
-        let before = &self.functions[..self.functions.partition_point(|it| it.load_at <= offset)];
-        let function = before.last()?;
-        let Body::Load(load) = self.body_at(function.load_at)? else { return None };
+        let function = self.functions.partition_point(|it| it.load_at <= offset).checked_sub(1)?;
+        let Body::Load(load) = self.body_at(self.functions[function].load_at)? else { return None };
         let distance = load.code.contains(&offset).then(|| offset - load.code.start)?;
         Some((function, load, distance as u64))
     }
@@ -83,8 +62,8 @@ impl Jitdump {
 
     pub(super) fn source_line(&self, offset: u64) -> Option<SourceLine> {
         let (function, load, distance) = self.function_at(offset)?;
-        let lines = function.lines.get_or_init(|| {
-            match function.lines_at.and_then(|offset| self.body_at(offset)) {
+        let lines = self.lines[function].get_or_init(|| {
+            match self.functions[function].lines_at.and_then(|offset| self.body_at(offset)) {
                 Some(Body::Lines { count, entries, .. }) => {
                     lines::read(&self.bytes, self.header, &load, count, entries).into()
                 }

@@ -92,7 +92,7 @@ impl Symbolizer {
         let Location { file, offset } = location;
         let index = self.index(file);
         match &file.naming {
-            Naming::Content => index.region(offset),
+            Naming::Content | Naming::Jitdump(_) => index.region(offset),
             Naming::KernelSymbol => {
                 let symbol = Symbol::generated(file.name.as_bytes().into(), offset, offset);
                 Region::new(0..u64::MAX, symbol)
