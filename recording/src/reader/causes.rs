@@ -31,7 +31,7 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub fn is_consequence(self) -> bool {
+    pub(super) fn is_consequence(self) -> bool {
         self > Self::WrongCode
     }
 }

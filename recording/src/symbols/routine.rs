@@ -25,7 +25,7 @@ pub struct Region {
     /// How far from that the place is that was asked about.
     pub distance: u64,
     /// For the place that was asked about.
-    pub symbol: Option<Symbol>,
+    pub(super) symbol: Option<Symbol>,
 }
 
 impl Region {
