@@ -33,6 +33,7 @@
 
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
+mod build_id;
 mod bundle;
 mod caveat;
 mod code_file;
@@ -43,6 +44,7 @@ mod fields;
 mod files;
 mod jit;
 pub mod perf;
+mod problem;
 mod reader;
 mod record;
 pub mod sideband;
@@ -51,10 +53,11 @@ pub mod symbols;
 mod text;
 mod timebase;
 
+pub use build_id::BuildId;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use bundle::is_description as is_bundle_description;
 pub use caveat::Caveat;
-pub use code_file::{BuildId, CodeFile, Problem};
+pub use code_file::CodeFile;
 pub use elf::{Elf, Segment};
 pub use error::Error;
 #[doc(hidden)] // internal to the tools, and not a stable API
@@ -62,6 +65,7 @@ pub use files::map_file;
 pub use files::spool;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use jit::check_header as check_jitdump_header;
+pub use problem::Problem;
 #[doc(hidden)] // internal to the tools, and not a stable API
 pub use reader::{
     Cause, Ending, ErrorGroup, Exits, Padding, Stop, interrupted_ip, is_disable, is_kernel_address,

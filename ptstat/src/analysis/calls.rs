@@ -3,9 +3,10 @@
 use crate::analysis::{
     needs::Error,
     pass::{Pass, Source},
-    profile::{Entrance, Function, Moment, Thread, TimeUnit, Timeline},
+    profile::{Function, Thread, TimeUnit},
     stacks::{Stacks, TimelineFeed},
     summary::Summary,
+    timeline::{Entrance, Moment, Timeline},
 };
 use libipt_recording::Reader;
 use std::{collections::VecDeque, fmt, io, iter::FusedIterator};

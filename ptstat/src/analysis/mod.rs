@@ -57,6 +57,7 @@ pub(crate) mod tally;
 #[cfg(feature = "cli")]
 pub(crate) mod thinning;
 mod threads;
+pub(crate) mod timeline;
 #[cfg(feature = "cli")]
 pub(crate) mod total;
 

@@ -7,8 +7,8 @@ use crate::analysis::{
     code::Code,
     driver::{Driver, Findings},
     needs::Error,
-    profile::Timeline,
     stacks::{BuiltTrees, Closed, Stacks, TimelineFeed, Trees},
+    timeline::Timeline,
 };
 use libipt::{
     Config,

@@ -3,7 +3,10 @@
 //! A call is held back until it, or something in it, has lasted long enough. So what is kept in
 //! memory is one stack for each thread.
 
-use crate::analysis::profile::{Entrance, Function, Moment, Thread, Timeline};
+use crate::analysis::{
+    profile::{Function, Thread},
+    timeline::{Entrance, Moment, Timeline},
+};
 use std::io;
 
 /// With more PTWRITE values waiting, the calls that they wait for are shown, however short.

@@ -2,7 +2,10 @@
 //! stretch, written as they happen.
 
 use super::{Measure, UNTRACED, labels::Labeller, plain_text};
-use crate::analysis::profile::{Entrance, Function, Moment, Thread, Timeline};
+use crate::analysis::{
+    profile::{Function, Thread},
+    timeline::{Entrance, Moment, Timeline},
+};
 use prost::Message;
 use std::io::{self, Write};
 

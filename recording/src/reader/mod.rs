@@ -4,6 +4,7 @@ mod accounts;
 mod causes;
 mod ending;
 mod events;
+mod exits;
 mod holes;
 mod input;
 mod instructions;
@@ -13,14 +14,17 @@ mod merge;
 mod problems;
 mod processes;
 mod queue;
+mod selection;
 mod tail;
 
 pub use causes::Cause;
-pub use ending::{Ending, Exits, Stop, is_kernel_address};
+pub use ending::{Ending, Stop, is_kernel_address};
 pub use events::{interrupted_ip, is_disable};
-pub use input::{Input, Selection};
+pub use exits::Exits;
+pub use input::Input;
 pub use item::{Context, Item, Loss};
 pub use losses::{ErrorGroup, Losses, Padding};
+pub use selection::Selection;
 
 use crate::{
     Caveat, CodeFile, CodeSpace, Error, Problem,

@@ -13,7 +13,7 @@ use crate::analysis::{
     Analysis, CallStacks, Elapsed, Env,
     lines::inlines::Inlines,
     lists::{Lists, Relocate},
-    profile::Timeline,
+    timeline::Timeline,
 };
 use libipt::{
     event::Event,

@@ -4,7 +4,8 @@ use super::{Break, Callee, Finished, Serial, Spent, Stacks, Watcher};
 use crate::analysis::{
     clock::RealClock,
     functions::{FunctionId, Functions},
-    profile::{Entrance, Moment, Thread, TimeUnit, Timeline},
+    profile::{Thread, TimeUnit},
+    timeline::{Entrance, Moment, Timeline},
 };
 use std::io;
 

@@ -2,7 +2,10 @@
 
 use super::listing::{Context, Event, Snippet, Stamp, Style};
 use crate::{
-    analysis::profile::{Entrance, Function, Thread},
+    analysis::{
+        profile::{Function, Thread},
+        timeline::Entrance,
+    },
     cli::table::{Cell, json_row},
 };
 use libipt_cli::{Line, Text};

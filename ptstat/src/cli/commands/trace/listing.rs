@@ -4,7 +4,10 @@
 //! a function when it is announced, and the thread and the time when those change.
 
 use crate::{
-    analysis::profile::{Entrance, Function, Moment, Thread, Timeline},
+    analysis::{
+        profile::{Function, Thread},
+        timeline::{Entrance, Moment, Timeline},
+    },
     cli::job::SharedOutput,
 };
 use libipt_cli::{Failure, Text};

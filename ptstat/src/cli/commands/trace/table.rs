@@ -2,7 +2,10 @@
 
 use super::listing::{Context, Event, Frame, Snippet, Stamp, Style};
 use crate::{
-    analysis::profile::{Entrance, Function, Moment, Thread, TimeUnit},
+    analysis::{
+        profile::{Function, Thread, TimeUnit},
+        timeline::{Entrance, Moment},
+    },
     cli::{answer::Format, names::Names},
     export::{
         UNTRACED,
