@@ -1,5 +1,6 @@
 //! Recordings of any length in which code keeps changing, with what really ran in them.
 
+use crate::encode;
 use fastrand::Rng;
 use libipt::packet::{CompressedIp, Packet, Tnt};
 use libipt_recorder::perf::{Jitdump, Kcore, Mapping, Origin, PerfData, Setup, Task};
@@ -60,7 +61,7 @@ impl Shape {
             }
         }
         let Recording { mut writer, mut trace, now, ip, instructions, .. } = recording;
-        encode(&[Packet::Fup(full(ip)), Packet::TipPgd(CompressedIp::Suppressed)], &mut trace);
+        trace.extend(encode(&[Packet::Fup(full(ip)), Packet::TipPgd(CompressedIp::Suppressed)]));
         writer.trace_in_pieces(now, trace, 1 << 20).save_directory(folder, &kcore)?;
         Ok(instructions)
     }
@@ -68,10 +69,6 @@ impl Shape {
 
 fn full(address: u64) -> CompressedIp {
     CompressedIp::Full(address)
-}
-
-fn encode(packets: &[Packet], trace: &mut Vec<u8>) {
-    packets.iter().for_each(|packet| packet.encode(trace).expect("the packets are valid"));
 }
 
 struct Recording {
@@ -100,9 +97,9 @@ impl Recording {
         if self.last_psb.is_none_or(|last| self.trace.len() > last + (16 << 10)) {
             self.last_psb = Some(self.trace.len());
             let header = [Packet::Psb, time, mode, Packet::Fup(full(self.ip)), Packet::PsbEnd];
-            encode(&header, &mut self.trace);
+            self.trace.extend(encode(&header));
         } else {
-            encode(&[time], &mut self.trace);
+            self.trace.extend(encode(&[time]));
         }
         self.now = self.now.later(PERIOD);
     }
@@ -110,7 +107,7 @@ impl Recording {
     /// The function at `ip` runs its `instructions`, and jumps to `next`.
     fn run(&mut self, instructions: u64, taken_bits: u8, next: u64) {
         let tnt = Packet::Tnt8(Tnt { bits: (1 << taken_bits) - 1, len: taken_bits });
-        encode(&[tnt, Packet::Tip(full(next))], &mut self.trace);
+        self.trace.extend(encode(&[tnt, Packet::Tip(full(next))]));
         self.instructions += instructions;
         self.ip = next;
     }
@@ -126,7 +123,7 @@ impl Recording {
             self.writer.text_poke(self.now, KERNEL + 1, &old, &new);
             self.pass_time();
             let packets = self.rng.usize(1..100);
-            encode(&vec![Packet::Tnt8(Tnt { bits: 63, len: 6 }); packets], &mut self.trace);
+            self.trace.extend(encode(&vec![Packet::Tnt8(Tnt { bits: 63, len: 6 }); packets]));
             self.instructions += 6 * packets as u64 * if new == NOP_5 { 4 } else { 3 };
         }
     }

@@ -1,15 +1,13 @@
-//! Compiling the programs in test/programs, and recording them in software.
+//! The programs in test/programs, each with the way to build and run it.
 
 use std::{
-    io::ErrorKind,
     path::{Path, PathBuf},
     process::Command,
 };
 
-use libipt_recorder::record::{Options, Recorded, record};
-use tempfile::TempDir;
+use libipt_recorder::record::{Options, Recorded};
 
-use crate::workspace_root;
+use crate::Workshop;
 
 /// A program and its recording, in a temporary folder.
 #[derive(Debug)]
@@ -20,13 +18,13 @@ pub struct RecordedProgram {
     pub perf_data: PathBuf,
     /// The recording in memory, and what really ran.
     pub recorded: Recorded,
-    folder: TempDir,
+    workshop: Workshop,
 }
 
 impl RecordedProgram {
     /// The temporary folder. As `HOME`, it gives a tool the build-id cache with the vdso.
     pub fn home(&self) -> &Path {
-        self.folder.path()
+        self.workshop.home()
     }
 }
 
@@ -34,9 +32,9 @@ impl RecordedProgram {
 ///
 /// Returns `None`, and says why, if it is the C++ program `exception` and there is no `c++`.
 pub fn record_program(name: &str, options: &Options) -> Option<RecordedProgram> {
-    let folder = tempfile::tempdir().expect("a temporary folder");
+    let workshop = Workshop::default();
     let build = |source: &str, output: &str, flags: &[&str]| {
-        compile(source, folder.path().join(output), flags)
+        workshop.compile(source, output, &[&["-g", "-Wl,--build-id"], flags].concat())
     };
     // Most are static, since the dynamic linker takes seconds to step through.
     let (source, flags, arguments): (_, &[&str], _) = match name {
@@ -55,31 +53,8 @@ pub fn record_program(name: &str, options: &Options) -> Option<RecordedProgram> 
     let executable = build(&format!("{name}.{source}"), name, flags)?;
 
     let mut command = Command::new(&executable);
-    // The C library looks at every variable when it starts.
-    command.args(arguments).env_clear().current_dir(folder.path());
-    let build_id_cache = Some(folder.path().join(".debug"));
-    let recorded = record(command, &Options { build_id_cache, ..options.clone() })
-        .unwrap_or_else(|error| panic!("cannot record {name}: {error:#}"));
-    let perf_data = folder.path().join("perf.data");
-    recorded.data.save(&perf_data).expect("the recording can be written");
-    Some(RecordedProgram { executable, perf_data, recorded, folder })
-}
-
-fn compile(source: &str, output: PathBuf, flags: &[&str]) -> Option<PathBuf> {
-    let compiler = if source.ends_with(".cpp") { "c++" } else { "cc" };
-    let result = Command::new(compiler)
-        .args(["-O2", "-g", "-Wl,--build-id", "-o"])
-        .arg(&output)
-        .arg(workspace_root().join("test/programs").join(source))
-        .args(flags)
-        .output();
-    // Rust links with cc, so only c++ can be missing.
-    if compiler == "c++" && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
-    {
-        eprintln!("skipping {source}: there is no c++");
-        return None;
-    }
-    let result = result.expect("the compiler runs");
-    assert!(result.status.success(), "{source}: {}", String::from_utf8_lossy(&result.stderr));
-    Some(output)
+    command.args(arguments);
+    let recorded = workshop.record_command(command, "perf.data", options);
+    let perf_data = workshop.path("perf.data");
+    Some(RecordedProgram { executable, perf_data, recorded, workshop })
 }

@@ -4,6 +4,7 @@ use crate::support::*;
 use insta::assert_snapshot;
 use libipt::packet::Packet::*;
 use libipt_recorder::perf::{AUX_TRUNCATED, Mapping, Origin, PerfData, Setup, Task};
+use libipt_tests::encode;
 
 const NOPS_AND_SYSCALL: [u8; 4] = [0x90, 0x90, 0x0f, 0x05];
 

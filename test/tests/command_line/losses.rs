@@ -4,7 +4,10 @@ use crate::support::*;
 use fastrand::Rng;
 use libipt::packet::{Packet::*, PacketReader};
 use libipt_recorder::perf::{AUX_TRUNCATED, Mapping, Origin, PerfData, Setup, Task};
-use libipt_tests::generate::{Generated, Knobs, damage_trace, generate};
+use libipt_tests::{
+    encode,
+    generate::{Generated, Knobs, damage_trace, generate},
+};
 use serde_json::Value;
 use std::collections::HashMap;
 

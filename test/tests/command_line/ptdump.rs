@@ -4,7 +4,10 @@ use crate::support::*;
 use fastrand::Rng;
 use insta::assert_snapshot;
 use libipt::packet::{CompressedIp::*, Packet::*, Tnt, WakeReason};
-use libipt_tests::generate::{Knobs, damage_trace, generate};
+use libipt_tests::{
+    encode,
+    generate::{Knobs, damage_trace, generate},
+};
 
 #[test]
 fn help() {

@@ -5,7 +5,10 @@ use fastrand::Rng;
 use insta::assert_snapshot;
 use libipt::packet::Packet::*;
 use libipt_recorder::perf::{Kcore, Mapping, Origin, PerfData, Setup, Task};
-use libipt_tests::generate::{Knobs, damage_trace, generate};
+use libipt_tests::{
+    encode,
+    generate::{Knobs, damage_trace, generate},
+};
 
 #[test]
 fn help() {

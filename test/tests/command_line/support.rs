@@ -2,7 +2,7 @@
 
 use libipt::packet::{CompressedIp, Packet, Tnt};
 use libipt_recorder::perf::{Mapping, Origin, PerfData, Setup, Task};
-use libipt_tests::{generate::Generated, tool, workspace_root};
+use libipt_tests::{encode, generate::Generated, tool, workspace_root};
 use std::{
     fs,
     io::Write,
@@ -132,12 +132,6 @@ pub(crate) fn ip(address: u64) -> CompressedIp {
 pub(crate) fn tnt(outcomes: &str) -> Packet {
     let bits = outcomes.chars().fold(0, |bits, outcome| bits << 1 | u64::from(outcome == '!'));
     Packet::Tnt8(Tnt { bits, len: outcomes.len() as u8 })
-}
-
-pub(crate) fn encode(packets: &[Packet]) -> Vec<u8> {
-    let mut trace = Vec::new();
-    packets.iter().for_each(|packet| packet.encode(&mut trace).unwrap());
-    trace
 }
 
 /// A segment that starts with 64-bit code running at `start`.

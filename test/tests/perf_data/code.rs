@@ -1,11 +1,12 @@
 //! Where code comes from, and what is said when it cannot be had.
 
 use crate::support::{
-    CODE_OFFSET, MODE_64, Root, at, elf, encode, list, mapping, problems, program, started, visits,
+    CODE_OFFSET, MODE_64, Root, at, elf, list, mapping, problems, program, started, visits,
 };
 use libipt::packet::{CompressedIp::Full, Packet, Tnt};
 use libipt_recorder::perf::{Kcore, Mapping, PerfData as Writer, Setup};
 use libipt_recording::{CodeSpace, Elf, Input, Problem, Selection, perf::PerfData};
+use libipt_tests::encode;
 
 const KERNEL: u64 = 0xffff_ffff_8100_0000;
 

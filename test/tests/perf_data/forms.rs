@@ -1,6 +1,6 @@
 //! The forms that a perf.data and the trace in it can take.
 
-use crate::support::{Root, at, encode, list, mapping, run, started, visits};
+use crate::support::{Root, at, list, mapping, run, started, visits};
 use libipt::{
     AddressFilter, Errata, FilterKind,
     packet::{CompressedIp, Packet},
@@ -10,6 +10,7 @@ use libipt_recording::{
     Error, Selection,
     perf::{PerfData, Trigger},
 };
+use libipt_tests::encode;
 
 const LABEL: &str = "[cpu 0, pid 7, tid 7, two]";
 

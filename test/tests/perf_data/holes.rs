@@ -1,12 +1,13 @@
 //! Gaps in a thread that ran on a CPU whose trace of that time is absent.
 
-use crate::support::{MODE_64, Root, at, encode, mapping, visits};
+use crate::support::{MODE_64, Root, at, mapping, visits};
 use libipt::{
     flow::Options,
     packet::{CompressedIp::*, Packet},
 };
 use libipt_recorder::perf::{PerfData as Writer, Setup, Switches, Task};
 use libipt_recording::{Input, Item, Reader, Selection};
+use libipt_tests::encode;
 
 /// Each stay is a process, a CPU and a time, and lasts 900 ticks. All processes run `/three`.
 fn schedule(setup: Setup, stays: &[(u32, u32, u64)]) -> Writer {

@@ -5,6 +5,7 @@ use crate::support::{
 };
 use libipt_recorder::perf::{Jitdump, Mapping, PerfData as Writer, Setup, Task};
 use libipt_recording::{Caveat, CodeFile, Input, Problem, perf::PerfData};
+use libipt_tests::encode;
 
 pub(crate) const HEAP: u64 = 0x10_0000;
 pub(crate) const DUMP: &str = "/run/jit-7.dump";
@@ -270,7 +271,7 @@ fn a_dump_of_node_is_read_whole() {
     let mut trace = visits(&[(1000, entry)]);
     let interrupt =
         libipt::packet::Packet::Fup(libipt::packet::CompressedIp::Full(first.unwrap().end()));
-    trace.splice(trace.len() - 1..trace.len() - 1, crate::support::encode(&[interrupt]));
+    trace.splice(trace.len() - 1..trace.len() - 1, encode(&[interrupt]));
     let mut writer = started(Setup::default());
     writer.mmap(at(7, 0, 200), &mapping(root.path().join(name).to_str().unwrap(), 0x9000));
     root.write("perf.data", &writer.trace(at(7, 0, 9000), trace).to_file());

@@ -1,12 +1,13 @@
 //! What only a trace of the kernel shows: where the thread changes, and virtual machines.
 
-use crate::support::{MODE_64, Root, at, encode, list, problems, started};
+use crate::support::{MODE_64, Root, at, list, problems, started};
 use libipt::{
     flow::{Detail, Options},
     packet::{CompressedIp::*, Packet, Tnt},
 };
 use libipt_recorder::perf::{Kcore, Mapping, PerfData as Writer, Setup, Task};
 use libipt_recording::{Input, Item, Problem, Reader, Selection, perf::PerfData};
+use libipt_tests::encode;
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 

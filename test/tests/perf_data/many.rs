@@ -4,6 +4,7 @@ use crate::support::{Root, at, list, mapping, program, started, visits};
 use libipt::flow::{Detail, Options, Stats};
 use libipt_recorder::perf::{Setup, Task};
 use libipt_recording::{Input, Reader, Selection, perf::PerfData};
+use libipt_tests::encode;
 
 /// The number of instructions, and how they were decoded.
 fn count(input: &Input) -> (u64, Stats) {
@@ -37,7 +38,7 @@ fn processes_and_their_versions_share_the_code_of_a_file() {
             trace.extend(header.into_iter().chain([crate::support::MODE_64]).chain(code));
         }
     }
-    writer.trace(at(7, 0, 900_000), crate::support::encode(&trace));
+    writer.trace(at(7, 0, 900_000), encode(&trace));
     let (instructions, stats) = count(&root.input(writer.to_file()));
     assert_eq!(instructions, 200 * 3 * 7);
     assert!(stats.blocks_read <= 7 && stats.transitions_built <= 2, "{stats:?}");

@@ -1,6 +1,6 @@
 //! Runs that go through kernel entries change nothing about whose code ran, or in what order.
 
-use crate::support::{MODE_64, Root, at, encode, mapping};
+use crate::support::{MODE_64, Root, at, mapping};
 use fastrand::Rng;
 use libipt::{
     flow::{Block, Detail, MarkKind, Options, Step},
@@ -8,6 +8,7 @@ use libipt::{
 };
 use libipt_recorder::perf::{PerfData as Writer, Setup, Task};
 use libipt_recording::{Input, Item, Reader, Selection};
+use libipt_tests::encode;
 
 const PROGRAMS: [&str; 3] = ["/a", "/b", "/c"];
 /// The time between two MTC packets, with the default clock.

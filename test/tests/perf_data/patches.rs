@@ -1,8 +1,8 @@
 //! The kernel changes its own code, and generates more.
 
 use crate::support::{
-    CODE_OFFSET, MODE_64, Opened, Root, at, caveats, elf, encode, functions, problems, program,
-    run, started, visits,
+    CODE_OFFSET, MODE_64, Opened, Root, at, caveats, elf, functions, problems, program, run,
+    started, visits,
 };
 use libipt::{
     flow::{Detail, Options, Step},
@@ -13,6 +13,7 @@ use libipt_recording::{
     Caveat, Input, Item, Problem, Reader, Selection,
     perf::{Defect, PerfData},
 };
+use libipt_tests::encode;
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 const MODULES: u64 = 0xffff_ffff_c000_0000;

@@ -1,9 +1,10 @@
 //! Threads and mappings over time, and selecting among them.
 
-use crate::support::{MODE_64, Root, at, encode, list, mapping, started, visits};
+use crate::support::{MODE_64, Root, at, list, mapping, started, visits};
 use libipt::packet::{CompressedIp::*, Packet};
 use libipt_recorder::perf::{Buffers, Origin, PerfData as Writer, Setup, Switches, Task};
 use libipt_recording::{Selection, perf::Defect};
+use libipt_tests::encode;
 
 /// Process 7 runs on CPU 1, then 0, then 1, and process 8 takes the CPU that is free. Both have
 /// code at 0x1000. CPU 0 comes first in the file.

@@ -1,9 +1,10 @@
 //! perf's emulated PTWRITE.
 
-use crate::support::{MODE_64, Root, at, caveats, encode, list, mapping, run, started};
+use crate::support::{MODE_64, Root, at, caveats, list, mapping, run, started};
 use libipt::packet::{CompressedIp::*, Packet, Tnt};
 use libipt_recorder::perf::{PerfData as Writer, Setup, Task};
 use libipt_recording::{Caveat, Input, Selection};
+use libipt_tests::encode;
 
 const START: u64 = 0x5000;
 const HANDLER: u64 = 0x5800;

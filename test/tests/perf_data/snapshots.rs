@@ -1,12 +1,13 @@
 //! Snapshots and samples, which are parts of one trace and may overlap in any way.
 
-use crate::support::{MODE_64, at, encode, started};
+use crate::support::{MODE_64, at, started};
 use libipt::{
     Errata,
     packet::{CompressedIp, Packet, PacketReader},
 };
 use libipt_recorder::perf::{Buffers, Sampling, Setup};
 use libipt_recording::perf::{PerfData, Piece};
+use libipt_tests::encode;
 use std::ops::Range;
 
 /// A PSB and a visit to `ip`.

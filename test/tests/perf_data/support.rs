@@ -11,6 +11,7 @@ use libipt_recording::{
     perf::{CodeSearch, PerfData},
     symbols::Symbolizer,
 };
+use libipt_tests::encode;
 use std::{fs, path::Path};
 use tempfile::TempDir;
 
@@ -94,12 +95,6 @@ pub(crate) fn started(setup: Setup) -> Writer {
     let (mut writer, start) = (Writer::new(setup), at(7, 0, 100));
     writer.itrace_start(start).exec(start, "two").mmap(start, &mapping("/two", 0x1000));
     writer
-}
-
-pub(crate) fn encode(packets: &[Packet]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    packets.iter().for_each(|packet| packet.encode(&mut bytes).unwrap());
-    bytes
 }
 
 /// For each time and address, a PSB and then code from there to the next system call.

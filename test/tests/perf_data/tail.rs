@@ -1,6 +1,6 @@
 //! Reading from near the end gives the tail of reading from the start.
 
-use crate::support::{MODE_64, Root, at, encode, mapping, visits};
+use crate::support::{MODE_64, Root, at, mapping, visits};
 use fastrand::Rng;
 use libipt::{
     flow::{Options, Step},
@@ -8,6 +8,7 @@ use libipt::{
 };
 use libipt_recorder::perf::{Buffers, Origin, PerfData as Writer, Setup, Task};
 use libipt_recording::{Input, Item, Reader, Selection};
+use libipt_tests::encode;
 
 #[rustfmt::skip]
 const CODE: [u8; 16] = [

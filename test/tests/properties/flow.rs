@@ -11,6 +11,7 @@ use libipt::{
 };
 use libipt_tests::{
     agreement::{Case, Covered, Variant, compare},
+    encode,
     generate::{Generated, Knobs, damage_code, damage_trace, generate, image_of},
 };
 
@@ -323,8 +324,7 @@ fn damage_costs_its_own_segments_and_at_most_the_next() {
 
 /// The steps of `packets` on the code `syscall; jz; jz`.
 fn steps_of(packets: &[Packet], options: Options, piped: bool) -> Vec<Result<Step, libipt::Error>> {
-    let mut bytes = Vec::new();
-    packets.iter().for_each(|packet| packet.encode(&mut bytes).unwrap());
+    let bytes = encode(packets);
     let trace = if piped { Trace::from_reader(std::io::Cursor::new(bytes)) } else { bytes.into() };
     let (mut config, mut image) = (Config::default(), Image::new());
     config.clock.nominal_freq = 4;
@@ -365,11 +365,9 @@ fn a_pipe_recovers_from_an_error_that_lies_megabytes_back() {
 fn a_run_lists_all_its_blocks_after_three_open_calls() {
     // Three calls over a `hlt`, each a block of its own; two `jz`; and a jump to the start.
     let code = [[0xe8, 1, 0, 0, 0, 0xf4].repeat(3), vec![0x74, 0, 0x74, 0, 0xeb, 0xe8]].concat();
-    let (mut image, mut trace) = (Image::new(), Vec::new());
+    let mut image = Image::new();
     image.map(0x1000, code);
-    for packet in [header(), vec![TAKEN; 100]].concat() {
-        packet.encode(&mut trace).unwrap();
-    }
+    let trace = encode(&[header(), vec![TAKEN; 100]].concat());
     let mut options = Options::default();
     (options.detail, options.end_on_call) = (Detail::Transitions, true);
     let mut decoder = Decoder::new(Stream::new(trace, &Config::default(), image), options);

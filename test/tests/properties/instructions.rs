@@ -13,6 +13,7 @@ use libipt::{
 };
 use libipt_tests::{
     agreement::{Case, Variant},
+    encode,
     generate::{Knobs, damage_code, damage_trace, generate, image_of},
 };
 use std::collections::VecDeque;
@@ -164,10 +165,8 @@ fn more_code_than_the_iterator_keeps_is_listed_all_the_same() {
     let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
     let header = [Packet::Psb, mode, Packet::Fup(Full(0x1000)), Packet::PsbEnd];
     let jumps = starts().skip(1).map(|start| Packet::Tip(Full(start)));
-    let mut trace = Vec::new();
-    for packet in header.into_iter().chain(jumps).chain([Packet::TipPgd(Full(0))]) {
-        packet.encode(&mut trace).unwrap();
-    }
+    let packets = header.into_iter().chain(jumps).chain([Packet::TipPgd(Full(0))]);
+    let trace = encode(&Vec::from_iter(packets));
     let decoder = Decoder::new(Stream::new(trace, &Config::default(), image), Options::default());
     let ips = decoder.into_instructions().map(|instruction| instruction.unwrap().ip());
     assert!(ips.eq(starts().flat_map(|start| start..=0x1000 + NOPS)));

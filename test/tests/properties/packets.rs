@@ -6,7 +6,10 @@ use libipt::{
     Bytes, Errata, ErrorKind, Trace,
     packet::{CompressedIp, Packet, PacketReader, Parser, Tnt, WakeReason},
 };
-use libipt_tests::generate::{Knobs, generate};
+use libipt_tests::{
+    encode,
+    generate::{Knobs, generate},
+};
 
 /// A value of up to `count` bits. Small and extreme ones are likely.
 fn bits(rng: &mut Rng, count: u32) -> u64 {
@@ -69,12 +72,6 @@ fn any_packets(rng: &mut Rng) -> Vec<Packet> {
             return vec![Packet::Bbp { kind, wide: a }, item, item, Packet::Bep { has_ip: b }];
         }
     }]
-}
-
-fn encode(packets: &[Packet]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    packets.iter().for_each(|packet| packet.encode(&mut bytes).unwrap());
-    bytes
 }
 
 fn read_all(trace: Trace) -> Vec<Packet> {

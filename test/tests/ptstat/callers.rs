@@ -6,6 +6,7 @@ use libipt::packet::{
     Packet, Tnt,
 };
 use libipt_recorder::perf::{Mapping, Origin, PerfData, Setup, Task};
+use libipt_tests::encode;
 
 const MAIN: u64 = 0x1000;
 const LEFT: u64 = 0x1020;
@@ -58,9 +59,7 @@ impl Machine {
         for &(tsc, packets) in visits {
             let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
             let header = [Packet::Psb, Packet::Tsc(tsc), Packet::PsbEnd, mode];
-            for packet in header.iter().chain(packets).chain([&Packet::TipPgd(Suppressed)]) {
-                packet.encode(&mut trace).unwrap();
-            }
+            trace.extend(encode(&[&header, packets, &[Packet::TipPgd(Suppressed)]].concat()));
         }
         let (first, last) = (visits[0].0, visits[visits.len() - 1].0);
         self.0

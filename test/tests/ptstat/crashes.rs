@@ -1,14 +1,11 @@
 //! `ptstat backtrace` and `ptxed --last` on a real program that dies, against its source and addr2line.
 
-use crate::{
-    support::{Input, address, number, rows, text},
-    workshop::Workshop,
-};
+use crate::support::{Input, address, number, rows, text};
 use libipt_recorder::{
     perf::Buffers,
     record::{Options, Timing},
 };
-use libipt_tests::tool;
+use libipt_tests::{Workshop, tool};
 use serde_json::Value;
 
 const SOURCE: &str = include_str!("../../programs/crashes.c");
@@ -17,7 +14,7 @@ struct Crashes(Workshop);
 
 impl Crashes {
     fn built_with(flags: &str) -> Self {
-        let workshop = Workshop::new();
+        let workshop = Workshop::default();
         workshop.shell(&format!(
             "cc -g {flags} -static -pthread -fno-stack-protector -o crashes $SOURCES/crashes.c"
         ));
@@ -26,7 +23,12 @@ impl Crashes {
 
     fn record_with(&self, how: &str, options: &Options) -> Input {
         self.0.record(&format!("crashes {how}"), "perf.data", options);
-        self.0.input("perf.data")
+        self.input()
+    }
+
+    /// The last recording.
+    fn input(&self) -> Input {
+        Input::perf_data(&self.0.path("perf.data"), self.0.home())
     }
 
     fn threads(&self, how: &str) -> Vec<Value> {
@@ -255,7 +257,7 @@ fn the_stack_is_that_at_the_end_of_what_is_selected() {
     let program = Crashes::built_with("-O2");
     let options = Options { timing: Timing::Cyc, ..Options::default() };
     let recorded = program.0.record("crashes overflow", "perf.data", &options);
-    let input = program.0.input("perf.data");
+    let input = program.input();
     let whole = threads(&input, "");
     let tid = &whole[0]["tid"];
 

@@ -1,11 +1,8 @@
 //! `ptstat diff` on two builds of real programs.
 
-use crate::{
-    support::{Input, number, rows, text},
-    workshop::Workshop,
-};
+use crate::support::{Input, number, rows, text};
 use libipt_recorder::record::Options;
-use libipt_tests::{tool, workspace_root};
+use libipt_tests::{Workshop, tool, workspace_root};
 use serde_json::Value;
 
 /// Records the programs `old` and `new`, and returns the command that takes the second to compare.
@@ -13,7 +10,8 @@ fn record(workshop: &Workshop, old: &str, new: &str) -> (String, Input, [u64; 2]
     let record =
         |program, name| workshop.record(program, name, &Options::default()).ran.len() as u64;
     let totals = [record(old, "old.data"), record(new, "new.data")];
-    (format!("diff {}", workshop.path("old.data").display()), workshop.input("new.data"), totals)
+    let new = Input::perf_data(&workshop.path("new.data"), workshop.home());
+    (format!("diff {}", workshop.path("old.data").display()), new, totals)
 }
 
 fn figures(answer: &Value, name: &str, keys: [&str; 2]) -> Vec<[u64; 2]> {
@@ -45,7 +43,7 @@ const BUILD: &str = "mkdir v1 v2; cp $SOURCES/versions/main.c renamed.c
 
 #[test]
 fn functions_are_matched_across_builds() {
-    let workshop = Workshop::new();
+    let workshop = Workshop::default();
     assert!(workshop.shell(&format!("{BUILD}; nm v2/tool-2")).contains("scale.constprop"));
     let (diff, input, totals) = record(&workshop, "v1/tool", "v2/tool-2");
     let answer = input.json(&diff);
@@ -65,7 +63,7 @@ fn functions_are_matched_across_builds() {
 
 #[test]
 fn stripped_code_is_matched_only_within_one_build() {
-    let workshop = Workshop::new();
+    let workshop = Workshop::default();
     workshop.shell(&format!("{BUILD}; strip -o v1/bare v1/tool; strip -o v2/bare-2 v2/tool-2"));
     // Each run has another load address.
     let (diff, input, totals) = record(&workshop, "v2/bare-2", "v2/bare-2");
@@ -87,7 +85,7 @@ fn stripped_code_is_matched_only_within_one_build() {
 
 #[test]
 fn the_hashes_in_rust_names_do_not_matter() {
-    let workshop = Workshop::new();
+    let workshop = Workshop::default();
     let rustc = "rustc -O -Ctarget-feature=+crt-static $SOURCES/versions/generic.rs";
     workshop.shell(&format!("{rustc} -o old; {rustc} --cfg new -Cmetadata=2 -o new"));
     let (diff, input, totals) = record(&workshop, "old", "new");

@@ -6,6 +6,7 @@ use libipt::packet::{
     Packet::{self, Fup, Tip, TipPgd, TipPge},
     Tnt,
 };
+use libipt_tests::encode;
 use serde_json::Value;
 
 const MAIN: u64 = 0x1000;
@@ -28,9 +29,7 @@ fn with_kernel(has_its_code: bool, packets: &[Packet]) -> Input {
 fn trace(packets: &[Packet]) -> Vec<u8> {
     let mode = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
     let start = [Packet::Psb, Packet::Tsc(0x100), mode, Packet::PsbEnd, TipPge(Full(MAIN))];
-    let mut trace = Vec::new();
-    start.iter().chain(packets).for_each(|packet| packet.encode(&mut trace).unwrap());
-    trace
+    encode(&[&start, packets].concat())
 }
 
 fn thread(input: &Input, command: &str) -> Value {

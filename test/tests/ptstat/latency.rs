@@ -1,12 +1,10 @@
 //! `ptstat latency`, on traces that are written by hand or generated.
 
 use crate::{
-    properties::{clock_flags, input},
+    properties::timed_and_often_damaged,
     support::{Input, number, rows, text},
     trace::outline,
 };
-use fastrand::Rng;
-use libipt_tests::generate::{Knobs, damage_trace, generate};
 use serde_json::{Value, json};
 
 /// These members of each row.
@@ -91,14 +89,7 @@ fn a_clock_that_is_coarser_than_the_calls_is_pointed_out() {
 fn each_number_is_the_call_that_is_selected_in_random_and_damaged_traces() {
     let mut checked = 0;
     for seed in 0..16 {
-        println!("seed {seed}");
-        let mut rng = Rng::with_seed(seed);
-        let knobs = Knobs { tsc: true, mtc: true, ..Knobs::random(&mut rng, 20_000) };
-        let mut run = generate(seed, &knobs);
-        if seed % 2 == 0 {
-            damage_trace(&mut rng, &mut run.trace);
-        }
-        let (input, clock) = (input(&run), clock_flags(&run));
+        let (input, clock, mut rng) = timed_and_often_damaged(seed);
         let top = input.json("top");
         let called =
             Vec::from_iter(rows(&top["functions"]).filter(|row| number(&row["calls"]) > 1));

@@ -10,6 +10,7 @@ use libipt::{Config, Trace};
 use libipt_recorder::perf::{Mapping, Origin, PerfData, Setup, Task};
 use libipt_recording::{CodeSpace, Elf, Selection, perf::CodeSearch};
 use libipt_tests::{
+    encode,
     generate::{Generated, Knobs, generate},
     workspace_root,
 };
@@ -73,10 +74,8 @@ fn two_threads() -> Input {
         use libipt::packet::{CompressedIp::*, Packet::*};
         let at = Origin { task: Task { pid: 7, tid }, cpu, tsc: 1000 * u64::from(tid) };
         let mode = ModeExec { cs_l: true, cs_d: false, interrupts: false };
-        let mut trace = Vec::new();
-        for packet in [Psb, Tsc(at.tsc + 50), PsbEnd, mode, TipPge(Full(ip)), TipPgd(Suppressed)] {
-            packet.encode(&mut trace).unwrap();
-        }
+        let trace =
+            encode(&[Psb, Tsc(at.tsc + 50), PsbEnd, mode, TipPge(Full(ip)), TipPgd(Suppressed)]);
         data.comm(at, "job").switch_in(at, Task::IDLE).trace(at.later(100), trace);
     }
     Input::recording(&data, &[("program", program)])

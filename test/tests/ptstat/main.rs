@@ -26,5 +26,3 @@ mod stacks;
 mod support;
 mod time;
 mod trace;
-#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-mod workshop;

@@ -11,7 +11,10 @@ use libipt::packet::{
     Packet, Tnt,
 };
 use libipt_recorder::perf::{Mapping, Origin, PerfData, Setup, Task};
-use libipt_tests::generate::{Generated, Knobs, generate};
+use libipt_tests::{
+    encode,
+    generate::{Generated, Knobs, generate},
+};
 use std::collections::BTreeMap;
 
 /// A recording in which one thread runs after the other, each on a CPU of its own.
@@ -39,12 +42,6 @@ impl Machine {
 }
 
 const MODE_64: Packet = Packet::ModeExec { cs_l: true, cs_d: false, interrupts: false };
-
-fn encode(packets: &[Packet]) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    packets.iter().for_each(|packet| packet.encode(&mut bytes).unwrap());
-    bytes
-}
 
 /// The same path through one program at `count` bases.
 fn at_bases(seed: u64, length: usize, count: u8) -> Vec<Generated> {

@@ -149,6 +149,18 @@ fn replayed_runs_have_the_stacks_of_the_general_rules() {
     }
 }
 
+/// A random trace with timing, which an even `seed` damages, and the flags for its clock.
+pub(crate) fn timed_and_often_damaged(seed: u64) -> (Input, String, Rng) {
+    println!("seed {seed}");
+    let mut rng = Rng::with_seed(seed);
+    let knobs = Knobs { tsc: true, mtc: true, ..Knobs::random(&mut rng, 20_000) };
+    let mut run = generate(seed, &knobs);
+    if seed.is_multiple_of(2) {
+        damage_trace(&mut rng, &mut run.trace);
+    }
+    (input(&run), clock_flags(&run), rng)
+}
+
 pub(crate) fn clock_flags(run: &Generated) -> String {
     let clock = run.config.clock;
     format!(

@@ -5,35 +5,18 @@ use crate::{
     selection,
     support::{Input, number},
 };
-use libipt_recorder::record::{Options, record};
-use libipt_tests::workspace_root;
-use std::{io::ErrorKind, process::Command};
-use tempfile::TempDir;
+use libipt_recorder::record::Options;
+use libipt_tests::Workshop;
 
-/// Compiles and records a program of test/programs/stacks. `None` if there is no such compiler.
-pub(crate) fn recorded(compiler: &str, source: &str, flags: &[&str]) -> Option<(Input, TempDir)> {
-    let folder = tempfile::tempdir().unwrap();
-    let (program, path) = (folder.path().join("program"), folder.path().join("perf.data"));
-    let mut build = Command::new(compiler);
-    build.args(["-O2", "-U_FORTIFY_SOURCE", "-pthread"]).args(flags).arg("-o").arg(&program);
-    let built = build.arg(workspace_root().join("test/programs/stacks").join(source)).output();
-    if compiler == "c++" && built.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-        eprintln!("skipping {source}: there is no c++");
-        return None;
-    }
-    let built = built.unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-
-    let mut command = Command::new(&program);
-    command.env_clear();
+/// Compiles and records a program of test/programs/stacks. `None` if there is no compiler for it.
+fn recorded(source: &str, flags: &[&str]) -> Option<(Input, Workshop)> {
+    let workshop = Workshop::default();
+    let flags = [&["-U_FORTIFY_SOURCE", "-pthread"], flags].concat();
+    workshop.compile(&format!("stacks/{source}"), "program", &flags)?;
     // Short slices put interrupts between the instructions of a switch.
-    let options = Options {
-        build_id_cache: Some(folder.path().join(".debug")),
-        slice: 97.try_into().unwrap(),
-        ..Options::default()
-    };
-    record(command, &options).unwrap().data.save(&path).unwrap();
-    Some((Input::perf_data(&path, folder.path()), folder))
+    let options = Options { slice: 97.try_into().unwrap(), ..Options::default() };
+    workshop.record("program", "perf.data", &options);
+    Some((Input::perf_data(&workshop.path("perf.data"), workshop.home()), workshop))
 }
 
 /// Checks the calls of every stack that ends in a `seen_` function, from `main` or `thief` on.
@@ -52,7 +35,7 @@ fn check(input: &Input, expected: &[(&str, u64)]) {
 #[test]
 fn handlers_run_in_their_own_level_of_a_recursion() {
     for flags in [&["-static-pie"][..], &["-static", "-fno-pie"]] {
-        let Some((input, _folder)) = recorded("c++", "handlers.cpp", flags) else { return };
+        let Some((input, _folder)) = recorded("handlers.cpp", flags) else { return };
         check(
             &input,
             &[
@@ -71,7 +54,7 @@ fn handlers_run_in_their_own_level_of_a_recursion() {
 
 #[test]
 fn each_coroutine_keeps_its_own_callers() {
-    let (input, _folder) = recorded("cc", "coroutines.c", &["-static"]).unwrap();
+    let (input, _folder) = recorded("coroutines.c", &["-static"]).unwrap();
     check(
         &input,
         &[
@@ -110,6 +93,6 @@ fn each_coroutine_keeps_its_own_callers() {
 #[test]
 fn an_exception_from_a_signal_handler_lands_in_the_frame_that_faulted() {
     let flags = ["-static", "-fnon-call-exceptions"];
-    let Some((input, _folder)) = recorded("c++", "fault.cpp", &flags) else { return };
+    let Some((input, _folder)) = recorded("fault.cpp", &flags) else { return };
     check(&input, &[("main;store;store;store;seen_fault", 1)]);
 }

@@ -2,11 +2,9 @@
 
 use crate::{
     plain::by_function,
-    properties::{clock_flags, input},
+    properties::timed_and_often_damaged,
     support::{Input, number, rows, text},
 };
-use fastrand::Rng;
-use libipt_tests::generate::{Knobs, damage_trace, generate};
 
 /// Checks that the commands select what `flops` does, and returns how many instructions that is.
 /// With `--function` alone `flops` adds up by itself in one pass, so it is a second opinion.
@@ -39,14 +37,7 @@ pub(crate) fn check_agreement(input: &Input, flags: &str) -> u64 {
 #[test]
 fn every_command_selects_the_same_in_random_and_damaged_traces() {
     for seed in 0..16 {
-        println!("seed {seed}");
-        let mut rng = Rng::with_seed(seed);
-        let knobs = Knobs { tsc: true, mtc: true, ..Knobs::random(&mut rng, 20_000) };
-        let mut run = generate(seed, &knobs);
-        if seed % 2 == 0 {
-            damage_trace(&mut rng, &mut run.trace);
-        }
-        let (input, clock) = (input(&run), clock_flags(&run));
+        let (input, clock, mut rng) = timed_and_often_damaged(seed);
         let top = input.json("top");
         let ran = Vec::from_iter(rows(&top["functions"]).filter(|row| row["own"] != 0));
         for row in rng.choose_multiple(ran, 2) {

@@ -2,11 +2,9 @@
 
 use crate::{
     plain::by_function,
-    properties::{clock_flags, input},
+    properties::timed_and_often_damaged,
     support::{Input, number, text},
 };
-use fastrand::Rng;
-use libipt_tests::generate::{Knobs, damage_trace, generate};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, process::Stdio};
 
@@ -125,14 +123,7 @@ fn a_least_time_needs_a_unit_and_the_length_of_a_tick() {
 #[test]
 fn calls_nest_and_are_those_of_the_profile_in_random_and_damaged_traces() {
     for seed in 0..12 {
-        println!("seed {seed}");
-        let mut rng = Rng::with_seed(seed);
-        let knobs = Knobs { tsc: true, mtc: true, ..Knobs::random(&mut rng, 20_000) };
-        let mut run = generate(seed, &knobs);
-        if seed % 2 == 0 {
-            damage_trace(&mut rng, &mut run.trace);
-        }
-        let (input, clock) = (input(&run), clock_flags(&run));
+        let (input, clock, _) = timed_and_often_damaged(seed);
         let events = input.json_lines(&format!("trace {clock}"));
         let mut calls = by_function(&input.json(&format!("top {clock}"))["functions"], "calls");
         calls.retain(|_, count| *count != 0);

@@ -1,16 +1,15 @@
 //! Building the programs in test/programs/symbols and lines, and asking about them.
 
-use libipt_recorder::record::{Options, record};
+use libipt_recorder::record::Options;
 use libipt_recording::{CodeSpace, Elf, perf::CodeSearch, symbols::Symbolizer};
-use libipt_tests::{tool, workspace_root};
+use libipt_tests::{Workshop, tool, workspace_root};
 use serde_json::Value;
-use std::{collections::BTreeMap, fs, ops::Range, path::PathBuf, process::Command};
-use tempfile::TempDir;
+use std::{collections::BTreeMap, fs, ops::Range, path::PathBuf};
 
 pub(crate) const BARE: &str = "cc -O2 -nostdlib -static -fno-stack-protector";
 
 /// A temporary folder with the sources in it.
-pub(crate) struct Folder(TempDir);
+pub(crate) struct Folder(Workshop);
 
 impl Folder {
     pub(crate) fn new() -> Self {
@@ -38,27 +37,20 @@ impl Folder {
 
     /// With the sources of this folder of test/programs.
     pub(crate) fn of(programs: &str) -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
+        let folder = Self(Workshop::default());
         for source in fs::read_dir(workspace_root().join("test/programs").join(programs)).unwrap() {
             let source = source.unwrap();
-            fs::copy(source.path(), folder.0.path().join(source.file_name())).unwrap();
+            fs::copy(source.path(), folder.0.home().join(source.file_name())).unwrap();
         }
         folder
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
-    }
-
-    fn output(&self, command: &mut Command) -> String {
-        let output = command.current_dir(&self.0).env("HOME", self.0.path()).output().unwrap();
-        let messages = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success(), "{command:?}: {messages}");
-        String::from_utf8_lossy(&output.stdout).into()
+        self.0.path(name)
     }
 
     pub(crate) fn shell(&self, script: &str) -> String {
-        self.output(Command::new("sh").args(["-ec", script]))
+        self.0.shell(script)
     }
 
     /// The number of the line in `source` that ends with this `comment`.
@@ -88,22 +80,18 @@ impl Folder {
 
     /// Records `program` as perf.data, and returns the addresses that ran.
     pub(crate) fn record(&self, program: &str) -> Ran {
-        let mut command = Command::new(self.path(program));
-        command.env_clear().current_dir(&self.0);
-        let options = Options { build_id_cache: Some(self.path(".debug")), ..Options::default() };
-        let recorded = record(command, &options).unwrap();
-        recorded.data.save(self.path("perf.data")).unwrap();
+        let recorded = self.0.record(program, "perf.data", &Options::default());
         Ran(recorded.ran.iter().map(|it| it.ip).collect())
     }
 
     pub(crate) fn ptstat(&self, arguments: &[&str]) -> String {
-        self.output(tool("ptstat").args(arguments).arg("perf.data"))
+        self.0.output(tool("ptstat").env("HOME", self.0.home()).args(arguments).arg("perf.data"))
     }
 
     /// The exit status, the output and the messages of ptstat. `arguments` are split at spaces.
     pub(crate) fn attempt(&self, arguments: &str) -> (i32, String, String) {
         let mut ptstat = tool("ptstat");
-        ptstat.args(arguments.split(' ')).current_dir(&self.0).env("HOME", self.0.path());
+        ptstat.args(arguments.split(' ')).current_dir(self.0.home()).env("HOME", self.0.home());
         let output = ptstat.output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
@@ -131,7 +119,7 @@ impl Folder {
     /// Debug files are looked for in this folder alone, with `perf` and `debuginfod` as caches.
     pub(crate) fn open(&self, file: &str) -> Opened {
         let mut search = CodeSearch::default();
-        search.sysroot = Some(self.0.path().into());
+        search.sysroot = Some(self.0.home().into());
         search.build_id_cache = Some(self.path("perf"));
         search.debuginfod_cache = Some(self.path("debuginfod"));
         let mut space = CodeSpace::new();
