@@ -17,7 +17,7 @@ pub use c_library::install_c_library;
 pub use packets::encode;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use programs::{RecordedProgram, record_program};
-pub use tools::{tool, tool_path, workspace_root};
+pub use tools::{example_path, tool, tool_path, workspace_root};
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 pub use workshop::Workshop;
 

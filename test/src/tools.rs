@@ -20,6 +20,16 @@ pub fn tool(name: &str) -> Command {
 ///
 /// Cargo builds a package's binaries only for that package's own tests.
 pub fn tool_path(name: &str) -> PathBuf {
+    build("--bin", name).join(name)
+}
+
+/// The same for the example `name`.
+pub fn example_path(name: &str) -> PathBuf {
+    build("--example", name).join("examples").join(name)
+}
+
+/// Builds the target `name` of this `kind`, and returns the folder of the test's profile.
+fn build(kind: &str, name: &str) -> PathBuf {
     static BUILT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
     let test = std::env::current_exe().expect("the test's path");
@@ -29,12 +39,12 @@ pub fn tool_path(name: &str) -> PathBuf {
         let profile = profile_dir.file_name().filter(|&dir| dir != "debug");
         let output = Command::new(env!("CARGO"))
             .current_dir(workspace_root())
-            .args(["build", "--quiet", "--workspace", "--bin", name, "--profile"])
+            .args(["build", "--quiet", "--workspace", kind, name, "--profile"])
             .arg(profile.unwrap_or("dev".as_ref()))
             .output()
             .expect("cargo runs");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         built.push(name.to_owned());
     }
-    profile_dir.join(name)
+    profile_dir.into()
 }

@@ -1,8 +1,8 @@
 //! The samples decode as samples/README.md says, and tell nothing of the machine that made them.
 
-use std::fs;
+use std::{fs, process::Command};
 
-use libipt_tests::{tool, workspace_root};
+use libipt_tests::{example_path, tool, tool_path, workspace_root};
 
 /// The instruction lines of a listing in which nothing was lost.
 fn listing(arguments: &str) -> Vec<String> {
@@ -58,6 +58,35 @@ fn the_examples_of_the_manual_show_what_is_printed() {
             }
         }
     }
+}
+
+#[test]
+fn the_examples_of_the_libraries_run_as_their_headers_say() {
+    for (folder, name, lines, last) in [
+        ("recording", "last_instructions", 10, "4001d4  add_user+0x24 at ./crash.c:36"),
+        ("ptstat", "hot_and_slow", 8, "7253876  _start"),
+        ("pttc", "compile_and_decode", 6, "0000000000001009  [0f, 05]"),
+    ] {
+        let path = workspace_root().join(format!("{folder}/examples/{name}.rs"));
+        let source = fs::read_to_string(path).unwrap();
+        let (_, rest) = source.split_once(&format!(" --example {name} -- ")).expect(name);
+        let mut example = Command::new(example_path(name));
+        example.current_dir(workspace_root()).args(rest.lines().next().unwrap().split(' '));
+        let output = example.output().unwrap();
+        let [printed, messages] =
+            [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+        assert!(output.status.success() && messages.is_empty(), "{name}: {messages}");
+        assert!(
+            printed.lines().count() == lines && printed.trim_end().ends_with(last),
+            "{name}:\n{printed}"
+        );
+    }
+}
+
+#[test]
+fn countdown_is_a_test_that_passes() {
+    let runner = pttc::Runner::new(tool_path("ptdump"), tool_path("ptxed"));
+    assert_eq!(runner.run(workspace_root().join("samples/countdown.ptt")).unwrap(), []);
 }
 
 #[test]
