@@ -18,7 +18,7 @@ fn input(program: &RecordedProgram) -> Input {
     Input::perf_data(&program.perf_data, program.home())
 }
 
-/// What ran at its own addresses, and the same with each file where it first ran.
+/// What ran at its own addresses, and the same with each place in a file where it first ran.
 fn executed(program: &RecordedProgram) -> (Vec<Executed>, Vec<Executed>) {
     let mut search = CodeSearch::default();
     search.build_id_cache = Some(program.home().join(".debug"));
@@ -26,8 +26,8 @@ fn executed(program: &RecordedProgram) -> (Vec<Executed>, Vec<Executed>) {
     let input = libipt_recording::Input::perf(&PerfData::open(&program.perf_data).unwrap(), search);
     let mut reader = Reader::new(&input, Default::default(), &Selection::default());
     let mut ran = Vec::new();
-    let mut at_first_base = Vec::new();
-    let mut first_bases = BTreeMap::new();
+    let mut where_first = Vec::new();
+    let mut first_addresses = BTreeMap::new();
     let mut names = BTreeMap::new();
     while let Some(item) = reader.next() {
         let Item::Step(Step::Block(block)) = item else { continue };
@@ -40,28 +40,27 @@ fn executed(program: &RecordedProgram) -> (Vec<Executed>, Vec<Executed>) {
             });
             let executed =
                 || Executed::new(&code, (location.file.name(), name), || block.taken().unwrap());
-            let base = first_bases
-                .entry(location.file.name().to_owned())
-                .or_insert(code.ip() - location.offset);
+            let place = (location.file.name().to_owned(), location.offset);
+            let first = *first_addresses.entry(place).or_insert(code.ip());
             ran.push(executed());
-            at_first_base.push(Executed { ip: *base + location.offset, ..executed() });
+            where_first.push(Executed { ip: first, ..executed() });
         }
     }
     assert_eq!(sums(&ran, |it| it.ip, |_| 1), sums(&program.recorded.ran, |it| it.ip, |_| 1));
-    (ran, at_first_base)
+    (ran, where_first)
 }
 
 /// Records a program, checks its figures, and returns the calls of each stack.
 fn checked(name: &str) -> Option<(RecordedProgram, BTreeMap<String, u64>)> {
     let program = record_program(name, &Options::default())?;
     let input = input(&program);
-    let (ran, at_first_base) = executed(&program);
+    let (ran, where_first) = executed(&program);
     let has_processes = rows(&input.json("count --by thread")["threads"])
         .map(|row| number(&row["pid"]))
         .collect::<BTreeSet<_>>()
         .len()
         > 1;
-    plain::check_counts(&input, if has_processes { &at_first_base } else { &ran });
+    plain::check_counts(&input, if has_processes { &where_first } else { &ran });
     plain::check_own_instructions(&input, &ran);
     plain::check_samples(&input, &ran, &[(0, "all", 1000), (6, "user", 97)]);
     let mut calls = BTreeMap::new();
