@@ -1,84 +1,70 @@
-//! The system calls of tracing. They take any signal number, real-time signals included.
+//! The system calls of tracing. Those that carry a signal bypass nix, which has no real-time ones.
 
 #![allow(unsafe_code)]
 
 use std::{
     io,
-    mem::MaybeUninit,
     os::unix::process::CommandExt,
     process::Command,
     ptr::{null_mut, without_provenance_mut},
 };
 
 use libc::{c_int, c_long, c_void};
+use nix::{
+    sched::{CpuSet, sched_getcpu, sched_setaffinity},
+    sys::ptrace::{self, Options},
+    unistd::Pid,
+};
+
+pub(super) fn id(tid: u32) -> Pid {
+    Pid::from_raw(tid.cast_signed())
+}
 
 fn check(result: impl Into<c_long>) -> io::Result<c_long> {
     let result = result.into();
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
-/// The type of `PTRACE_*`, on which the C libraries disagree.
-#[cfg(target_env = "gnu")]
-type Request = libc::c_uint;
-#[cfg(not(target_env = "gnu"))]
-type Request = c_int;
-
-/// A request whose data is a number.
-fn send(request: Request, tid: u32, data: c_int) -> io::Result<()> {
-    let data = without_provenance_mut::<c_void>(data as usize);
-    // SAFETY: this module passes only requests that access no memory of ours.
-    check(unsafe { libc::ptrace(request, tid, null_mut::<c_void>(), data) }).map(drop)
-}
-
-/// # Safety
-/// `request` must fill in exactly one `T`.
-unsafe fn fetch<T>(request: Request, tid: u32) -> io::Result<T> {
-    let mut value = MaybeUninit::<T>::uninit();
-    // SAFETY: the kernel writes a whole `T`, as the caller promises, unless it fails.
-    unsafe {
-        check(libc::ptrace(request, tid, null_mut::<c_void>(), value.as_mut_ptr()))?;
-        Ok(value.assume_init())
-    }
-}
-
 /// Starts `command`, which stops before its first instruction.
 pub(super) fn spawn(mut command: Command) -> io::Result<u32> {
     // SAFETY: the child makes one system call, and neither allocates nor locks.
-    unsafe { command.pre_exec(|| send(libc::PTRACE_TRACEME, 0, 0)) };
+    unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) };
     Ok(command.spawn()?.id())
 }
 
 /// Asks for a stop at each fork, exec and exit, in all descendants too.
 pub(super) fn follow_descendants(tid: u32) -> io::Result<()> {
-    let forks = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
-    let others = libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_EXITKILL;
-    send(libc::PTRACE_SETOPTIONS, tid, forks | others)
+    let forks =
+        Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEVFORK | Options::PTRACE_O_TRACECLONE;
+    let others =
+        Options::PTRACE_O_TRACEEXEC | Options::PTRACE_O_TRACEEXIT | Options::PTRACE_O_EXITKILL;
+    Ok(ptrace::setoptions(id(tid), forks | others)?)
 }
 
 /// Delivers `signal` unless it is zero, and runs at most one instruction.
 pub(super) fn step(tid: u32, signal: c_int) -> io::Result<()> {
-    send(libc::PTRACE_SINGLESTEP, tid, signal)
+    let data = without_provenance_mut::<c_void>(signal as usize);
+    // SAFETY: this request accesses no memory of ours.
+    check(unsafe { libc::ptrace(libc::PTRACE_SINGLESTEP, tid, null_mut::<c_void>(), data) })
+        .map(drop)
 }
 
 pub(super) fn resume(tid: u32) -> io::Result<()> {
-    send(libc::PTRACE_CONT, tid, 0)
+    Ok(ptrace::cont(id(tid), None)?)
 }
 
 pub(super) fn registers(tid: u32) -> io::Result<libc::user_regs_struct> {
-    // SAFETY: this is the request's type.
-    unsafe { fetch(libc::PTRACE_GETREGS, tid) }
+    Ok(ptrace::getregs(id(tid))?)
 }
 
 /// The `si_code` of the signal that stopped the thread.
 pub(super) fn signal_code(tid: u32) -> io::Result<c_int> {
-    // SAFETY: this is the request's type.
-    unsafe { fetch::<libc::siginfo_t>(libc::PTRACE_GETSIGINFO, tid) }.map(|info| info.si_code)
+    Ok(ptrace::getsiginfo(id(tid))?.si_code)
 }
 
 /// After a fork the new thread's id, and after an exec the thread's former id.
 pub(super) fn event_thread(tid: u32) -> io::Result<u32> {
-    // SAFETY: this is the request's type.
-    unsafe { fetch::<libc::c_ulong>(libc::PTRACE_GETEVENTMSG, tid) }.map(|id| id as u32)
+    Ok(ptrace::getevent(id(tid))? as u32)
 }
 
 /// The next change in any thread that the calling thread traces, as its id and wait status.
@@ -96,12 +82,8 @@ pub(super) fn wait(block: bool) -> io::Result<Option<(u32, c_int)>> {
 ///
 /// Tracer and program take turns, and waking another CPU for each turn costs more than the turn.
 pub(super) fn stay_on_this_cpu() {
-    // SAFETY: zero is a valid set, the CPU's number lies within it, and the size is its own.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        if let cpu @ 0..libc::CPU_SETSIZE = libc::sched_getcpu() {
-            libc::CPU_SET(cpu as usize, &mut set);
-            libc::sched_setaffinity(0, size_of_val(&set), &set);
-        }
+    let mut set = CpuSet::new();
+    if sched_getcpu().and_then(|cpu| set.set(cpu)).is_ok() {
+        _ = sched_setaffinity(id(0), &set);
     }
 }

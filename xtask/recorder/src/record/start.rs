@@ -3,12 +3,9 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    sys::{
-        personality::{self, Persona},
-        ptrace::{AddressType, read, setregs, write},
-    },
-    unistd::Pid,
+use nix::sys::{
+    personality::{self, Persona},
+    ptrace::{AddressType, read, setregs, write},
 };
 
 use super::{procfs, ptrace};
@@ -42,7 +39,7 @@ impl Start {
 fn run_to(pid: u32, ip: u64) -> Result<()> {
     const INT3: i64 = 0xcc;
 
-    let (process, address) = (Pid::from_raw(pid.try_into()?), ip as AddressType);
+    let (process, address) = (ptrace::id(pid), ip as AddressType);
     let code = read(process, address)?;
     write(process, address, code & !0xff | INT3)?;
     ptrace::resume(pid)?;
