@@ -4,12 +4,19 @@ use crate::workspace_root;
 use std::{
     fs, io,
     os::unix::fs::symlink,
-    path::{self, Path},
+    path::{self, Path, PathBuf},
     process::Command,
 };
 
 /// The name under which programs look for the library.
 const SONAME: &str = "libipt.so.2";
+
+/// A line of what cargo reports.
+#[derive(serde::Deserialize)]
+struct Message {
+    #[serde(default)]
+    filenames: Vec<PathBuf>,
+}
 
 /// Builds the C library with the Cargo `profile`, and installs it in `prefix` with its header.
 pub fn install_c_library(prefix: &Path, profile: &str) -> io::Result<()> {
@@ -20,11 +27,11 @@ pub fn install_c_library(prefix: &Path, profile: &str) -> io::Result<()> {
     if !output.status.success() {
         return Err(io::Error::other(String::from_utf8_lossy(&output.stderr)));
     }
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
-    let messages: Vec<serde_json::Value> = messages.collect::<Result<_, _>>()?;
+    let messages = String::from_utf8_lossy(&output.stdout);
+    let messages: Result<Vec<Message>, _> = messages.lines().map(json5::from_str).collect();
+    let messages = messages.map_err(io::Error::other)?;
     let built = |name: &str| {
-        let files = messages.iter().filter_map(|it| it["filenames"].as_array()).flatten();
-        let file = files.filter_map(|it| it.as_str().map(Path::new)).find(|it| it.ends_with(name));
+        let file = messages.iter().flat_map(|it| &it.filenames).find(|it| it.ends_with(name));
         file.ok_or_else(|| io::Error::other(format!("cargo has built no {name}")))
     };
 
