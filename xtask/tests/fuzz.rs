@@ -37,3 +37,14 @@ fn planted_faults_are_found_shrunk_and_replayed() {
     std::fs::write(format!("{saved}/0"), [0]).unwrap();
     assert_eq!(fuzz(&["planted", "--replay", &saved]), (true, "no fault\n".into()));
 }
+
+#[test]
+#[ignore = "builds libFuzzer, and the targets for it"]
+fn guidance_finds_what_chance_does_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().to_str().unwrap();
+    let (is_content, report) = fuzz(&["buried", "--guided", "--seconds=30", "--out", out]);
+    assert!(!is_content && report.contains("disagreement: buried"), "{report}");
+    let saved = report.split_once("--replay ").unwrap().1.lines().next().unwrap();
+    assert_eq!(std::fs::read(format!("{saved}/0")).unwrap(), b"found");
+}

@@ -1,7 +1,8 @@
 //! Ends the process at the first fault. The first line on standard error then tells it from other
 //! faults, and the rest has the details.
-#![allow(unsafe_code, reason = "an allocator, and the processor time")]
+#![allow(unsafe_code, reason = "an allocator")]
 
+use crate::clock;
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     backtrace::Backtrace,
@@ -10,7 +11,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 /// What one input may have allocated at a time. No input is much over a megabyte.
@@ -20,13 +21,16 @@ const MEMORY: usize = 512 << 20;
 /// many times less, since the machine may be busy.
 const WALL_CLOCK_SLACK: u32 = 15;
 
+const TICK: Duration = Duration::from_millis(100);
+
 static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
 static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Watches over checks.
 pub(crate) struct Guard {
-    /// The processor time and the instant at which the current check began.
-    started: Arc<Mutex<Option<(Duration, Instant)>>>,
+    /// The processor time at which the current check began, and how long it has been waited for.
+    /// That is counted in ticks, so that the time for which the process was suspended is left out.
+    started: Arc<Mutex<Option<(Duration, Duration)>>>,
 }
 
 impl Guard {
@@ -40,12 +44,13 @@ impl Guard {
         let (started, patience) = (Arc::clone(&guard.started), Duration::from_secs(patience));
         std::thread::spawn(move || {
             loop {
-                std::thread::sleep(Duration::from_millis(100));
-                if let Some((used, since)) = *started.lock().unwrap()
-                    && (processor_time() - used > patience
-                        || since.elapsed() > patience * WALL_CLOCK_SLACK)
-                {
-                    fail("hang", format_args!("no end after {:.0?}", since.elapsed()));
+                std::thread::sleep(TICK);
+                if let Some((used, waited)) = &mut *started.lock().unwrap() {
+                    *waited += TICK;
+                    if clock::own_time() - *used > patience || *waited > patience * WALL_CLOCK_SLACK
+                    {
+                        fail("hang", format_args!("no end after {waited:.0?}"));
+                    }
                 }
             }
         });
@@ -54,7 +59,7 @@ impl Guard {
 
     /// Runs `check`, whose error is a wrong result: a title, and details on further lines.
     pub(crate) fn watch(&self, check: impl FnOnce() -> Result<(), String>) {
-        *self.started.lock().unwrap() = Some((processor_time(), Instant::now()));
+        *self.started.lock().unwrap() = Some((clock::own_time(), Duration::ZERO));
         LIMIT.store(ALLOCATED.load(Relaxed) + MEMORY, Relaxed);
         if let Err(difference) = check() {
             fail(format_args!("disagreement: {difference}"), "");
@@ -73,17 +78,6 @@ fn fail(title: impl Display, details: impl Display) -> ! {
     }
     // As after a panic; no tool exits with this.
     std::process::exit(101)
-}
-
-/// Of all threads together.
-fn processor_time() -> Duration {
-    // SAFETY: zeros are a valid `timespec`, and the call writes nothing else.
-    let time = unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time);
-        time
-    };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 struct Counting;

@@ -26,6 +26,28 @@ impl Input {
         Ok(Self { choices, parts })
     }
 
+    /// As a file of a corpus: the choices, and then each part after its size.
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = self.choices.to_le_bytes().to_vec();
+        for part in &self.parts {
+            bytes.extend((part.len() as u32).to_le_bytes());
+            bytes.extend(part);
+        }
+        bytes
+    }
+
+    pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (choices, mut rest) = bytes.split_first_chunk()?;
+        let mut parts = Vec::new();
+        while parts.is_empty() || !rest.is_empty() {
+            let (size, body) = rest.split_first_chunk()?;
+            let (part, after) = body.split_at_checked(u32::from_le_bytes(*size) as usize)?;
+            parts.push(part.to_vec());
+            rest = after;
+        }
+        Some(Self { choices: u64::from_le_bytes(*choices), parts })
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.parts.iter().map(Vec::len).sum()
     }

@@ -1,24 +1,30 @@
 //! The fuzzer behind `cargo xtask fuzz`; see docs/fuzzing.md.
 //!
-//! Inputs are tried in a worker process, which ends at its first fault. An input depends only on
-//! the seed and its number, so the supervisor can make it again, shrink it and go on after it.
+//! Inputs are tried in a worker process, which ends at its first fault. The supervisor then shrinks
+//! the input, saves it and starts the next worker. A worker is this program, whose inputs depend
+//! only on the seed and their number, or the one in `xtask/guided/`, whose inputs libFuzzer chooses.
 
+mod clock;
+mod coverage;
+mod engine;
 mod guard;
 mod input;
 mod mutate;
+mod progress;
 mod supervisor;
 mod targets;
+mod tool;
 
 use anyhow::{Context, ensure};
 use clap::Parser;
+use engine::{Engine, Instrumentation};
 use guard::Guard;
 use input::Input;
+use progress::Progress;
 use std::{
-    fs::File,
-    io::{Seek, Write},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::{Duration, Instant},
+    time::Duration,
 };
 use targets::Target;
 
@@ -26,7 +32,8 @@ const PATIENCE: u64 = 20;
 
 const EXAMPLES: &str = "Examples:
   cargo xtask fuzz --runs 300
-  cargo xtask fuzz flow perf-data --seconds 600 --seed 7
+  cargo xtask fuzz --guided flow perf-data --seconds 600
+  cargo xtask fuzz --coverage
   cargo xtask fuzz flow --replay target/fuzz/flow-7-1234";
 
 /// Feeds damaged input to everything that parses, and looks for panics, hangs, runaway allocation
@@ -36,25 +43,31 @@ const EXAMPLES: &str = "Examples:
 struct Args {
     /// What to fuzz, one after the other [default: all]
     targets: Vec<Target>,
+    /// Let libFuzzer go on from the inputs that reach new code, and keep those for later runs
+    #[arg(long)]
+    guided: bool,
+    /// Report the share of each parser's lines that the kept inputs reach, instead
+    #[arg(long, conflicts_with_all = ["guided", "runs", "seconds", "replay"])]
+    coverage: bool,
     /// Stop each target after this many inputs
     #[arg(long, value_name = "N")]
     runs: Option<u64>,
-    /// Stop each target after this long [default: 60, unless --runs is given]
+    /// Stop each target after this much processor time [default: 60, unless --runs is given]
     #[arg(long, value_name = "N")]
     seconds: Option<u64>,
-    /// The same seed gives the same inputs
+    /// Without --guided, the same seed gives the same inputs
     #[arg(long, default_value_t = 0)]
     seed: u64,
     /// Seconds of processor time after which one input counts as a hang
     #[arg(long, value_name = "N", default_value_t = PATIENCE)]
     patience: u64,
-    /// Where failing inputs are saved
+    /// Where failing and kept inputs are saved
     #[arg(long, value_name = "FOLDER", default_value = "target/fuzz")]
     out: PathBuf,
     /// Try one saved input instead
     #[arg(long, value_name = "FOLDER", requires = "targets")]
     replay: Option<PathBuf>,
-    /// Be the worker, and keep the number of the current input in this file
+    /// Be the worker, and keep the current input in this file
     #[arg(long, hide = true, requires = "targets")]
     worker: Option<PathBuf>,
     /// The number of the worker's first input
@@ -74,7 +87,7 @@ impl Args {
 
 fn main() -> anyhow::Result<ExitCode> {
     // A tool must give up before the worker that waits for it does.
-    match targets::tools::run_if_named(PATIENCE / 2) {
+    match tool::run_if_named(PATIENCE / 2) {
         Some(status) => Ok(status),
         None => run(&Args::parse()).map(|()| ExitCode::SUCCESS),
     }
@@ -91,25 +104,30 @@ fn run(args: &Args) -> anyhow::Result<()> {
     if let Some(progress) = &args.worker {
         return work(args, progress);
     }
+    let targets = if args.targets.is_empty() { Target::REAL } else { &args.targets };
+    if args.coverage {
+        return coverage::report(targets, args);
+    }
+    let engine = args.guided.then(|| Engine::build(Instrumentation::Guidance)).transpose()?;
     let mut faults = 0;
-    for &target in if args.targets.is_empty() { Target::REAL } else { &args.targets } {
-        faults += supervisor::fuzz(target, args)?;
+    for &target in targets {
+        // The tools run in processes of their own, which libFuzzer cannot see into.
+        let engine = engine.as_ref().filter(|_| target != Target::Tools);
+        faults += supervisor::fuzz(target, args, engine)?;
     }
     ensure!(faults == 0, "{faults} inputs failed");
     Ok(())
 }
 
 fn work(args: &Args, progress: &Path) -> anyhow::Result<()> {
-    let (target, start) = (args.targets[0], Instant::now());
-    let (guard, mut progress) = (Guard::install(args.patience), File::create(progress)?);
-    for number in args.first.. {
-        progress.rewind()?;
-        progress.write_all(format!("{number:020}").as_bytes())?;
-        if number >= args.runs() || start.elapsed() >= args.duration() {
+    let (target, guard) = (args.targets[0], Guard::install(args.patience));
+    let mut progress = Progress::new(progress, args.first)?;
+    for number in args.first..args.first + args.runs() {
+        if clock::own_time() + clock::time_of_children() >= args.duration() {
             break;
         }
         let input = target.input(args.seed, number);
-        guard.watch(|| target.check(&input));
+        progress.during(&input.to_bytes(), || guard.watch(|| target.check(&input)))?;
     }
     Ok(())
 }

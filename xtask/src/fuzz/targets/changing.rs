@@ -3,7 +3,7 @@
 //! For `jit`, the parts are a perf.data, a jitdump and a `perf-PID.map`. For `kernel`, they are a
 //! perf.data, a kcore, its kallsyms and its list of modules.
 
-use super::{Parts, Verdict, printable, reading};
+use super::{Parts, Verdict, printable, reading, search_in, write};
 use crate::mutate::{self, few, mostly, one_in, pick};
 use fastrand::Rng;
 use libipt::packet::{CompressedIp, Packet, Tnt};
@@ -13,7 +13,6 @@ use libipt_recording::{
     perf::{CodeSearch, PerfData},
     symbols::Symbolizer,
 };
-use std::{fs, path::Path};
 
 const HEAP: u64 = 0x10_0000;
 const TEXT: u64 = 0xffff_ffff_8100_0000;
@@ -90,7 +89,8 @@ fn finish(rng: &mut Rng, mut writer: Writer, base: u64, others: Parts) -> Parts 
     for pid in 1..rng.u32(2..4) {
         writer.trace(origin(pid, 9000), any_trace(rng, base));
     }
-    let mut parts = [vec![writer.to_file()], others].concat();
+    let file = if rng.bool() { writer.to_file() } else { writer.to_pipe() };
+    let mut parts = [vec![file], others].concat();
     for _ in 0..few(rng) {
         let index = rng.usize(..parts.len());
         mutate::anything(rng, &mut parts[index]);
@@ -155,21 +155,6 @@ pub(super) fn make_kernel(rng: &mut Rng) -> Parts {
     };
     let files = vec![kcore.core_file(), kcore.kallsyms.into(), kcore.modules.into()];
     finish(rng, writer, TEXT, files)
-}
-
-fn write(folder: &Path, names: &[&str], parts: &[Vec<u8>]) {
-    for (name, part) in names.iter().zip(parts) {
-        let path = folder.join(name);
-        fs::create_dir_all(path.parent().expect("it is in the folder")).expect("room");
-        fs::write(path, part).expect("room");
-    }
-}
-
-fn search_in(folder: &Path) -> CodeSearch {
-    let mut search = CodeSearch::default();
-    search.sysroot = Some(folder.into());
-    search.build_id_cache = Some(folder.join("cache"));
-    search
 }
 
 pub(super) fn check_jit(rng: &mut Rng, parts: &Parts) -> Verdict {

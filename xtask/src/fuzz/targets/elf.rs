@@ -1,10 +1,11 @@
 //! The one part is an ELF file.
 
-use super::{Parts, Verdict, perf_data, printable, sample};
+use super::{Parts, Verdict, perf_data, printable, same, sample};
 use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
 use libipt_recording::{
     CodeFile, CodeSpace, Elf,
+    perf::CodeSearch,
     symbols::{Binary, Symbolizer, Wanted},
 };
 use object::{
@@ -12,7 +13,7 @@ use object::{
     elf::FileHeader64,
     read::elf::{FileHeader, SectionHeader},
 };
-use std::{ops::Range, process::Command, sync::LazyLock};
+use std::{hint::black_box, ops::Range, process::Command, sync::LazyLock};
 
 /// Each makes a library of a test program: with a PLT, a mangled name and some form of DWARF,
 /// or stripped, or with pieces, resolvers and exception tables.
@@ -56,6 +57,12 @@ pub(super) fn make(rng: &mut Rng) -> Parts {
     vec![file]
 }
 
+/// Changes one field, and so leaves all else in its place.
+pub(super) fn damage(rng: &mut Rng, file: &mut [u8]) {
+    let region = regions(file).map_or(0..file.len(), |regions| pick(rng, &regions));
+    mutate::field(rng, &mut file[region]);
+}
+
 /// The file header, the program headers, and the header and content of each section.
 fn regions(file: &[u8]) -> Option<Vec<Range<usize>>> {
     let header = FileHeader64::<Endianness>::parse(file).ok()?;
@@ -66,17 +73,23 @@ fn regions(file: &[u8]) -> Option<Vec<Range<usize>>> {
         regions.push((header.e_shoff(endian) + 64 * index, 64));
         regions.extend(section.file_range(endian));
     }
-    Some(regions.into_iter().map(|(start, size)| start as usize..(start + size) as usize).collect())
+    let within = |offset: u64| file.len().min(offset as usize);
+    let range = |(start, size): (u64, u64)| within(start)..within(start.saturating_add(size));
+    Some(regions.into_iter().map(range).collect())
 }
 
 pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
-    let elf = match Elf::parse(CodeFile::from_bytes("/file", file.to_vec())) {
-        Ok(elf) => elf,
-        Err(error) => return printable("an error", error),
-    };
+    match Elf::parse(CodeFile::from_bytes("/file", file.to_vec())) {
+        Ok(elf) => look_up(rng, &elf, &perf_data::search()),
+        Err(error) => printable("an error", error),
+    }
+}
+
+/// Asks all that can be asked about places all over `elf`.
+pub(super) fn look_up(rng: &mut Rng, elf: &Elf, search: &CodeSearch) -> Verdict {
     let mut space = CodeSpace::new();
-    space.map_elf(&elf, one_in(rng, 3).then(|| mutate::number(rng, 0x40_0000)));
-    let (image, symbolizer) = (space.image(), Symbolizer::new(&perf_data::search()));
+    space.map_elf(elf, one_in(rng, 3).then(|| mutate::number(rng, 0x40_0000)));
+    let (image, symbolizer) = (space.image(), Symbolizer::new(search));
     let mut wanted = Wanted::new(pick(rng, &["main", "direct", "exported", "listed"]));
     for range in image.ranges() {
         let addresses = range.clone().step_by(rng.usize(5..40)).take(200);
@@ -85,6 +98,7 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
             let location = space.locate(address).ok_or("code in the image is in no mapping")?;
             if let Some(symbol) = symbolizer.symbol(location) {
                 symbol.is_called("main");
+                symbol.spellings().iter().try_for_each(|it| printable("a spelling", it))?;
                 printable("a symbol", symbol)?;
             }
             let region = symbolizer.region(location);
@@ -107,16 +121,29 @@ pub(super) fn check(rng: &mut Rng, file: &[u8]) -> Verdict {
 }
 
 fn check_units(binary: &Binary) -> Verdict {
-    binary.symbol_table();
-    for (id, _) in binary.units() {
+    for entry in binary.symbol_table() {
+        black_box((entry.name(), binary.bytes_at(entry.address)));
+    }
+    for symbol in binary.symbols() {
+        black_box((symbol.linkage_name(), symbol.is_piece(), binary.piece_at(symbol.start())));
+    }
+    black_box((binary.mode(), binary.has_debug_information()));
+    for (id, ranges) in binary.units() {
+        if ranges.iter().any(|range| binary.unit_at(range.start) != Some(id)) {
+            return Err("a unit is not found at its own address".into());
+        }
         let unit = binary.read_unit(id);
         if !unit.spans.is_sorted_by(|a, b| a.addresses.end <= b.addresses.start) {
             return Err("the spans of a unit overlap".into());
         }
         for span in &unit.spans {
+            let found = unit.span_at(span.addresses.start).map(|it| &it.addresses);
+            same("a span is not found at its own address", found, Some(&span.addresses))?;
             span.line.map_or(Ok(()), |line| printable("a source", unit.source(line)))?;
             for scope in unit.enclosing(span.scope) {
-                printable("an inlined function", unit.definition(scope).name())?;
+                let definition = unit.definition(scope);
+                black_box((definition.is_called("local"), definition.linkage_name()));
+                printable("an inlined function", definition.name())?;
             }
         }
     }

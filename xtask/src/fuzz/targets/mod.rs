@@ -2,27 +2,33 @@
 
 mod bundle;
 mod changing;
+mod debug_info;
 mod elf;
 mod flow;
+mod joints;
 mod packets;
 mod perf_data;
 mod planted;
 mod ptt;
 mod reading;
 mod sideband;
-pub(crate) mod tools;
+mod tools;
 
-use crate::input::Input;
+use crate::{input::Input, mutate};
 use clap::ValueEnum;
 use fastrand::Rng;
-use std::fmt;
+use libipt_recording::perf::CodeSearch;
+use std::{fmt, fs, path::Path};
 
 type Parts = Vec<Vec<u8>>;
+
+/// Lists the places at which the packets, records or lines of some bytes start, and their end.
+pub(crate) type Joints = fn(&[u8]) -> Vec<usize>;
 
 /// The error describes a wrong result: a title, and details on further lines.
 type Verdict = Result<(), String>;
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(crate) enum Target {
     /// Parsing, encoding, the search for PSBs, time and events
     Packets,
@@ -40,6 +46,8 @@ pub(crate) enum Target {
     Sideband,
     /// Segments, symbols and source lines
     Elf,
+    /// DWARF, unwind and exception tables, and the files that hold them
+    DebugInfo,
     /// The compiler of .ptt files
     Ptt,
     /// ptdump, ptxed and ptstat as a whole
@@ -47,6 +55,9 @@ pub(crate) enum Target {
     /// Faults on purpose, for the fuzzer's own test
     #[value(hide = true)]
     Planted,
+    /// A fault that only guidance finds, likewise
+    #[value(hide = true)]
+    Buried,
 }
 
 impl Target {
@@ -59,6 +70,7 @@ impl Target {
         Self::Kernel,
         Self::Sideband,
         Self::Elf,
+        Self::DebugInfo,
         Self::Ptt,
         Self::Tools,
     ];
@@ -74,9 +86,11 @@ impl Target {
             Self::Kernel => changing::make_kernel(rng),
             Self::Sideband => sideband::make(rng),
             Self::Elf => elf::make(rng),
+            Self::DebugInfo => debug_info::make(rng),
             Self::Ptt => ptt::make(rng),
             Self::Tools => tools::make(rng),
             Self::Planted => planted::make(number),
+            Self::Buried => planted::make(0),
         };
         Input { choices: rng.u64(..), parts }
     }
@@ -92,9 +106,44 @@ impl Target {
             Self::Kernel => changing::check_kernel(rng, parts),
             Self::Sideband => sideband::check(rng, &parts[0], &parts[1], &parts[2..]),
             Self::Elf => elf::check(rng, &parts[0]),
+            Self::DebugInfo => debug_info::check(rng, parts),
             Self::Ptt => ptt::check(&parts[0]),
             Self::Tools => tools::check(rng, &parts[0], &parts[1..]),
             Self::Planted => planted::check(&parts[0]),
+            Self::Buried => planted::check_buried(&parts[0]),
+        }
+    }
+}
+
+#[allow(dead_code, reason = "for the mutator in xtask/guided")]
+impl Target {
+    /// Changes the part at `index` of any input, as `make` does those of a new one.
+    pub(crate) fn damage(self, rng: &mut Rng, index: usize, part: &mut Vec<u8>) {
+        match (self, index) {
+            (Self::Packets | Self::Flow | Self::Sideband, 0) | (Self::Bundle, 1 | 2) => {
+                packets::damage(rng, part);
+            }
+            (Self::Elf, _) | (Self::DebugInfo, ..debug_info::FILES) | (Self::Kernel, 1) => {
+                elf::damage(rng, part);
+            }
+            (Self::Ptt, _) => ptt::damage(rng, part),
+            _ => mutate::anything(rng, part),
+        }
+    }
+
+    /// Where the part at `index` can be cut without harm to the rest.
+    pub(crate) fn joints(self, index: usize) -> Joints {
+        match (self, index) {
+            (Self::Packets | Self::Flow | Self::Sideband, 0) | (Self::Bundle, 1 | 2) => {
+                joints::of_packets
+            }
+            (Self::PerfData | Self::Jit | Self::Kernel, 0) => joints::of_perf_data,
+            (Self::Sideband, 2..) | (Self::Bundle, 3) => joints::of_perf_records,
+            (Self::Jit, 1) => joints::of_jitdump,
+            (Self::Jit | Self::Kernel, 2..) | (Self::Ptt, _) => joints::of_lines,
+            (Self::Bundle, 0) => joints::of_json,
+            (Self::Flow, _) | (Self::DebugInfo, debug_info::FILES..) => joints::of_bytes,
+            _ => joints::of_whole,
         }
     }
 }
@@ -128,9 +177,25 @@ fn with_number(number: u64, rest: &[u8]) -> Vec<u8> {
 }
 
 fn sample(name: &str) -> Vec<u8> {
-    std::fs::read(samples().join(name)).expect("the sample exists")
+    fs::read(samples().join(name)).expect("the sample exists")
 }
 
 fn samples() -> std::path::PathBuf {
     libipt_tests::workspace_root().join("samples")
+}
+
+fn write(folder: &Path, names: &[&str], parts: &[Vec<u8>]) {
+    for (name, part) in names.iter().zip(parts) {
+        let path = folder.join(name);
+        fs::create_dir_all(path.parent().expect("it is in the folder")).expect("room");
+        fs::write(path, part).expect("room");
+    }
+}
+
+fn search_in(folder: &Path) -> CodeSearch {
+    let mut search = CodeSearch::default();
+    search.sysroot = Some(folder.into());
+    search.build_id_cache = Some(folder.join("cache"));
+    search.debuginfod_cache = None;
+    search
 }

@@ -1,6 +1,6 @@
 //! The one part is a trace.
 
-use super::{Parts, Verdict, flow, ptt, same};
+use super::{Parts, Verdict, flow, joints, ptt, same};
 use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
 use libipt::{
@@ -34,12 +34,8 @@ pub(super) fn damage(rng: &mut Rng, trace: &mut Vec<u8>) {
 
 /// Puts a few packets of a test, perhaps with other values, between two packets of `trace`.
 fn transplant(rng: &mut Rng, trace: &mut Vec<u8>) {
-    let starts = |trace: &[u8]| {
-        let read = read_all(trace.to_vec().into(), Errata::empty());
-        read.into_iter().map(|(offset, _)| offset as usize).chain([trace.len()]).collect::<Vec<_>>()
-    };
     let donor = ptt::any_test(rng).output.trace().bytes();
-    let (from, to) = (starts(donor), starts(trace));
+    let (from, to) = (joints::of_packets(donor), joints::of_packets(trace));
     let first = rng.usize(..from.len());
     let last = (first + rng.usize(1..4)).min(from.len() - 1);
     let mut packets = donor[from[first]..from[last].max(from[first])].to_vec();
@@ -99,7 +95,7 @@ pub(super) fn check(rng: &mut Rng, bytes: &[u8]) -> Verdict {
 }
 
 /// Each packet or error with its offset.
-fn read_all(trace: Trace, errata: Errata) -> Vec<(u64, Result<Packet, Error>)> {
+pub(super) fn read_all(trace: Trace, errata: Errata) -> Vec<(u64, Result<Packet, Error>)> {
     let (mut reader, mut all) = (PacketReader::new(trace, errata), Vec::new());
     while reader.sync_forward().is_some() {
         loop {

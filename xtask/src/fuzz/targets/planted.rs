@@ -24,3 +24,10 @@ pub(super) fn check(bytes: &[u8]) -> Verdict {
     }
     Ok(())
 }
+
+/// One input in 2^40 has this fault, but each right byte takes a branch of its own.
+pub(super) fn check_buried(bytes: &[u8]) -> Verdict {
+    let has = |index: usize, byte| black_box(bytes.get(index) == Some(&byte));
+    let is_found = has(0, b'f') && has(1, b'o') && has(2, b'u') && has(3, b'n') && has(4, b'd');
+    same("buried", is_found, false)
+}

@@ -42,19 +42,25 @@ pub(super) fn any_test(rng: &mut Rng) -> &'static Test {
 }
 
 pub(super) fn make(rng: &mut Rng) -> Parts {
-    let lines_of = |test: &Test| -> Vec<String> {
-        String::from_utf8_lossy(&test.source).lines().map(String::from).collect()
+    let mut text = match one_in(rng, 3) {
+        true => b"org 0x1000\nbits 64\nl: nop".into(),
+        false => any_test(rng).source.clone(),
     };
-    let mut lines = match one_in(rng, 3) {
-        true => ["org 0x1000", "bits 64", "l: nop"].map(String::from).into(),
-        false => lines_of(any_test(rng)),
+    damage(rng, &mut text);
+    vec![text]
+}
+
+pub(super) fn damage(rng: &mut Rng, text: &mut Vec<u8>) {
+    let lines_of = |text: &[u8]| -> Vec<String> {
+        String::from_utf8_lossy(text).split('\n').map(String::from).collect()
     };
+    let mut lines = lines_of(text);
     for _ in 0..few(rng).clamp(1, 5) {
         let at = rng.usize(..lines.len());
         match rng.u8(..8) {
             0 => lines[at].clear(),
             1 => {
-                let donor = lines_of(any_test(rng));
+                let donor = lines_of(&any_test(rng).source);
                 lines.insert(at, pick(rng, &donor));
             }
             2..5 => lines[at] = replace_word(rng, &lines[at]),
@@ -67,11 +73,10 @@ pub(super) fn make(rng: &mut Rng) -> Parts {
             }
         }
     }
-    let mut text = lines.join("\n").into_bytes();
+    *text = lines.join("\n").into_bytes();
     if one_in(rng, 8) {
-        mutate::anything(rng, &mut text);
+        mutate::anything(rng, text);
     }
-    vec![text]
 }
 
 fn replace_word(rng: &mut Rng, line: &str) -> String {

@@ -3,12 +3,12 @@
 //! The tool is this program under another name, so that the same guard watches over it.
 
 use super::{Parts, Verdict, flow, perf_data, printable, samples, split_number};
-use crate::{guard::Guard, mutate::pick};
+use crate::mutate::pick;
 use fastrand::Rng;
 use std::{
     fs,
     os::unix::process::CommandExt,
-    process::{Command, ExitCode, Stdio},
+    process::{Command, Stdio},
 };
 
 const COMMAND_LINES: &[&str] = &[
@@ -72,20 +72,4 @@ pub(super) fn check(rng: &mut Rng, trace: &[u8], code: &[Vec<u8>]) -> Verdict {
         return Err(format!("{tool} failed: {title}\n{line}: {}\n{details}", output.status));
     }
     printable("a tool's advice", said)
-}
-
-/// Runs the tool under whose name this program was started, if any.
-pub(crate) fn run_if_named(patience: u64) -> Option<ExitCode> {
-    let main = match std::env::args_os().next()?.to_str()? {
-        "ptdump" => ptdump::main,
-        "ptxed" => ptxed::main,
-        "ptstat" => ptstat::main,
-        _ => return None,
-    };
-    let mut status = None;
-    Guard::install(patience).watch(|| {
-        status = Some(main());
-        Ok(())
-    });
-    status
 }
