@@ -68,7 +68,8 @@ impl FileIndex {
         let Some(address) = address else { return Region::new(offsets, None) };
         let Found { addresses, start, function } = self.find(address);
         let first = offset.saturating_sub(address - addresses.start);
-        let end = offset.saturating_add(addresses.end - address);
+        // No range of addresses can hold the highest one.
+        let end = offset.saturating_add((addresses.end - address).max(1));
         Region {
             offsets: offsets.start.max(first)..offsets.end.min(end),
             start,

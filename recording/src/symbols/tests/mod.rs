@@ -67,6 +67,15 @@ fn aliases_nesting_and_missing_sizes() {
 }
 
 #[test]
+fn the_byte_at_the_highest_address_is_in_its_own_region() {
+    const SEGMENT_ADDRESS: usize = 64 + 16;
+    let mut bytes = with_function("f").finish();
+    bytes[SEGMENT_ADDRESS..][..8].fill(0xff);
+    let file = Subject::new(CodeFile::from_bytes("program", bytes), None);
+    assert_eq!(file.1.region(file.at(0)).offsets, TEXT_OFFSET..TEXT_OFFSET + 1);
+}
+
+#[test]
 fn names_are_demangled_and_escaped() {
     for (raw, shown) in [
         ("_ZN5shape4areaEid", "shape::area(int, double)"),
