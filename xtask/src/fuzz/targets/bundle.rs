@@ -23,11 +23,18 @@ const ODD_VALUES: &[&str] = &[
     r#""0xfffffffffffffff0""#,
     r#""\u009b""#,
     "null",
+    "true",
     "[]",
 ];
 
 pub(super) fn make(rng: &mut Rng) -> Parts {
-    let description = any_description(rng).into_bytes();
+    let description = any_description(rng);
+    let description = match one_in(rng, 20) {
+        true => {
+            format!("\u{feff}{description}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+        }
+        false => description.into_bytes(),
+    };
     let (trace, program) = (sample("hello.pt"), sample("hello"));
     let mut parts = vec![description, trace.clone(), trace, any_switches(rng), program];
     for _ in 0..few(rng) {
@@ -40,12 +47,14 @@ pub(super) fn make(rng: &mut Rng) -> Parts {
 }
 
 fn any_description(rng: &mut Rng) -> String {
+    // A checksum stands in for a build id.
+    let uuid = pick(rng, &["null", "null", "null", r#""0123ABCD""#]);
     let mut value = |usual: &str| match one_in(rng, 40) {
         true => pick(rng, ODD_VALUES).to_string(),
         false => usual.into(),
     };
     let [model, pid, tid, cpu, address, mult, shift, zero, uuid] =
-        ["85", "1", "2", "1", r#""0x400000""#, "1", "1", "0", "null"].map(&mut value);
+        ["85", "1", "2", "1", r#""0x400000""#, "1", "1", "0", uuid].map(&mut value);
     let mut name = |usual| if one_in(rng, 6) { pick(rng, NAMES) } else { usual };
     let [trace, switches, program, copy] = ["1.pt", "switches", "/hello", "program"].map(&mut name);
 
@@ -77,9 +86,10 @@ fn any_switches(rng: &mut Rng) -> Vec<u8> {
     let mut time = 0_u64;
     let record = |_| {
         time = time.wrapping_add(mutate::number(rng, 2000));
-        let header = pick(rng, &[15, 15, 15, 15, 2_u64]) | pick(rng, &[0, 0x2000]) << 32 | 32 << 48;
-        let mut task = || rng.u64(..3) | rng.u64(..4) << 32;
-        [header, task(), task(), time].map(u64::to_le_bytes).concat()
+        let (kind, size) = if one_in(rng, 5) { (2, 40) } else { (15, 32_u64) };
+        let mut words = vec![kind | pick(rng, &[0, 0x2000]) << 32 | size << 48];
+        words.extend((2..size / 8).map(|_| rng.u64(..3) | rng.u64(..4) << 32));
+        words.into_iter().chain([time]).flat_map(u64::to_le_bytes).collect::<Vec<_>>()
     };
     (0..8).flat_map(record).collect()
 }
@@ -89,6 +99,7 @@ pub(super) fn check(rng: &mut Rng, parts: &Parts) -> Verdict {
     for (name, part) in FILES.iter().zip(parts) {
         fs::write(folder.path().join(name), part).expect("the folder is writable");
     }
+    std::hint::black_box(libipt_recording::is_bundle_description(&parts[0]));
     let data = match PerfData::open_bundle(folder.path()) {
         Ok(data) => data,
         Err(error) => return printable("an error", error),
@@ -96,6 +107,7 @@ pub(super) fn check(rng: &mut Rng, parts: &Parts) -> Verdict {
     data.defects().iter().try_for_each(|defect| printable("a defect", data.explain(defect)))?;
     let mut search = CodeSearch::default();
     (search.sysroot, search.build_id_cache) = (Some(samples()), None);
+    search.vmlinux = one_in(rng, 8).then(|| folder.path().join("program"));
     for file in data.mapped_files(&search) {
         printable("a file's name", file.name())?;
         let is_inside =

@@ -178,6 +178,14 @@ pub(super) fn check_jit(rng: &mut Rng, parts: &Parts) -> Verdict {
         symbolizer.source_line(place).iter().try_for_each(|it| printable("a line", it))
     };
     (0..parts[1].len() as u64).filter_map(|offset| whole.locate(offset)).try_for_each(name)?;
+
+    // A raw trace has no processes or times, so it gets all of a dump's code at once.
+    if libipt_recording::check_jitdump_header(&parts[1]).is_ok() && one_in(rng, 8) {
+        let mut input = Input::raw(any_trace(rng, HEAP), Default::default(), CodeSpace::new());
+        search.jitdumps = vec![folder.path().join("jit-1.dump")];
+        input.add_jitdumps(&search);
+        return reading::check(rng, &input);
+    }
     check(rng, &parts[0], search)
 }
 

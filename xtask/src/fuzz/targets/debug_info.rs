@@ -62,18 +62,19 @@ const RECIPES: [&str; 14] = [
 ];
 
 static BUILT: LazyLock<Vec<Parts>> = LazyLock::new(|| {
-    let build = |recipe| {
-        let folder = tempfile::tempdir().expect("a temporary folder");
-        let mut shell = Command::new("sh");
-        shell.args(["-ec", &format!("{PRELUDE}{recipe}"), "sh"]).current_dir(&folder);
-        shell.arg(libipt_tests::workspace_root().join("test/programs"));
-        shell.output().ok().filter(|output| output.status.success())?;
-        let read = |name| fs::read(folder.path().join(name)).unwrap_or_default();
-        Some(take_apart(["program", "debug", "shared"].map(read)))
-    };
     let sample = take_apart([super::sample("crash"), Vec::new(), Vec::new()]);
     RECIPES.into_iter().filter_map(build).chain([sample]).collect()
 });
+
+fn build(recipe: &str) -> Option<Parts> {
+    let folder = tempfile::tempdir().expect("a temporary folder");
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &format!("{PRELUDE}{recipe}"), "sh"]).current_dir(&folder);
+    shell.arg(libipt_tests::workspace_root().join("test/programs"));
+    shell.output().ok().filter(|output| output.status.success())?;
+    let read = |name| fs::read(folder.path().join(name)).unwrap_or_default();
+    Some(take_apart(["program", "debug", "shared"].map(read)))
+}
 
 fn take_apart(files: [Vec<u8>; FILES]) -> Parts {
     let mut parts = files.to_vec();
@@ -146,4 +147,24 @@ pub(super) fn check(rng: &mut Rng, parts: &Parts) -> Verdict {
         Ok(program) => elf::look_up(rng, &program, &search),
         Err(error) => printable("an error", error),
     }
+}
+
+#[test]
+#[ignore = "needs g++, clang, dwz and xz"]
+fn every_recipe_builds() {
+    assert_eq!(RECIPES.iter().find(|recipe| build(recipe).is_none()), None);
+}
+
+#[test]
+fn a_section_can_grow() {
+    let mut file = super::sample("crash");
+    let find = |file: &[u8]| {
+        let parsed = object::File::parse(file).unwrap();
+        let section = parsed.section_by_name(".debug_line").unwrap();
+        (section.index().0, section.data().unwrap().to_vec())
+    };
+    let (index, mut content) = find(&file);
+    content.extend(b"more");
+    replace_section(&mut file, index, &content);
+    assert_eq!(find(&file), (index, content));
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use libipt_recording::{
     CodeFile, CodeSpace, Elf,
     perf::CodeSearch,
-    symbols::{Binary, Symbolizer, Wanted},
+    symbols::{Binary, Symbolizer, Wanted, original_name},
 };
 use object::{
     Endianness,
@@ -17,8 +17,9 @@ use std::{hint::black_box, ops::Range, process::Command, sync::LazyLock};
 
 /// Each makes a library of a test program: with a PLT, a mangled name and some form of DWARF,
 /// or stripped, or with pieces, resolvers and exception tables.
-const BUILDS: [&[&str]; 5] = [
+const BUILDS: [&[&str]; 6] = [
     &["-s"],
+    &["-Dmain=camlStdlib__List__$40$3e_12", "-Wl,-z,ibtplt"],
     &["-g", "symbols/twin.c", "symbols/chosen.c", "symbols/handlers.cpp"],
     &["-gdwarf-4", "-Dmain=_ZN4demo3runIJiPKcEEEvRKSt6vectorIS2_SaIS2_EEDpT_"],
     &["-g", "-Dmain=_RINvNtC3std3mem8align_ofjE", "-fno-plt"],
@@ -97,7 +98,7 @@ pub(super) fn look_up(rng: &mut Rng, elf: &Elf, search: &CodeSearch) -> Verdict 
             image.read(libipt::image::AddressSpace::ANY, address, &mut [0; 15]);
             let location = space.locate(address).ok_or("code in the image is in no mapping")?;
             if let Some(symbol) = symbolizer.symbol(location) {
-                symbol.is_called("main");
+                black_box((symbol.is_called("main"), original_name(symbol.name())));
                 symbol.spellings().iter().try_for_each(|it| printable("a spelling", it))?;
                 printable("a symbol", symbol)?;
             }

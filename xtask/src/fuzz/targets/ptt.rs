@@ -12,6 +12,8 @@ const LINES: &[&str] = &[
     "bits #", "resb #", "resq #", "db #, #", "dw #", "dq #", "x equ #", "l: jz short #", "call #",
     "section a start=#", "section b vstart=# align=#", "section c follows=a", "section .bss",
     "mov #, #", "lea rax, [# + # * #]", "add dword [#], #", "push #", "jmp far [#]", "jmp #:#",
+    "movsb", "rep stosw", "xlatb", "in al, dx", "shl #, cl", "shl #, 1", "shld #, #", "enter #, #",
+    "fadd st0, st1", "fxch", "movq mm1, #", "loop #, ecx", "xchg #, #", "vaddps #, #, #", "pushf",
     "default rel", "rep lock #", "; @pt tnt(#)", "; @pt raw-8(#)", "; @pt tip(3: %l+#)",
     "; @pt cyc(#)", "; @pt .exp(#)", ";%?l.#", "; @sb secondary(pevent, #)",
 ];
