@@ -44,6 +44,7 @@ const PARSERS: &[(&str, &[&str])] = &[
         ],
     ),
     (".ptt", &["pttc/src/asm/", "pttc/src/directive/", "pttc/src/source.rs", "pttc/src/syntax.rs"]),
+    ("C API", &["capi/src/"]),
 ];
 
 pub(crate) fn report(targets: &[Target], args: &Args) -> anyhow::Result<()> {

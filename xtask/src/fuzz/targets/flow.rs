@@ -1,6 +1,6 @@
 //! The first part is a trace. Each other is an address and the code there.
 
-use super::{Parts, Verdict, packets, ptt, split_number, with_number};
+use super::{Parts, Verdict, packets, ptt, split_number, stepping, with_number};
 use crate::mutate::{self, few, one_in, pick};
 use fastrand::Rng;
 use libipt::flow::Detail;
@@ -64,6 +64,11 @@ pub(super) fn check(rng: &mut Rng, trace: &[u8], code: &[Vec<u8>]) -> Verdict {
     let mut case = Case::new(trace.to_vec(), config, image_of(&sections)).varied(&mut rng.fork());
     damage_code(rng, &mut sections);
     case.images.push(image_of(&sections));
+    match rng.u8(..4) {
+        0 => return stepping::check_stepper(rng, &case),
+        1 => return stepping::check_edge_decoder(rng, &case),
+        _ => {}
+    }
     let difference = |text| format!("decoders differ\n{text}\n{:?}", case.options);
     compare(&case, &variants).map(drop).map_err(difference)
 }

@@ -1,7 +1,7 @@
 //! Where the packets, records or lines of a part start. Each list is in order, and ends with the
 //! part's size. A part may be damaged in any way.
 
-use super::packets;
+use super::{c_api::CALL_SIZE, packets};
 
 pub(super) fn of_packets(trace: &[u8]) -> Vec<usize> {
     let read = packets::read_all(trace.to_vec().into(), Default::default());
@@ -38,6 +38,10 @@ pub(super) fn of_lines(text: &[u8]) -> Vec<usize> {
 
 pub(super) fn of_json(text: &[u8]) -> Vec<usize> {
     chain(text, 0, |rest| Some(rest.iter().position(|byte| b",{[".contains(byte))? + 1))
+}
+
+pub(super) fn of_calls(calls: &[u8]) -> Vec<usize> {
+    chain(calls, 0, |_| Some(CALL_SIZE))
 }
 
 pub(super) fn of_bytes(bytes: &[u8]) -> Vec<usize> {

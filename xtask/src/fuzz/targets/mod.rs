@@ -1,6 +1,7 @@
 //! One module for each parser. Its `make` builds the parts of an input, and its `check` tries them.
 
 mod bundle;
+mod c_api;
 mod changing;
 mod debug_info;
 mod elf;
@@ -12,6 +13,7 @@ mod planted;
 mod ptt;
 mod reading;
 mod sideband;
+mod stepping;
 mod tools;
 
 use crate::{input::Input, mutate};
@@ -32,8 +34,10 @@ type Verdict = Result<(), String>;
 pub(crate) enum Target {
     /// Parsing, encoding, the search for PSBs, time and events
     Packets,
-    /// The walker against the fast loop and threads, on any code
+    /// The walker against the fast loop, threads, the stepper and the edge decoder, on any code
     Flow,
+    /// Calls of the C library in any order
+    CApi,
     /// A perf.data, from opening it to its last instruction
     PerfData,
     /// A trace bundle of lldb, likewise
@@ -64,6 +68,7 @@ impl Target {
     pub(crate) const REAL: &[Self] = &[
         Self::Packets,
         Self::Flow,
+        Self::CApi,
         Self::PerfData,
         Self::Bundle,
         Self::Jit,
@@ -80,6 +85,7 @@ impl Target {
         let parts = match self {
             Self::Packets => packets::make(rng),
             Self::Flow => flow::make(rng),
+            Self::CApi => c_api::make(rng),
             Self::PerfData => perf_data::make(rng),
             Self::Bundle => bundle::make(rng),
             Self::Jit => changing::make_jit(rng),
@@ -100,6 +106,7 @@ impl Target {
         match self {
             Self::Packets => packets::check(rng, &parts[0]),
             Self::Flow => flow::check(rng, &parts[0], &parts[1..]),
+            Self::CApi => c_api::check(rng, &parts[0], &parts[1], &parts[2..]),
             Self::PerfData => perf_data::check(rng, &parts[0]),
             Self::Bundle => bundle::check(rng, parts),
             Self::Jit => changing::check_jit(rng, parts),
@@ -120,7 +127,8 @@ impl Target {
     /// Changes the part at `index` of any input, as `make` does those of a new one.
     pub(crate) fn damage(self, rng: &mut Rng, index: usize, part: &mut Vec<u8>) {
         match (self, index) {
-            (Self::Packets | Self::Flow | Self::Sideband, 0) | (Self::Bundle, 1 | 2) => {
+            (Self::Packets | Self::Flow | Self::CApi | Self::Sideband, 0)
+            | (Self::Bundle, 1 | 2) => {
                 packets::damage(rng, part);
             }
             (Self::Elf, _) | (Self::DebugInfo, ..debug_info::FILES) | (Self::Kernel, 1) => {
@@ -134,15 +142,17 @@ impl Target {
     /// Where the part at `index` can be cut without harm to the rest.
     pub(crate) fn joints(self, index: usize) -> Joints {
         match (self, index) {
-            (Self::Packets | Self::Flow | Self::Sideband, 0) | (Self::Bundle, 1 | 2) => {
-                joints::of_packets
-            }
+            (Self::Packets | Self::Flow | Self::CApi | Self::Sideband, 0)
+            | (Self::Bundle, 1 | 2) => joints::of_packets,
             (Self::PerfData | Self::Jit | Self::Kernel, 0) => joints::of_perf_data,
             (Self::Sideband, 2..) | (Self::Bundle, 3) => joints::of_perf_records,
             (Self::Jit, 1) => joints::of_jitdump,
             (Self::Jit | Self::Kernel, 2..) | (Self::Ptt, _) => joints::of_lines,
             (Self::Bundle, 0) => joints::of_json,
-            (Self::Flow, _) | (Self::DebugInfo, debug_info::FILES..) => joints::of_bytes,
+            (Self::CApi, 1) => joints::of_calls,
+            (Self::Flow | Self::CApi, _) | (Self::DebugInfo, debug_info::FILES..) => {
+                joints::of_bytes
+            }
             _ => joints::of_whole,
         }
     }
