@@ -2,14 +2,15 @@
 
 use crate::mutate::one_in;
 use fastrand::Rng;
-use ipt::abi::pt_error_code::{pte_bad_cpu, pte_internal};
+use ipt::abi::pt_error_code::pte_bad_cpu;
 use std::{ffi::c_int, mem::MaybeUninit};
 
 const UNTOUCHED: u8 = 0xa5;
 
-/// Passes on any `status` but an internal error or one that the header does not have.
+/// Passes on any `status` but an error that the header does not have. As in libipt, even
+/// `pte_internal` is an answer to some damaged traces.
 pub(super) fn known(status: c_int) -> Result<c_int, String> {
-    match status == -(pte_internal as c_int) || status < -(pte_bad_cpu as c_int) {
+    match status < -(pte_bad_cpu as c_int) {
         true => Err(format!("a function returns {status}")),
         false => Ok(status),
     }
