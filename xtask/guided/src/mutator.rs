@@ -28,8 +28,9 @@ impl Mutator {
     }
 
     pub(crate) fn mutate(&mut self, rng: &mut Rng, input: Option<Input>) -> Input {
-        let has_turn = |input: &Input| rng.usize(..=input.size()) <= LARGE;
-        let Some(mut input) = input.filter(has_turn) else { return self.generate(rng) };
+        let Some(mut input) = input.filter(|it| has_turn(rng, it)) else {
+            return self.generate(rng);
+        };
         if self.seeds.len() < SEEDS || one_in(rng, 30) {
             return self.generate(rng);
         }
@@ -55,13 +56,22 @@ impl Mutator {
     }
 
     fn generate(&mut self, rng: &mut Rng) -> Input {
-        let input = self.target.input(rng.u64(..), 0);
+        let input = loop {
+            let input = self.target.input(rng.u64(..), 0);
+            if has_turn(rng, &input) {
+                break input;
+            }
+        };
         if self.seeds.len() == SEEDS {
             self.seeds.remove(0);
         }
         self.seeds.push(input.clone());
         input
     }
+}
+
+fn has_turn(rng: &mut Rng, input: &Input) -> bool {
+    rng.usize(..=input.size()) <= LARGE
 }
 
 /// Puts up to three whole records of `donor` between two of `bytes`, or in the place of some.

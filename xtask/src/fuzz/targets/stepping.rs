@@ -69,11 +69,17 @@ pub(super) fn check_stepper(rng: &mut Rng, case: &Case) -> Verdict {
 /// The instructions and events before the first error.
 fn walk(stream: Stream, options: Options) -> Vec<Item> {
     let (mut decoder, mut items) = (Decoder::new(stream, options), Vec::new());
-    while let Some(Ok(step)) = decoder.next().filter(|_| items.len() < MOST_STEPS) {
+    while let Some(step) = decoder.next().filter(|_| items.len() < MOST_STEPS) {
         match step {
-            Step::Block(it) => items.extend(decoder.instructions(&it).map(Item::Instruction)),
-            Step::Event(event) => items.push(Item::Event(event)),
-            _ => {}
+            Ok(Step::Block(it)) => items.extend(decoder.instructions(&it).map(Item::Instruction)),
+            Ok(Step::Event(event)) => items.push(Item::Event(event)),
+            Ok(_) => {}
+            // How many laps are listed depends on where blocks start, which a question can change.
+            Err(error) if matches!(error.kind(), ErrorKind::EndlessLoop { .. }) => {
+                while items.pop_if(|it| matches!(it, Item::Instruction(_))).is_some() {}
+                break;
+            }
+            Err(_) => break,
         }
     }
     items
