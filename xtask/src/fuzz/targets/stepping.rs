@@ -56,7 +56,7 @@ pub(super) fn check_stepper(rng: &mut Rng, case: &Case) -> Verdict {
                 count = block.map_or(1, |it| it.instruction_count() as usize);
             }
             Item::Instruction(it) => {
-                let found = stepper.instruction().map(|it| it.0);
+                let found = stepper.instruction().map(|it| *it.0);
                 same("the stepper has another instruction", found, Some(it))?;
             }
         }

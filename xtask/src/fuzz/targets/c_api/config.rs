@@ -62,10 +62,8 @@ pub(super) fn call(rng: &mut Rng) -> Verdict {
     let text = unsafe { CStr::from_ptr(pt_errstr(as_enum(rng.u32(..32)))) };
     printable("an error", text.to_string_lossy())?;
     // SAFETY: this is a constant string too.
-    printable(
-        "the version",
-        unsafe { CStr::from_ptr(pt_library_version().ext) }.to_string_lossy(),
-    )?;
+    let version = unsafe { CStr::from_ptr(pt_library_version().ext) };
+    printable("the version", version.to_string_lossy())?;
 
     let (vendor, family) = (as_enum(rng.u32(..3)), mostly(rng, 6) as u16);
     let cpu = pt_cpu { vendor, family, model: rng.u8(..), stepping: rng.u8(..16) };
