@@ -67,6 +67,7 @@ pub(super) fn check(rng: &mut Rng, trace: &[u8], code: &[Vec<u8>]) -> Verdict {
     match rng.u8(..4) {
         0 => return stepping::check_stepper(rng, &case),
         1 => return stepping::check_edge_decoder(rng, &case),
+        2 => stepping::check_iterator(&case)?,
         _ => {}
     }
     let difference = |text| format!("decoders differ\n{text}\n{:?}", case.options);

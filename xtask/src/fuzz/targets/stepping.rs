@@ -1,4 +1,4 @@
-//! The stepper and the edge decoder, each beside the walker.
+//! The stepper, the iterator of instructions and the edge decoder, each beside the walker.
 
 use super::{Verdict, same};
 use crate::mutate::{one_in, pick};
@@ -101,6 +101,27 @@ fn go_past_errors(rng: &mut Rng, stepper: &mut Stepper, case: &Case) {
             _ => _ = stepper.block(),
         }
     }
+}
+
+/// The iterator gives the walker's instructions and errors.
+pub(super) fn check_iterator(case: &Case) -> Verdict {
+    let decoder = || Decoder::new(stream_of(case, &case.config), case.options);
+    let (mut walker, mut found, mut count) = (decoder(), decoder().into_instructions(), 0);
+    while let Some(step) = walker.next() {
+        let expected: Vec<_> = match step {
+            Ok(Step::Block(block)) => walker.instructions(&block).map(Ok).collect(),
+            Ok(_) => continue,
+            Err(error) => vec![Err(error)],
+        };
+        count += expected.len();
+        for item in expected {
+            same("the iterator has another instruction", found.next(), Some(item))?;
+        }
+        if count > MOST_STEPS {
+            return Ok(());
+        }
+    }
+    same("the iterator has more instructions", found.next(), None)
 }
 
 /// The edges are those of the walker's listing, and a map has the same.
