@@ -63,6 +63,8 @@ fn the_examples_of_the_manual_show_what_is_printed() {
 #[test]
 fn the_examples_of_the_libraries_run_as_their_headers_say() {
     for (folder, name, lines, last) in [
+        ("libipt", "sum_addresses", 1, "31 instructions, sum 0x7c02383"),
+        ("libipt", "edge_coverage", 5, "0 counters are higher than ever"),
         ("recording", "last_instructions", 10, "4001d4  add_user+0x24 at ./crash.c:36"),
         ("ptstat", "hot_and_slow", 8, "7253876  _start"),
         ("pttc", "compile_and_decode", 6, "0000000000001009  [0f, 05]"),

@@ -70,10 +70,11 @@ pub(super) fn call(rng: &mut Rng) -> Verdict {
     // SAFETY: both are whole structs.
     known(unsafe { pt_cpu_errata(MaybeUninit::uninit().as_mut_ptr(), Some(&cpu)) })?;
 
-    let mut words = [0; size_of::<pt_packet>() / 8].map(|_: u64| mutate::number(rng, 1));
+    const WORDS: usize = size_of::<pt_packet>() / 8;
+    let mut words = [0; WORDS].map(|_: u64| mutate::number(rng, 1));
     words[0] = rng.u64(..40);
     // SAFETY: it has only numbers, pointers and enums that may hold any number.
-    encode(rng, &unsafe { mem::transmute::<[u64; _], pt_packet>(words) })
+    encode(rng, &unsafe { mem::transmute::<[u64; WORDS], pt_packet>(words) })
 }
 
 /// Encodes `packet` somewhere in a buffer that may be too small.

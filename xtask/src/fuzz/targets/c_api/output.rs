@@ -26,10 +26,11 @@ pub(super) unsafe fn receive<T>(
     rng: &mut Rng,
     call: impl FnOnce(*mut T, usize) -> c_int,
 ) -> Result<(c_int, Option<T>), String> {
+    const SIZE: usize = 256;
     #[repr(align(16))]
-    struct Room([MaybeUninit<u8>; 256]);
+    struct Room([MaybeUninit<u8>; SIZE]);
 
-    let mut room = Room([MaybeUninit::new(UNTOUCHED); _]);
+    let mut room = Room([MaybeUninit::new(UNTOUCHED); SIZE]);
     let (start, size) = match one_in(rng, 50) {
         true => (rng.usize(8..24), rng.usize(..size_of::<T>() + 24)),
         false => (16, size_of::<T>()),
