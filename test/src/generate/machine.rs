@@ -16,6 +16,7 @@ pub(super) fn run(program: &Program, mut rng: Rng, knobs: &Knobs) -> Generated {
         encoder: Encoder::new(rng.fork(), knobs),
         calm: pick(&mut rng, &[100, 1000, 5000]),
         rng,
+        path: None,
         at: program.entry,
         stack: Vec::new(),
         descent: 0,
@@ -38,6 +39,8 @@ struct Machine<'a> {
     knobs: &'a Knobs,
     encoder: Encoder<'a>,
     rng: Rng,
+    /// Decides the branches instead, if [paths](Knobs::paths) repeat.
+    path: Option<Rng>,
     /// About how many instructions run between disturbances.
     calm: u32,
     /// The next instruction.
@@ -171,12 +174,16 @@ impl Machine<'_> {
         self.prove();
     }
 
+    fn chooser(&mut self) -> &mut Rng {
+        self.path.as_mut().unwrap_or(&mut self.rng)
+    }
+
     fn is_taken(&mut self, odds: Odds) -> bool {
         match odds {
-            Odds::Percent(percent) => self.rng.u8(..100) < percent,
+            Odds::Percent(percent) => self.chooser().u8(..100) < percent,
             Odds::EndOfRecursion => {
                 if self.descent == 0 {
-                    self.descent = pick(&mut self.rng, &[1, 2, 3, 5, 8, 13, 64, 65, 66, 150]);
+                    self.descent = pick(self.chooser(), &[1, 2, 3, 5, 8, 13, 64, 65, 66, 150]);
                 }
                 self.descent -= 1;
                 self.descent == 0
@@ -220,11 +227,14 @@ impl Machine<'_> {
                 self.at = if taken { *target } else { self.at };
             }
             Flow::IndirectJump(targets) => {
-                self.at = pick(&mut self.rng, targets);
+                self.at = pick(self.chooser(), targets);
                 self.encoder.indirect_branch(self.ip());
             }
             Flow::IndirectCall(targets) => {
-                let target = pick(&mut self.rng, targets);
+                if let Some(paths) = self.knobs.paths.filter(|_| self.stack.is_empty()) {
+                    self.path = Some(Rng::with_seed(self.rng.u64(..paths)));
+                }
+                let target = pick(self.chooser(), targets);
                 self.call(target);
                 self.encoder.indirect_branch(self.ip());
             }
@@ -239,7 +249,7 @@ impl Machine<'_> {
             }
             Flow::ReturnTo(targets) => {
                 self.pop();
-                self.at = pick(&mut self.rng, targets);
+                self.at = pick(self.chooser(), targets);
                 self.encoder.near_return(self.ip());
             }
             Flow::FarCall(target) => {

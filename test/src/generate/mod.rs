@@ -32,6 +32,9 @@ pub struct Knobs {
     pub length: usize,
     /// About how many functions the program has.
     pub functions: usize,
+    /// Each call from the main loop takes one of only so many paths, which then repeat as those of
+    /// real programs do. Otherwise every branch goes at random.
+    pub paths: Option<u64>,
     /// The program runs in 32-bit mode.
     pub is_32_bit: bool,
     /// Far calls lead to code in the other of 32-bit and 64-bit mode.
@@ -87,6 +90,7 @@ impl Knobs {
         Self {
             length: 10_000,
             functions: 20,
+            paths: None,
             is_32_bit: switch() && switch(),
             mode_switches: switch(),
             longest_block: 40,

@@ -18,6 +18,7 @@ pub(super) fn write_all(work: &Path) -> anyhow::Result<Vec<Workload>> {
         let knobs = Knobs {
             length: INSTRUCTIONS,
             functions,
+            paths: Some(functions as u64),
             longest_block: 10,
             interrupts: enters_kernel,
             disable: enters_kernel,
