@@ -13,6 +13,8 @@ use std::{
 pub(super) fn on_cores(cores: usize, program: &Path, folder: &Path) -> Command {
     let mut command = Command::new("taskset");
     command.current_dir(folder).arg("-c").arg(format!("0-{}", cores - 1)).arg(program);
+    // It may lead to our own libipt.so.2, which would then be the baseline.
+    command.env_remove("LD_LIBRARY_PATH");
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

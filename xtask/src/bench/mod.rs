@@ -53,6 +53,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let work = args.work.canonicalize()?;
     let default = Some(PathBuf::from("../shared/workloads")).filter(|it| it.exists());
     let workloads = match args.workloads.or(default).filter(|_| !args.generate) {
+        _ if args.only == Some(Part::Changing) => Vec::new(),
         Some(archives) => Workload::unpack_all(&archives, &work)?,
         None => {
             println!("The workloads are GENERATED: random programs, not recordings of real ones.");

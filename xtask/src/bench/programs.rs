@@ -2,6 +2,7 @@
 
 use anyhow::{Context, ensure};
 use libipt_tests::install_c_library;
+use libipt_tests::workspace_root;
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -18,8 +19,8 @@ pub(super) struct Programs {
 
 impl Programs {
     pub(super) fn build() -> anyhow::Result<Self> {
-        let target = root().join("target");
-        cargo_build(&root(), &target, &["-p", "ptdump", "-p", "ptxed", "-p", "ptstat"])?;
+        let target = workspace_root().join("target");
+        cargo_build(workspace_root(), &target, &["-p", "ptdump", "-p", "ptxed", "-p", "ptstat"])?;
         Ok(Self { tools: target.join("release") })
     }
 
@@ -43,10 +44,15 @@ pub(super) struct Contenders {
 
 impl Contenders {
     pub(super) fn build(work: &Path, earlier: &str) -> anyhow::Result<Self> {
-        let target = root().join("target");
-        let on_libipt = link_with_libipt(&root().join("xtask/src/bench/on_libipt.c"), work)?;
+        let target = workspace_root().join("target");
+        let on_libipt =
+            link_with_libipt(&workspace_root().join("xtask/src/bench/on_libipt.c"), work)?;
         install_c_library(&work.join("capi"), "release")?;
-        cargo_build(&root(), &target, &["-p", "libipt-decoder", "--example", "sum_addresses"])?;
+        cargo_build(
+            workspace_root(),
+            &target,
+            &["-p", "libipt-decoder", "--example", "sum_addresses"],
+        )?;
         Ok(Self {
             on_libipt,
             our_library: work.join("capi/lib"),
@@ -59,13 +65,9 @@ impl Contenders {
 
 /// Builds the program `name` of `xtask/peers`.
 pub(super) fn build_peer(name: &str) -> anyhow::Result<PathBuf> {
-    let target = root().join("target/peers");
-    cargo_build(&root().join("xtask/peers"), &target, &["--bin", name])?;
+    let target = workspace_root().join("target/peers");
+    cargo_build(&workspace_root().join("xtask/peers"), &target, &["--bin", name])?;
     Ok(target.join("release").join(name))
-}
-
-fn root() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
 /// Compiles the C program `source` into `work`.
@@ -87,7 +89,7 @@ fn link_with_libipt(source: &Path, work: &Path) -> anyhow::Result<PathBuf> {
 fn build_ptxed_of(commit: &str, work: &Path) -> anyhow::Result<Option<PathBuf>> {
     let git = |args: &[&str]| {
         let mut git = Command::new("git");
-        git.current_dir(root()).args(args);
+        git.current_dir(workspace_root()).args(args);
         git
     };
     let name = format!("{commit}^{{commit}}");

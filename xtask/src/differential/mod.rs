@@ -81,6 +81,8 @@ fn compile_driver(directory: &Path) -> anyhow::Result<PathBuf> {
 
 fn decode_with_libipt(driver: &Path, run: &Generated, directory: &Path) -> anyhow::Result<Listing> {
     let mut command = Command::new(driver);
+    // It may lead to our own libipt.so.2.
+    command.env_remove("LD_LIBRARY_PATH");
     fs::write(directory.join("trace"), &run.trace)?;
     let limit = 2 * run.addresses.len();
     command.current_dir(directory).args([&limit.to_string(), "trace"]);
