@@ -35,7 +35,7 @@ impl Queries {
     pub(super) fn start(&mut self, psb: u64) -> Result<Event, Failure> {
         let Source { config, options, .. } = &self.source;
         self.decoder = None;
-        let decoder = QueryDecoder::new(self.source.trace(), config, psb, options.iflags);
+        let decoder = QueryDecoder::new(self.source.trace(), config, *options, psb);
         self.decoder = Some(Box::new(decoder));
         let first = *self.peek()?;
         self.source.enter_header(&first);

@@ -181,6 +181,7 @@ impl Instruction {
 
     /// Its encoding and then zeros, which is quicker to copy.
     #[inline]
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn padded_bytes(&self) -> [u8; MAX_INSTRUCTION_SIZE] {
         self.bytes
     }

@@ -21,7 +21,7 @@ use std::fmt;
 ///     packet.encode(&mut trace)?;
 /// }
 ///
-/// let mut queries = QueryDecoder::new(trace, &Config::default(), 0, false);
+/// let mut queries = QueryDecoder::new(trace, &Config::default(), Default::default(), 0);
 /// assert_eq!(queries.event().unwrap().ip(), Some(0x1000));
 /// assert_eq!(queries.outcome(), Some(true));
 /// // The processor may hold a TIP back until the TNT packet around its branch is full.
@@ -32,10 +32,11 @@ use std::fmt;
 pub struct QueryDecoder(Cursor);
 
 impl QueryDecoder {
-    /// A decoder at the PSB whose offset in `trace` is `psb`. See [`Options::iflags`] for `iflags`.
-    pub fn new(trace: impl Into<Trace>, config: &Config, psb: u64, iflags: bool) -> Self {
+    /// A decoder at the PSB whose offset in `trace` is `psb`. Of the `options`, only
+    /// [`iflags`](Options::iflags) applies.
+    pub fn new(trace: impl Into<Trace>, config: &Config, options: Options, psb: u64) -> Self {
         let mut cursor = Cursor::new(PacketReader::new(trace, config.errata), config.clone());
-        cursor.adopt(&Options { iflags, ..Options::default() });
+        cursor.adopt(&Options { iflags: options.iflags, ..Options::default() });
         cursor.restart(psb);
         Self(cursor)
     }

@@ -6,14 +6,19 @@
 #[non_exhaustive]
 pub struct Stats {
     /// The runs that the fast loop followed when their turn came.
+    #[doc(hidden)] // for our tests, and not a stable API
     pub runs_replayed: u64,
     /// The runs that were decoded ahead of their turn, on any thread, and then taken over.
+    #[doc(hidden)] // for our tests, and not a stable API
     pub runs_prefetched: u64,
     /// Those of them that a worker thread decoded.
+    #[doc(hidden)] // for our tests, and not a stable API
     pub runs_from_workers: u64,
     /// The blocks that the caller's thread read from the code into its cache.
+    #[doc(hidden)] // for our tests, and not a stable API
     pub blocks_read: u64,
     /// The transitions that it worked out and put there.
+    #[doc(hidden)] // for our tests, and not a stable API
     pub transitions_built: u64,
     /// How often that cache was emptied; see [`Step::CacheFull`](super::Step::CacheFull).
     pub cache_clears: u64,

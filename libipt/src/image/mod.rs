@@ -360,9 +360,14 @@ impl Image {
         self.0.id
     }
 
+    /// How many clones have this version.
+    pub(crate) fn holders(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
     /// Whether any other clone has this version.
     pub(crate) fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        self.holders() > 1
     }
 
     /// About how many bytes this version takes that it does not share with an earlier one.

@@ -38,7 +38,7 @@ impl<F> Span<F> {
 ///
 /// A recording has a version of a process's mappings for each change, so a clone shares all with
 /// its original, and a change copies only one path of the tree. That is a treap: sorted by address,
-/// and balanced by random priorities. The persistent maps of crates.io allocate an iterator to find
+/// and balanced by random priorities. Published persistent maps allocate an iterator to find
 /// the entry before a key, which takes eight times as long, and reading a block needs that.
 #[derive(Clone)]
 pub struct Spans<F> {

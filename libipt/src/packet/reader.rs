@@ -98,6 +98,7 @@ impl PacketReader {
     }
 
     /// Moves to where the search for a PSB starts after an [error](Error::offset) at `offset`.
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn seek_past_error(&mut self, offset: u64) {
         self.seek(offset);
         // The reader stays at an undecodable packet, which is as it should be.

@@ -54,11 +54,13 @@ impl PacketReader {
     }
 
     /// The offset of the PSB that the last search found.
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn synced_at(&self) -> Option<u64> {
         self.synced_at
     }
 
     /// Moves to `psb` as if a search had found it, and returns it. Nothing is checked.
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn sync_to(&mut self, psb: u64) -> u64 {
         self.seek(psb);
         self.synced_at = Some(psb);

@@ -3,17 +3,18 @@
 use crate::for_seeds;
 use fastrand::Rng;
 use libipt::{
-    AddressFilter, Errata, ErrorKind, FilterKind,
+    AddressFilter, Bytes, Config, Errata, ErrorKind, FilterKind,
     code::Class,
     event::EventKind,
-    flow::{Decoder, Edge, EdgeDecoder, Options, Recovery, Step},
-    packet::{Packet, PacketReader},
+    flow::{Decoder, Edge, EdgeDecoder, Options, Recovery, Step, Stream},
+    image::Image,
+    packet::{CompressedIp::Full, Packet, PacketReader},
 };
 use libipt_tests::{
     edges::check_edges,
     generate::{Generated, Knobs, damage_code, damage_trace, generate},
 };
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 fn any_run(rng: &mut Rng) -> Generated {
     generate(rng.u64(..), &Knobs::random(rng, 20_000))
@@ -172,4 +173,45 @@ fn what_cannot_be_decoded_is_reported() {
     let (edges, report) = decoder.edges(&run.trace);
     assert_eq!(edges, []);
     assert_eq!(report.first_error.unwrap().kind(), ErrorKind::NoCode { ip: run.addresses[0] });
+}
+
+#[test]
+fn a_target_that_bdm64_replaces_is_not_an_edge() {
+    let mut image = Image::new();
+    image.map(0x1000, [0xff, 0xe0, 0x90, 0x90]); // jmp rax; nop; nop
+    let (jump, abort, wrong) = (0x1000, 0x1003, 0x5000);
+    // The walker takes a short trace, and the fast loop a longer one.
+    for rounds in [0, 100] {
+        let mut packets = vec![Packet::Psb, Packet::Fup(Full(jump)), Packet::PsbEnd];
+        packets.extend(vec![Packet::Tip(Full(jump)); rounds]);
+        packets.push(Packet::Tip(Full(wrong)));
+        packets.push(Packet::ModeTsx { in_transaction: false, aborted: true });
+        packets.extend([Packet::Fup(Full(abort)), Packet::TipPgd(Full(0x2000))]);
+        let mut trace = Vec::new();
+        packets.iter().for_each(|packet| packet.encode(&mut trace).unwrap());
+
+        let mut config = Config::default();
+        config.errata = Errata::BDM64;
+        let (edges, report) = EdgeDecoder::new(image.clone(), &config).edges(&trace);
+        assert_eq!(edges.last(), Some(&(Edge { from: jump, to: abort }, 1)), "{rounds}");
+        assert!(report.is_complete(), "{report:?}");
+        check_edges(&edges, Stream::new(trace, &config, image.clone())).unwrap();
+    }
+}
+
+#[test]
+fn images_that_have_been_replaced_are_let_go() {
+    for mode_switches in [false, true] {
+        let run = generate(1, &Knobs { mode_switches, ..Knobs::default() });
+        let mut decoder = EdgeDecoder::new(run.image(), &run.config);
+        let expected = decoder.edges(&run.trace);
+        let buffer: Arc<[u8]> = Arc::new([0x90]);
+        for _ in 0..100 {
+            let mut image = run.image();
+            image.map(0, Bytes::from_owner(buffer.clone()));
+            decoder.set_image(image);
+            assert_eq!(decoder.edges(&run.trace), expected);
+            assert!(Arc::strong_count(&buffer) < 16, "{mode_switches}");
+        }
+    }
 }

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `scan.rs`, `regions.rs` | How one block is read |
 //! | `graph/`, `node.rs`, `directory.rs` | The blocks, linked to each other and found by position |
-//! | `contexts.rs`, `layout.rs` | Which blocks hold in which image, and at what addresses |
+//! | `contexts/`, `layout.rs` | Which blocks hold in which image, and at what addresses |
 //! | `build.rs` | How a transition is worked out from blocks |
 //! | `table.rs`, `entry.rs`, `slab.rs` | The transitions, as the hot loop reads them |
 //! | `paths.rs` | Their blocks, for callers who ask |
@@ -58,6 +58,8 @@ pub(super) struct Cache {
     ways_to_events: WaysToEvents,
     scratch: Vec<(Hop, u64)>,
     transitions_built: u64,
+    /// When it holds so many buffers and images, the abandoned ones are counted.
+    next_census: usize,
 }
 
 impl Cache {
@@ -75,6 +77,7 @@ impl Cache {
             ways_to_events: WaysToEvents::default(),
             scratch: Vec::new(),
             transitions_built: 0,
+            next_census: 0,
         }
     }
 
@@ -133,6 +136,18 @@ impl Cache {
         self.size() > self.options.cache_size && self.graph.len() > 1 || self.graph.is_mostly_dead()
     }
 
+    /// Whether it alone keeps more than about `most` buffers and images alive. Its size does not tell,
+    /// as it does not know what they take.
+    #[inline]
+    pub(super) fn has_abandoned_over(&mut self, most: usize) -> bool {
+        let held = self.graph.held();
+        if held < self.next_census {
+            return false;
+        }
+        self.next_census = held + (held / 8).max(most / 4);
+        self.graph.abandoned() > most
+    }
+
     /// Whether even a run that has begun must stop.
     #[inline]
     fn is_overfull(&self) -> bool {
@@ -148,6 +163,7 @@ impl Cache {
         self.dependents = None;
         self.unkeyed.clear();
         self.ways_to_events.clear();
+        self.next_census = 0;
     }
 }
 

@@ -16,6 +16,9 @@ use exact::Exact;
 use map::{MapSink, Summaries};
 use std::fmt;
 
+/// Each image that has been replaced may hold a whole program.
+const MOST_ABANDONED: usize = 8;
+
 /// Finds the [`Edge`]s that one trace after another has taken through the same program. It keeps
 /// what it has learnt about the code, so make it once.
 ///
@@ -99,7 +102,8 @@ impl EdgeDecoder {
         Self { follower, summaries: Summaries::default(), exact: Exact::default() }
     }
 
-    /// Looks code up in `image` from the next trace on.
+    /// Looks code up in `image` from the next trace on. Each version of an image is learnt by
+    /// itself, so keep a clone of one that comes again.
     pub fn set_image(&mut self, image: Image) {
         self.follower.image = image;
     }
@@ -210,6 +214,9 @@ impl Follower {
         let trace = Trace::from(unsafe { Bytes::from_borrowed(bytes) });
         let is_joined = self.last_stream.is_some();
         let mut stream = self.open(trace);
+        if self.cache.has_abandoned_over(MOST_ABANDONED) {
+            self.clear_cache(sink);
+        }
 
         let mut report = EdgeReport::default();
         while self.step(&mut stream, sink, &mut report) {}
@@ -238,19 +245,24 @@ impl Follower {
         Learnt { cache: &self.cache, config: &self.config }
     }
 
+    #[cold]
+    fn clear_cache(&mut self, sink: &mut impl Sink) {
+        sink.settle(self.learnt());
+        self.cache.clear();
+        self.stats.cache_clears += 1;
+    }
+
     /// Returns false at the end of the trace.
     fn step(&mut self, stream: &mut Stream, sink: &mut impl Sink, report: &mut EdgeReport) -> bool {
         if self.cache.is_full() {
-            sink.settle(self.learnt());
-            self.cache.clear();
-            self.stats.cache_clears += 1;
+            self.clear_cache(sink);
         }
         match stream.step(&mut self.cache) {
             Turn::Run(start) => {
                 let Self { cache, track, marks, .. } = self;
                 if fast::run(stream, &start, usize::MAX, cache, track, marks).is_some() {
                     self.stats.runs_replayed += 1;
-                    self.give_run(stream.ip(), sink);
+                    self.give_run(stream.target_of_run(), sink);
                 }
             }
             Turn::Step(Ok(Step::Event(event)), _) => {

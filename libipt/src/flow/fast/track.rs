@@ -19,9 +19,11 @@ use crate::{
     },
 };
 
-/// A track's own stack never has to lose an address.
-const MAX_PEAK: usize = MAX_DEPTH + MAX_CALLS;
-const _: () = assert!(MAX_PEAK <= return_stack::CAPACITY && MAX_PEAK < u64::BITS as usize);
+// A track's own stack never has to lose an address.
+const _: () = {
+    let peak = MAX_DEPTH + MAX_CALLS;
+    assert!(peak <= return_stack::CAPACITY && peak < u64::BITS as usize);
+};
 
 /// Every transition uses a bit, a TIP or an event of the batch.
 pub(super) const MAX_STEPS: usize = 1 << 15;

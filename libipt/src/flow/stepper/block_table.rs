@@ -1,4 +1,7 @@
 //! What a stepper has worked out about each block: where it lies, and its instructions.
+//!
+//! The iterator's store in `instructions/` does not serve: it spreads whole transitions, while a stepper
+//! must be able to stop in any block, and gives the origin of each instruction.
 
 use crate::{
     code::{Class, Instruction, Mode},

@@ -13,8 +13,7 @@ use crate::{
     image::Origin,
 };
 
-/// The cache is cleared when it alone keeps more buffers and images alive. Its size does not tell, as
-/// it does not know what they take.
+/// A debugger's changes of the image mostly leave its files in place, and so free little.
 const MOST_ABANDONED: usize = 768;
 
 impl Stepper {
@@ -116,25 +115,14 @@ impl Stepper {
     pub(super) fn begin_run(&mut self, walk: Walk) -> bool {
         self.drop_blocks();
         self.is_among_code = true;
-        if self.cache.is_full() || self.holds_much_that_is_abandoned() {
+        if self.cache.is_full() || self.cache.has_abandoned_over(MOST_ABANDONED) {
             self.cache.clear();
-            self.next_census = 0;
             self.block_table.clear();
             self.stats.cache_clears += 1;
         }
         let may_run = self.to_be_walked == 0;
         self.to_be_walked = self.to_be_walked.saturating_sub(1);
         may_run && self.take_run(walk)
-    }
-
-    #[inline]
-    fn holds_much_that_is_abandoned(&mut self) -> bool {
-        let held = self.cache.graph().held();
-        if held < self.next_census {
-            return false;
-        }
-        self.next_census = held + (held / 8).max(MOST_ABANDONED / 4);
-        self.cache.graph().abandoned() > MOST_ABANDONED
     }
 
     #[inline(never)]

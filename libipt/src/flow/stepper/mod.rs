@@ -83,8 +83,6 @@ pub struct Stepper {
     stream: Stream,
     block_table: BlockTable,
     cache: Cache,
-    /// When the cache holds so many buffers and images, the abandoned ones are counted.
-    next_census: usize,
     /// Made for the first run, since it is large and many steppers see only a few blocks.
     track: Option<Box<Track>>,
     stats: Stats,
@@ -149,7 +147,6 @@ impl Stepper {
             stream: Stream::new([], &Config::default(), Image::new()),
             block_table: BlockTable::default(),
             cache: Cache::new(options),
-            next_census: 0,
             track: None,
             stats: Stats::default(),
         }
@@ -194,6 +191,7 @@ impl Stepper {
     /// The same, if the instruction has been decoded already and more follow it, as is nearly always so.
     /// This reads no code and changes nothing that is upcoming, and so takes few machine instructions.
     #[inline(always)]
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn queued_instruction(&mut self) -> Option<(&Instruction, Origin)> {
         let next = self.left.start + 1;
         let index = *self.queue.get(self.left.start).filter(|_| next < self.left.end)?;
@@ -229,6 +227,7 @@ impl Stepper {
     /// Like [`queued_instruction`](Self::queued_instruction), for the next block. It also leaves one
     /// that ends with a split instruction.
     #[inline(always)]
+    #[doc(hidden)] // shared with libipt-capi, and not a stable API
     pub fn queued_block(&mut self) -> Option<(Block, Origin)> {
         let (&[hop, _, ..], true) = (self.hops.get(self.begun..)?, self.left.is_empty()) else {
             return None;

@@ -267,7 +267,14 @@ impl Stream {
     /// See [`Walker::take_edge`].
     #[inline]
     pub(super) fn take_edge(&mut self) -> Option<Edge> {
-        self.walker.take_edge()
+        let edge = self.walker.take_edge()?;
+        Some(Edge { to: self.walker.corrected(edge.to, &self.cursor), ..edge })
+    }
+
+    /// Where the last branch of a run has led.
+    #[inline]
+    pub(super) fn target_of_run(&self) -> u64 {
+        self.walker.corrected(self.walker.ip(), &self.cursor)
     }
 
     /// A stream that has ended, without its trace; unless it could not go on in another.

@@ -48,15 +48,26 @@ impl Walker {
     }
 
     /// BDM64: the branch just before an abort may be recorded wrongly. If the walk cannot get
-    /// from there to the abort, it goes on at the abort.
-    pub(super) fn bdm64(&mut self, event: &Event, cursor: &Cursor) {
+    /// from there to the abort, it goes on at the abort. Returns where it goes on.
+    pub(super) fn bdm64(&self, event: &Event, cursor: &Cursor) -> u64 {
         const REACH: usize = 256;
         if let (EventKind::Transaction { aborted: true, .. }, Some(abort)) = (event.kind, event.ip)
             && cursor.has_erratum(Errata::BDM64)
             && !self.way_from(self.ip()).take(REACH + 1).any(|ip| ip == abort)
         {
-            self.processor.ip = abort;
+            return abort;
         }
+        self.ip()
+    }
+
+    /// What [BDM64](Self::bdm64) will make of the `target` of the last branch. The outcome of a
+    /// conditional branch stays as recorded, as it does in its block.
+    #[inline]
+    pub(in crate::flow) fn corrected(&self, target: u64, cursor: &Cursor) -> u64 {
+        let may_be_wrong = self.pending.has_just_branched
+            && cursor.has_erratum(Errata::BDM64)
+            && self.last_block.is_some_and(|block| block.last.class != Class::Conditional);
+        cursor.event().filter(|_| may_be_wrong).map_or(target, |event| self.bdm64(event, cursor))
     }
 
     /// FUP_WITH_NLIP: what looks like an interrupt after a far call is that call's own branch. The

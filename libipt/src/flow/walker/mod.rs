@@ -224,7 +224,7 @@ impl Walker {
             _ if self.pending.causes.is_some() => return Due::Event(event),
             _ => {
                 if has_just_branched {
-                    self.bdm64(&event, cursor);
+                    self.processor.ip = self.bdm64(&event, cursor);
                 }
                 let event = self.skd022(event, cursor);
                 match (self.check_trigger(cursor), self.way_to(&event)) {

@@ -4,7 +4,7 @@ use super::{Verdict, same};
 use crate::mutate::{one_in, pick};
 use fastrand::Rng;
 use libipt::{
-    Config, Errata, ErrorKind,
+    Config, ErrorKind,
     code::Instruction,
     event::Event,
     flow::{Decoder, EdgeDecoder, Options, Step, Stepper, Stream, Upcoming},
@@ -128,9 +128,8 @@ pub(super) fn check_iterator(case: &Case) -> Verdict {
 pub(super) fn check_edge_decoder(rng: &mut Rng, case: &Case) -> Verdict {
     let mut decoder = EdgeDecoder::new(case.images[0].clone(), &case.config);
     let (edges, report) = decoder.edges(&case.trace);
-    // A listing has the branches outside the filters too. Under BDM64 it replaces a target before an
-    // abort, where the edge stays as it was recorded.
-    if case.config.filters.is_empty() && !case.config.errata.contains(Errata::BDM64) {
+    // A listing has the branches outside the filters too.
+    if case.config.filters.is_empty() {
         let checked = check_edges(&edges, stream_of(case, &case.config));
         checked.map_err(|text| format!("the edges are not those of the listing\n{text}"))?;
     }

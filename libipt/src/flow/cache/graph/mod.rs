@@ -117,12 +117,12 @@ impl Graph {
 
     /// See [`Contexts::held`].
     #[inline]
-    pub(in crate::flow) fn held(&self) -> usize {
+    pub(super) fn held(&self) -> usize {
         self.contexts.held()
     }
 
     /// See [`Contexts::abandoned`].
-    pub(in crate::flow) fn abandoned(&self) -> usize {
+    pub(super) fn abandoned(&self) -> usize {
         self.contexts.abandoned()
     }
 
