@@ -79,6 +79,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let (url, head) = (format!("file://{}", workspace.display()), String::from_utf8(head.stdout)?);
     succeed(install("from-git").args(["--git", &url, "--rev", head.trim()]).args(TOOLS))?;
     let prefix = scratch.join("from-git");
+    // Cargo installs no library, so this is what `cargo xtask capi` does in a clone.
     install_c_library(&prefix, if args.debug { "dev" } else { "release" })?;
     build_c_example(&workspace.join("capi"), &prefix.join("include"), &prefix)?;
     try_examples(&prefix)?;
@@ -111,7 +112,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     fs::copy(built, prefix.join("lib/libipt.so.2"))?;
     build_c_example(&package, &package.join("include"), &prefix)?;
     try_examples(&prefix)?;
-    println!("the tools and the C library work when installed from git and from their packages");
+    println!(
+        "the tools and the C library work when installed from a clone and from their packages"
+    );
     Ok(())
 }
 
