@@ -39,7 +39,8 @@ fn build(kind: &str, name: &str) -> PathBuf {
         let profile = profile_dir.file_name().filter(|&dir| dir != "debug");
         let output = Command::new(env!("CARGO"))
             .current_dir(workspace_root())
-            .args(["build", "--quiet", "--workspace", kind, name, "--profile"])
+            // Examples turn on the features of dev-dependencies, so the test's libraries will do.
+            .args(["build", "--quiet", "--workspace", "--examples", kind, name, "--profile"])
             .arg(profile.unwrap_or("dev".as_ref()))
             .output()
             .expect("cargo runs");

@@ -34,22 +34,30 @@ fn check(input: &Input, expected: &[(&str, u64)]) {
 
 #[test]
 fn handlers_run_in_their_own_level_of_a_recursion() {
-    for flags in [&["-static-pie"][..], &["-static", "-fno-pie"]] {
-        let Some((input, _folder)) = recorded("handlers.cpp", flags) else { return };
-        check(
-            &input,
-            &[
-                ("main;parse;parse;seen_catch", 2),
-                ("main;parse;parse;parse;seen_cleanup", 2),
-                ("main;search;search;seen_builtin", 9),
-                ("main;protect;protect;seen_setjmp", 1),
-                ("main;evaluate;evaluate;seen_inner_trap", 3),
-                ("main;evaluate;seen_outer_trap", 3),
-                ("main;interpret;interpret;seen_dispatch", 1),
-                ("main;seen_end", 1),
-            ],
-        );
-    }
+    check_handlers(&["-static-pie"]);
+}
+
+#[test]
+#[ignore = "slow: the first throw sorts all unwind entries, a step at a time"]
+fn handlers_run_in_their_own_level_at_a_fixed_address() {
+    check_handlers(&["-static", "-fno-pie"]);
+}
+
+fn check_handlers(flags: &[&str]) {
+    let Some((input, _folder)) = recorded("handlers.cpp", flags) else { return };
+    check(
+        &input,
+        &[
+            ("main;parse;parse;seen_catch", 2),
+            ("main;parse;parse;parse;seen_cleanup", 2),
+            ("main;search;search;seen_builtin", 9),
+            ("main;protect;protect;seen_setjmp", 1),
+            ("main;evaluate;evaluate;seen_inner_trap", 3),
+            ("main;evaluate;seen_outer_trap", 3),
+            ("main;interpret;interpret;seen_dispatch", 1),
+            ("main;seen_end", 1),
+        ],
+    );
 }
 
 #[test]

@@ -43,6 +43,7 @@ fn debug_information_names_a_function_whose_symbol_was_dropped() {
 }
 
 #[test]
+#[ignore = "needs dwz"]
 fn what_dwz_has_moved_is_read_from_the_shared_file() {
     for flags in ["-M ../shared/common", "-M /shared/common", "-M ../shared/common --dwarf-5"] {
         let folder = Folder::new();
