@@ -177,11 +177,11 @@ fn what_cannot_be_decoded_is_reported() {
 
 #[test]
 fn a_target_that_bdm64_replaces_is_not_an_edge() {
-    let mut image = Image::new();
-    image.map(0x1000, [0xff, 0xe0, 0x90, 0x90]); // jmp rax; nop; nop
     let (jump, abort, wrong) = (0x1000, 0x1003, 0x5000);
-    // The walker takes a short trace, and the fast loop a longer one.
-    for rounds in [0, 100] {
+    // jmp rax and int 0x80, each with two nops after it
+    for (code, rounds) in [([0xff, 0xe0, 0x90, 0x90], 100), ([0xcd, 0x80, 0x90, 0x90], 0)] {
+        let mut image = Image::new();
+        image.map(jump, code);
         let mut packets = vec![Packet::Psb, Packet::Fup(Full(jump)), Packet::PsbEnd];
         packets.extend(vec![Packet::Tip(Full(jump)); rounds]);
         packets.push(Packet::Tip(Full(wrong)));
@@ -195,7 +195,7 @@ fn a_target_that_bdm64_replaces_is_not_an_edge() {
         let (edges, report) = EdgeDecoder::new(image.clone(), &config).edges(&trace);
         assert_eq!(edges.last(), Some(&(Edge { from: jump, to: abort }, 1)), "{rounds}");
         assert!(report.is_complete(), "{report:?}");
-        check_edges(&edges, Stream::new(trace, &config, image.clone())).unwrap();
+        check_edges(&edges, Stream::new(trace, &config, image)).unwrap();
     }
 }
 
