@@ -21,15 +21,37 @@ use std::{
 /// A process can have only about 65,000 mappings, and a JIT runtime may have as many small files.
 const LARGEST_READ: u64 = 64 << 10;
 
-/// The files that any section holds, by device, inode, size and time of change.
-static LOADED: Mutex<FxHashMap<[u64; 5], Weak<Bytes>>> =
+/// The files that any section holds.
+static LOADED: Mutex<FxHashMap<FileId, Weak<Content>>> =
     Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
-struct Share(Arc<Bytes>);
+/// The device, inode, size and time of change.
+type FileId = [u64; 5];
+
+struct Content {
+    id: FileId,
+    bytes: Bytes,
+}
+
+impl Drop for Content {
+    fn drop(&mut self) {
+        let mut loaded = lock(&LOADED);
+        // A later load may have taken its place.
+        if loaded.get(&self.id).is_some_and(|content| content.strong_count() == 0) {
+            loaded.remove(&self.id);
+        }
+        // A program that has freed all its images must find no leak, even after `dlclose`.
+        if loaded.is_empty() {
+            loaded.shrink_to_fit();
+        }
+    }
+}
+
+struct Share(Arc<Content>);
 
 impl AsRef<[u8]> for Share {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.0.bytes
     }
 }
 
@@ -43,25 +65,20 @@ pub(super) fn load(name: &CStr) -> Result<Bytes, Failure> {
     Ok(Bytes::from_owner(Share(content)))
 }
 
-fn content_of(mut file: File) -> io::Result<Arc<Bytes>> {
+fn content_of(mut file: File) -> io::Result<Arc<Content>> {
     let it = file.metadata()?;
     let id = [it.dev(), it.ino(), it.len(), it.mtime() as u64, it.mtime_nsec() as u64];
     let known = lock(&LOADED).get(&id).and_then(Weak::upgrade);
+    let new = |bytes| Arc::new(Content { id, bytes });
     let content = if it.len() <= LARGEST_READ {
         // Its time of change is too coarse to tell whether it is still the same.
         let mut read = Vec::new();
         file.read_to_end(&mut read)?;
-        known.filter(|known| known[..] == read[..]).unwrap_or_else(|| Arc::new(read.into()))
+        known.filter(|known| known.bytes[..] == read[..]).unwrap_or_else(|| new(read.into()))
     } else {
-        known.map_or_else(|| Bytes::map(&file).map(Arc::new), Ok)?
+        known.map_or_else(|| Bytes::map(&file).map(new), Ok)?
     };
-    let mut loaded = lock(&LOADED);
-    if loaded.len() == loaded.capacity() {
-        loaded.retain(|_, content| content.strong_count() != 0);
-        let count = loaded.len();
-        loaded.reserve(count);
-    }
-    loaded.insert(id, Arc::downgrade(&content));
+    lock(&LOADED).insert(id, Arc::downgrade(&content));
     Ok(content)
 }
 
