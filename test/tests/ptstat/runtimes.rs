@@ -100,7 +100,7 @@ fn each_coroutine_keeps_its_own_callers() {
 
 #[test]
 fn an_exception_from_a_signal_handler_lands_in_the_frame_that_faulted() {
-    let flags = ["-static", "-fnon-call-exceptions"];
+    let flags = ["-static-pie", "-fnon-call-exceptions"];
     let Some((input, _folder)) = recorded("fault.cpp", &flags) else { return };
     check(&input, &[("main;store;store;store;seen_fault", 1)]);
 }
