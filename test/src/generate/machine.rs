@@ -14,7 +14,7 @@ pub(super) fn run(program: &Program, mut rng: Rng, knobs: &Knobs) -> Generated {
         program,
         knobs,
         encoder: Encoder::new(rng.fork(), knobs),
-        calm: pick(&mut rng, &[100, 1000, 5000]),
+        calm: if knobs.is_ordinary { 2000 } else { pick(&mut rng, &[100, 1000, 5000]) },
         rng,
         path: None,
         at: program.entry,
@@ -183,7 +183,9 @@ impl Machine<'_> {
             Odds::Percent(percent) => self.chooser().u8(..100) < percent,
             Odds::EndOfRecursion => {
                 if self.descent == 0 {
-                    self.descent = pick(self.chooser(), &[1, 2, 3, 5, 8, 13, 64, 65, 66, 150]);
+                    let depths = [1, 2, 3, 5, 8, 13, 64, 65, 66, 150];
+                    let count = if self.knobs.is_ordinary { 4 } else { depths.len() };
+                    self.descent = pick(self.chooser(), &depths[..count]);
                 }
                 self.descent -= 1;
                 self.descent == 0

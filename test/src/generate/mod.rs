@@ -35,6 +35,9 @@ pub struct Knobs {
     /// Each call from the main loop takes one of only so many paths, which then repeat as those of
     /// real programs do. Otherwise every branch goes at random.
     pub paths: Option<u64>,
+    /// The code is more like a compiler's: blocks are longer, few branches are indirect or enter the
+    /// kernel, and none probes a decoder's limits.
+    pub is_ordinary: bool,
     /// The program runs in 32-bit mode.
     pub is_32_bit: bool,
     /// Far calls lead to code in the other of 32-bit and 64-bit mode.
@@ -91,6 +94,7 @@ impl Knobs {
             length: 10_000,
             functions: 20,
             paths: None,
+            is_ordinary: false,
             is_32_bit: switch() && switch(),
             mode_switches: switch(),
             longest_block: 40,

@@ -135,7 +135,7 @@ impl Builder<'_> {
         for _ in 0..functions {
             match self.rng.u8(..24) {
                 0 | 1 => self.recursive_function(),
-                2 => self.chain_of_calls(),
+                2 if !self.knobs.is_ordinary => self.chain_of_calls(),
                 3 | 4 if self.knobs.retpolines => self.retpoline(),
                 5 if !self.callees().is_empty() => self.tail_calling_function(),
                 _ => {
@@ -144,6 +144,11 @@ impl Builder<'_> {
                 }
             }
         }
+    }
+
+    /// Whether to add something that ordinary code has so many times less of.
+    fn allows_one_in(&mut self, count: u32) -> bool {
+        !self.knobs.is_ordinary || one_in(&mut self.rng, count)
     }
 
     fn here(&self) -> Label {
@@ -247,7 +252,7 @@ impl Builder<'_> {
 
     fn statements(&mut self, depth: u8) {
         for _ in 0..self.rng.u8(1..=depth + 2) {
-            let count = self.rng.usize(..3);
+            let count = self.rng.usize(..if self.knobs.is_ordinary { 8 } else { 3 });
             self.straight(count);
             match depth > 0 && self.rng.bool() {
                 true => self.compound_statement(depth - 1),
@@ -278,7 +283,7 @@ impl Builder<'_> {
                 let target = self.push("", Flow::Jump(start)) + 1;
                 self.ops[start].flow = Flow::Conditional { target, odds: Odds::Percent(40) };
             }
-            2 => {
+            2 if self.allows_one_in(8) => {
                 let encoding = pick(&mut self.rng, &["ff e0", "3e ff e1", "ff 24 85 ?? ?? ?? ??"]);
                 self.push(encoding, Flow::Next);
                 let case = |_| {
@@ -303,17 +308,17 @@ impl Builder<'_> {
                     self.push("", Flow::Call(callee));
                 }
             }
-            6..9 => {
+            6..9 if self.allows_one_in(4) => {
                 if let Some(targets) = self.indirect_targets() {
                     let encoding = pick(&mut self.rng, &["ff d0", "ff 53 ??", "ff 15 ?? ?? ?? ??"]);
                     self.push(encoding, Flow::IndirectCall(targets));
                 }
             }
-            9 => {
+            9 if !knobs.is_ordinary => {
                 self.push("e8 00 00 00 00", Flow::CallNext);
                 self.push("5b", Flow::Next);
             }
-            10 if self.is_user => {
+            10 if self.is_user && self.allows_one_in(16) => {
                 self.push(if self.is_64_bit { "0f 05" } else { "cd 80" }, Flow::SystemCall);
             }
             11 if knobs.ptwrite => {
@@ -324,7 +329,7 @@ impl Builder<'_> {
                 );
             }
             12 if knobs.transactions => self.transaction(),
-            13 if knobs.disable => {
+            13 if knobs.disable && !knobs.is_ordinary => {
                 let direct = self.rng.bool();
                 self.push(if direct { "" } else { "ff d2" }, Flow::CallOutside { direct });
             }

@@ -19,6 +19,7 @@ pub(super) fn write_all(work: &Path) -> anyhow::Result<Vec<Workload>> {
             length: INSTRUCTIONS,
             functions,
             paths: Some(functions as u64),
+            is_ordinary: true,
             longest_block: 10,
             interrupts: enters_kernel,
             disable: enters_kernel,
