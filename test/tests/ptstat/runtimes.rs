@@ -100,7 +100,17 @@ fn each_coroutine_keeps_its_own_callers() {
 
 #[test]
 fn an_exception_from_a_signal_handler_lands_in_the_frame_that_faulted() {
-    let flags = ["-static-pie", "-fnon-call-exceptions"];
+    check_fault("-static-pie");
+}
+
+#[test]
+#[ignore = "slow: the first throw sorts all unwind entries, a step at a time"]
+fn an_exception_from_a_signal_handler_lands_there_at_a_fixed_address() {
+    check_fault("-static");
+}
+
+fn check_fault(linking: &str) {
+    let flags = [linking, "-fnon-call-exceptions"];
     let Some((input, _folder)) = recorded("fault.cpp", &flags) else { return };
     check(&input, &[("main;store;store;store;seen_fault", 1)]);
 }
