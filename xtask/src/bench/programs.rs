@@ -1,8 +1,7 @@
 //! Building what is measured.
 
 use anyhow::{Context, ensure};
-use libipt_tests::install_c_library;
-use libipt_tests::workspace_root;
+use libipt_tests::{install_c_library, workspace_root};
 use std::{
     fs,
     path::{Path, PathBuf},
